@@ -1,0 +1,43 @@
+"""Checks on arguments that several public functions share."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def check_integer(name: str, value: Any, minimum: int, otherwise: str = "") -> int:
+    """Return ``value`` as an int. ``otherwise`` tells the user what else the argument may be."""
+    if not is_integer(value) or value < minimum:
+        choices = f"an integer of {minimum} or more" + (f", or {otherwise}" if otherwise else "")
+        raise ValueError(f"{name} must be {choices}; got {value!r}.")
+    return int(value)
+
+
+def check_confidence(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
+        raise ValueError(
+            f"confidence must be a probability above 0 and at most 1; got {value!r}. "
+            "Use 0.99 for 99%, or 1.0 for labels identical to the original's."
+        )
+    return float(value)
+
+
+def check_max_voted_classes(value: Any) -> int | None:
+    return None if value is None else check_integer("max_voted_classes", value, 1, "None")
+
+
+def check_random_state(value: Any) -> np.random.RandomState | np.random.Generator:
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return value
+    if value is None or (is_integer(value) and 0 <= value < 2**32):
+        # NumPy keeps this generator's stream fixed, so a seed means the same in every release.
+        return np.random.RandomState(value)
+    raise ValueError(
+        "random_state must be an integer from 0 to 2**32 - 1, a NumPy generator or None; "
+        f"got {value!r}."
+    )

@@ -1,0 +1,1 @@
+"""The ``earlyvote`` command, one module per subcommand."""

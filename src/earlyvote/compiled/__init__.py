@@ -1,0 +1,1 @@
+"""What every kernel is made with: the compiler's settings, pointers and vectors."""

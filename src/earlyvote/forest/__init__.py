@@ -1,0 +1,1 @@
+"""The neutral forest, its layouts, and the kernels that run them."""

@@ -1,0 +1,1 @@
+"""Other libraries' models, read into our own terms."""

@@ -1,0 +1,1 @@
+"""When a row may stop. Engines get the answer as plain arrays."""

@@ -1,0 +1,138 @@
+"""A rule as engines see it: plain arrays, and the compiled test of one row against them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.compiled.jit import helper
+from earlyvote.rules.agreement import overturn_risk, risk_workspace
+from earlyvote.rules.pairwise import NEVER
+
+OPEN = -1
+"""In place of a class index: the row needs more members."""
+NEAR_TIE = -2
+"""In place of a class index: every member was asked, and rounding decides the winner."""
+
+_MEMO_SIZE = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Boundary:
+    """Ask members in ``order``, and test the open rows whenever the count reaches a check.
+
+    At check ``k``, a row whose two largest tallies are ``top`` and ``second`` stops if
+
+    - ``top - second > margins[k]``, or
+    - ``floor(top) >= enough[k, ceil(second)]``, or
+    - ``top >= too_few_below[k, second]`` and Eq. 2 itself leaves a risk within ``budget``,
+
+    unless more than ``max_voted`` classes have votes. Columns past a table's end repeat its last.
+    The last check is after the last member. There every row stops, and the margin is the rounding
+    error within which the original's own arithmetic must decide (negative if there is none).
+    """
+
+    order: NDArray[np.int32]
+    checks: NDArray[np.int32]
+    margins: NDArray[np.float64]
+    enough: NDArray[np.int32]
+    max_voted: int = NEVER
+    too_few_below: NDArray[np.int32] | None = None
+    budget: float = 0.0
+    _memo: list[NDArray[np.uint64]] = field(default_factory=list, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        n_members, n_checks = len(self.order), len(self.checks)
+        tables = [table for table in (self.enough, self.too_few_below) if table is not None]
+        if not (
+            np.array_equal(np.sort(self.order), np.arange(n_members))
+            and n_checks > 0
+            and (np.diff(self.checks, prepend=0) > 0).all()
+            and self.checks[-1] == n_members
+            and self.margins.shape == (n_checks,)
+            and all(table.shape == (n_checks, max(self.enough.shape[-1], 1)) for table in tables)
+        ):
+            raise ValueError("The stopping rule is damaged: its arrays do not fit together.")
+
+    @classmethod
+    def every_member(cls, n_members: int) -> "Boundary":
+        """Ask all members, in the original's order, so that sums round as its own do."""
+        order = np.arange(n_members, dtype=np.int32)
+        return cls(order, order[-1:] + 1, np.array([-1.0]), np.array([[NEVER]], np.int32))
+
+    @cached_property
+    def arrays(self) -> tuple[Any, ...]:
+        """What `verdict` takes as ``boundary``."""
+        return self.checks, self.margins, self.enough, self.max_voted
+
+    def refinement(self, n_classes: int) -> tuple[Any, ...] | None:
+        """What `verdict` takes as ``refinement``, for one thread. None compiles Eq. 2 out."""
+        if self.too_few_below is None:
+            return None
+        if not self._memo:
+            self._memo.append(np.zeros(_MEMO_SIZE, np.uint64))
+        work = np.empty(n_classes, np.int64), risk_workspace(len(self.order))
+        return self.too_few_below, self.budget, self._memo[0], *work
+
+    @cached_property
+    def whole_votes_needed(self) -> NDArray[np.int32]:
+        """The first two tests as one table for whole votes, with a column for every runner-up."""
+        second = np.arange(len(self.order) // 2 + 1)
+        by_margin = second + np.floor(self.margins)[:, None] + 1
+        by_table = self.enough[:, np.minimum(second, self.enough.shape[1] - 1)]
+        needed: NDArray[np.int32] = np.minimum(by_margin, by_table).astype(np.int32, order="C")
+        needed[-1] = 0
+        return needed
+
+
+@helper
+def verdict(tally: Any, n_classes: int, check: int, boundary: Any, refinement: Any) -> int:
+    """Give the class index at which a row stops, or `OPEN`, or `NEAR_TIE`."""
+    checks, margins, enough, max_voted = boundary
+    top = second = 0.0
+    leader = 0
+    for index in range(n_classes):
+        votes = tally[index]
+        leader += (index - leader) * (votes > top)
+        lesser = votes if votes < top else top
+        second = lesser if lesser > second else second
+        top = votes if votes > top else top
+    ahead = top - second > margins[check]
+    if check == len(checks) - 1:
+        return leader if ahead else NEAR_TIE
+    if max_voted < n_classes:
+        voted = 0
+        for index in range(n_classes):
+            voted += tally[index] > 0
+        if voted > max_voted:
+            return OPEN
+    column = min(int(second) + (int(second) < second), enough.shape[1] - 1)
+    stops = ahead | (top >= enough[check, column])
+    if refinement is not None and not stops and top >= refinement[0][check, column]:
+        stops = _meets_eq2(tally, n_classes, checks[len(checks) - 1], refinement)
+    return (leader - OPEN) * stops + OPEN
+
+
+@helper
+def _meets_eq2(tally: Any, n_classes: int, n_members: int, refinement: Any) -> bool:
+    _, budget, memo, ranked, work = refinement
+    for index in range(n_classes):
+        votes, place = int(tally[index]), index
+        while place > 0 and ranked[place - 1] < votes:
+            ranked[place] = ranked[place - 1]
+            place -= 1
+        ranked[place] = votes
+    key = np.uint64(0)
+    for votes in ranked:
+        if votes > 0:
+            key = (key + np.uint64(votes)) * np.uint64(0x9E3779B97F4A7C15)
+            key ^= key >> np.uint64(29)
+    # An entry is one word, 63 bits of the key and the answer, so threads share it without a lock.
+    slot, one = key & np.uint64(_MEMO_SIZE - 1), np.uint64(1)
+    entry = memo[slot]
+    if entry | one != key | one:
+        meets = overturn_risk(ranked, n_classes, n_members, budget, work) <= budget
+        memo[slot] = entry = key | one if meets else key & ~one
+    return bool(entry & one)

@@ -1,0 +1,153 @@
+"""Choosing a rule for an ensemble, and saying what it promises."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.rules.agreement import risk_budget
+from earlyvote.rules.boundary import Boundary
+from earlyvote.rules.pairwise import NEVER, is_affordable, leader_bounds
+
+_MAX_EQ2_WORK = 1e9  # Past this, one evaluation of Eq. 2 takes over 10 ms.
+
+
+@dataclass(frozen=True)
+class Electorate:
+    """What a rule needs to know about an ensemble."""
+
+    n_members: int
+    n_classes: int
+    whole_votes: bool
+    """Whether each member gives all of its vote to one class."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rule:
+    """When a predictor stops asking members. Its ``repr`` states the promise.
+
+    Attributes
+    ----------
+    kind : {"bayesian", "exact"}
+    confidence : float
+        1.0 for the exact rule.
+    n_members : int
+    checks : tuple of int
+        The numbers of members after which a row can stop.
+    order : tuple of int
+        The members' positions in the original, in the order in which they are asked.
+    """
+
+    kind: Literal["bayesian", "exact"]
+    confidence: float
+    notes: tuple[str, ...]
+    boundary: Boundary
+
+    @property
+    def n_members(self) -> int:
+        return len(self.boundary.order)
+
+    @property
+    def checks(self) -> tuple[int, ...]:
+        return tuple(self.boundary.checks.tolist())
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        return tuple(self.boundary.order.tolist())
+
+    def __repr__(self) -> str:
+        if self.kind == "exact":
+            promise = (
+                f"exact rule: a row stops once the rest of the {self.n_members} members cannot "
+                "change its label, so every label equals the original's."
+            )
+        else:
+            promise = (
+                f"bayesian rule: a row stops once its label has probability {self.confidence} or "
+                f"more of being that of all {self.n_members} members. That is a belief under a "
+                "uniform prior, not a bound: noisy data and rare classes change more often."
+            )
+        return f"<{' '.join([promise, *self.notes])}>"
+
+    def to_plain(self) -> dict[str, Any]:
+        """Give the whole rule as built-in values and arrays, so that any release can replay it."""
+        boundary = {f.name: getattr(self.boundary, f.name) for f in fields(Boundary) if f.init}
+        return {**vars(self), "boundary": boundary}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Rule":
+        return cls(**{**plain, "boundary": Boundary(**plain["boundary"])})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rule.from_plain, (self.to_plain(),)
+
+
+def choose_rule(
+    voters: Electorate,
+    confidence: float | None,
+    check_every: int | None,
+    max_voted_classes: int | None,
+    random: np.random.RandomState | np.random.Generator,
+) -> Rule:
+    """Build the rule for checked arguments. None stands for ``"auto"``."""
+    n_members = voters.n_members
+    confidence = 0.99 if confidence is None else confidence
+    order = random.permutation(n_members).astype(np.int32)
+    checks = np.arange(1, n_members + 1, dtype=np.int32)
+    if check_every is not None:
+        checks = checks[(checks % min(check_every, n_members) == 0) | (checks == n_members)]
+    elif n_members > 128:
+        # Most candidates will be dropped, and the bounds for each cost time.
+        checks = np.unique(np.geomspace(1, n_members, 256).round().astype(np.int32))
+
+    # Two sums of n terms in [0, 1], taken in two orders, then divided: this covers all of it.
+    rounding = 0.0 if voters.whole_votes else 4 * n_members**2 * float(np.finfo(float).eps)
+    margins = n_members - checks + rounding
+    margins[-1] = -1.0 if voters.whole_votes else rounding
+    never = np.full((len(checks), 1), NEVER, np.int32)
+    boundary = Boundary(order, checks, margins, never, min(max_voted_classes or NEVER, NEVER))
+    notes = []
+    if confidence < 1 and voters.n_classes > 1:
+        boundary, notes = _add_eq2(boundary, voters, confidence, refine=check_every is not None)
+    if check_every is None:
+        boundary = _keep_checks(boundary, _worthwhile_checks(boundary))
+    if boundary.max_voted < voters.n_classes:
+        notes.append(f"Rows with votes in over {max_voted_classes} classes ask every member.")
+    return Rule("bayesian" if confidence < 1 else "exact", confidence, tuple(notes), boundary)
+
+
+def _add_eq2(
+    boundary: Boundary, voters: Electorate, confidence: float, refine: bool
+) -> tuple[Boundary, list[str]]:
+    n_members, n_classes, budget = voters.n_members, voters.n_classes, risk_budget(confidence)
+    enough, too_few_below = leader_bounds(n_members, n_classes, budget, boundary.checks)
+    boundary = replace(boundary, enough=enough)
+    if not voters.whole_votes:
+        return boundary, [
+            "Votes are fractional (soft), so the probability is a heuristic, not Eq. 2: the "
+            "leader's votes are rounded down and the runner-up's up."
+        ]
+    if is_affordable(n_members, n_classes):
+        if n_classes == 2:  # With one rival, the bound is Eq. 2.
+            return boundary, []
+        if refine and (min(n_classes, 20) - 3) * n_members**3 <= _MAX_EQ2_WORK:
+            return replace(boundary, too_few_below=too_few_below, budget=budget), []
+    return boundary, ["It uses a bound that may stop later than Eq. 2 allows, never sooner."]
+
+
+def _worthwhile_checks(boundary: Boundary) -> NDArray[np.intp]:
+    """Pick the first check at which a unanimous row stops, then ever wider steps."""
+    checks, n_members = boundary.checks, len(boundary.order)
+    can_stop = (checks > boundary.margins) | (boundary.enough[:, 0] <= checks)
+    chosen = [int(can_stop.argmax())]
+    while (asked := int(checks[chosen[-1]])) < n_members:
+        step = max(3, min(math.ceil(asked * 0.3), n_members // 10))
+        chosen.append(min(int(np.searchsorted(checks, asked + step)), len(checks) - 1))
+    return np.array(chosen)
+
+
+def _keep_checks(boundary: Boundary, kept: NDArray[np.intp]) -> Boundary:
+    checks, margins, enough = boundary.checks, boundary.margins, boundary.enough
+    return replace(boundary, checks=checks[kept], margins=margins[kept], enough=enough[kept])
