@@ -10,6 +10,10 @@ def is_integer(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
 def check_integer(name: str, value: Any, minimum: int, otherwise: str = "") -> int:
     """Return ``value`` as an int. ``otherwise`` tells the user what else the argument may be."""
     if not is_integer(value) or value < minimum:

@@ -117,15 +117,17 @@ def store(_: Any, memory: Any, index: Any, vector: Any) -> Any:
 
 @intrinsic
 def gather(_: Any, memory: Any, indices: Any) -> Any:
-    """Load ``memory[i]`` for each lane's index ``i``."""
+    """Load ``memory[i]`` for each lane's index ``i``, which must be below 2**31."""
     vector = Vector(memory.dtype, indices.lanes)
 
     def body(e: Emitter) -> Any:
-        result = ir.Constant(e.context.get_value_type(vector), ir.Undefined)
-        for lane in map(I32, range(vector.lanes)):
-            index = e.builder.zext(e.builder.extract_element(e.values[1], lane), I64)
-            result = e.builder.insert_element(result, e.builder.load(e.address(0, index)), lane)
-        return result
+        n, wide = vector.lanes, e.context.get_value_type(vector)
+        addresses = e.address(0, I32(0))  # LLVM takes a vector of indices, but llvmlite does not.
+        addresses.indices, addresses.type = [e.values[1]], ir.VectorType(addresses.type, n)
+        every_lane = ir.Constant(ir.VectorType(I1, n), [1] * n)
+        arguments = [addresses, I32(wide.element.get_abi_size(e.context.target_data)), every_lane]
+        name = f"llvm.masked.gather.v{n}{wide.element.intrinsic_name}.v{n}p0"
+        return e.call(name, wide, [*arguments, ir.Constant(wide, None)])
 
     return vector(memory, indices), emit(body)
 

@@ -76,6 +76,10 @@ class Boundary:
         work = np.empty(n_classes, np.int64), risk_workspace(len(self.order))
         return self.too_few_below, self.budget, self._memo[0], *work
 
+    def is_a_table(self, n_classes: int) -> bool:
+        """Whether `whole_votes_needed` is all that there is to the rule."""
+        return self.too_few_below is None and self.max_voted >= n_classes
+
     @cached_property
     def whole_votes_needed(self) -> NDArray[np.int32]:
         """The first two tests as one table for whole votes, with a column for every runner-up."""

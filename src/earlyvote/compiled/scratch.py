@@ -1,0 +1,35 @@
+"""Working memory for kernels. Each thread keeps one buffer, as fresh pages are slow to touch."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_LINE = 64  # A vector that straddles two cache lines costs two loads.
+
+
+class _Buffer(threading.local):
+    def __init__(self) -> None:
+        self.memory = np.empty(0, np.uint8)
+        self.request: tuple[tuple[int, type], ...] = ()
+        self.arrays: tuple[NDArray[Any], ...] = ()
+
+
+_buffer = _Buffer()
+
+
+def scratch(*request: tuple[int, type]) -> tuple[NDArray[Any], ...]:
+    """Lend an uninitialised array for each ``(length, dtype)``, for one call of a kernel."""
+    buffer = _buffer
+    if request != buffer.request:
+        sizes = [length * np.dtype(dtype).itemsize for length, dtype in request]
+        needed = sum(sizes) + _LINE * (len(sizes) + 1)
+        if len(buffer.memory) < needed:
+            buffer.memory = np.empty(needed, np.uint8)
+        arrays, start = [], -buffer.memory.ctypes.data % _LINE
+        for size, (_, dtype) in zip(sizes, request, strict=True):
+            arrays.append(buffer.memory[start : start + size].view(dtype))
+            start += size + -size % _LINE
+        buffer.request, buffer.arrays = request, tuple(arrays)
+    return buffer.arrays

@@ -1,0 +1,234 @@
+"""The bit-parallel kernel: every split of a tree is applied to a tile of 512 rows at once.
+
+It counts whole votes. A row that it cannot settle (one with NaN or infinity, one that meets an
+impure leaf, or one of a last few) keeps `OPEN` as its winner, and the walk takes it.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.compiled.jit import helper, kernel
+from earlyvote.compiled.scratch import scratch
+from earlyvote.compiled.simd import (
+    from_bits,
+    full,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    pointer,
+    select,
+    store,
+    to_bits,
+    transpose,
+)
+from earlyvote.forest.binning import bin_word, binning_scratch
+from earlyvote.forest.packing import pack_word
+from earlyvote.forest.program import TILE, WORDS, Program
+from earlyvote.rules.boundary import OPEN, Boundary
+from earlyvote.rules.outcome import Outcome
+
+MAX_TREES = 2**15 - 1
+
+
+def run_program(
+    program: Program,
+    n_classes: int,
+    X: NDArray[np.float32],
+    boundary: Boundary,
+    outcome: Outcome,
+    fewest_rows: float,
+) -> None:
+    """Fill ``outcome``. A tile with ``fewest_rows`` costs as much per tree as walking them."""
+    p, n_rows = program, len(X) + -len(X) % TILE
+    work = scratch(
+        (n_rows // 64 * p.n_planes, np.uint64),
+        (p.n_sets * WORDS, np.uint64),
+        (n_rows, np.int32),
+        ((p.n_tallies + 3) * 64, np.int16),
+        *binning_scratch(X.shape[1]),
+    )
+    sizes = n_classes, p.n_tallies, p.n_sinks, p.n_code_planes, p.n_planes
+    rule = boundary.order, boundary.checks, boundary.whole_votes_needed
+    _vote(X, p.tables, (p.recipes, p.steps, p.starts), sizes, rule, outcome[:], work, fewest_rows)
+
+
+@kernel
+def _vote(
+    X: Any, tables: Any, code: Any, sizes: Any, rule: Any, outcome: Any, work: Any, fewest: float
+) -> None:
+    recipes, steps, starts = code
+    n_classes, n_tallies, n_sinks, n_code_planes, stride = sizes
+    order, checks, needed = rule
+    state, sets, rows, lanes = work[0], pointer(work[1], 0), pointer(work[2], 0), work[3]
+    planes = pointer(sets, (n_sinks + 2) * WORDS)
+    counters = pointer(planes, n_code_planes * WORDS)
+    for index in range((n_sinks + 2) * WORDS):
+        sets[index] = ~np.uint64(0) if index >= (n_sinks + 1) * WORDS else np.uint64(0)
+
+    n_open = np.int64(0)
+    for first in range(0, len(X), 64):
+        word = first >> 6
+        finite = bin_word(X, first, tables, pointer(state, word * stride), work[4:])
+        for lane in range(min(64, len(X) - first)):
+            rows[first + lane] = first + lane
+            pointer(outcome[0], first)[lane] = OPEN
+        n_open = _keep(state, stride, n_code_planes, rows, word, finite, n_open)
+
+    asked, n_stored = np.int64(0), n_code_planes
+    for check in range(len(checks)):
+        # The walk would start these rows afresh, so it must save more than it repeats.
+        if n_open * len(order) <= fewest * (len(order) - asked):
+            return
+        n_bits = _bit_length(checks[check])
+        n_live, n_kept = n_code_planes + n_bits * n_tallies, np.int64(0)
+        for first in range(0, n_open, TILE):
+            tile = pointer(state, (first >> 6) * stride)
+            for plane in range(0, n_stored, WORDS):
+                transpose(pointer(tile, plane), stride, pointer(planes, plane * WORDS), WORDS, WORDS)
+            for index in range(n_stored * WORDS, n_live * WORDS):
+                planes[index] = 0
+            _make_digit_sets(sets, recipes)
+            for place in range(asked, checks[check]):
+                _run_tree(sets, steps, starts[order[place]], starts[order[place] + 1], n_sinks)
+                _count_votes(sets, n_sinks, counters, n_tallies, _bit_length(place + 1))
+            for plane in range(n_code_planes, n_live, WORDS):
+                transpose(pointer(planes, plane * WORDS), WORDS, pointer(tile, plane), stride, WORDS)
+
+            for start in range(first, min(first + TILE, n_open), 64):
+                counts = pointer(counters, (start - first) >> 6)
+                _rank_tallies(counts, n_classes, n_tallies, n_bits, lanes)
+                keep = _settle(
+                    lanes,
+                    n_classes,
+                    n_tallies,
+                    pointer(needed, check * needed.shape[1]),
+                    np.int64(checks[check]),
+                    pointer(rows, start),
+                    min(64, n_open - start),
+                    outcome,
+                )
+                n_kept = _keep(state, stride, n_live, rows, start >> 6, keep, n_kept)
+        n_open, asked, n_stored = n_kept, np.int64(checks[check]), n_live
+
+
+@helper
+def _bit_length(number: int) -> int:
+    n_bits = 1
+    while number >> n_bits:
+        n_bits += 1
+    return n_bits
+
+
+@helper
+def _make_digit_sets(sets: Any, recipes: Any) -> None:
+    for index in range(len(recipes)):
+        recipe = pointer(recipes, 4 * index)
+        store(sets, recipe[0], _at_least(sets, pointer(recipe, 1)))
+
+
+@helper
+def _at_least(sets: Any, test: Any) -> Any:
+    return load(sets, test[0], WORDS) | (load(sets, test[1], WORDS) & load(sets, test[2], WORDS))
+
+
+@helper
+def _run_tree(sets: Any, steps: Any, first: int, end: int, n_sinks: int) -> None:
+    empty = np.uint64(n_sinks * WORDS)
+    if steps.shape[1] == 4:
+        for index in range(first, end):
+            step = pointer(steps, 4 * index)
+            _split(sets, step, load(sets, step[3], WORDS), empty)
+    else:
+        for index in range(first, end):
+            step = pointer(steps, 6 * index)
+            _split(sets, step, _at_least(sets, pointer(step, 3)), empty)
+
+
+@helper
+def _split(sets: Any, step: Any, above: Any, empty: Any) -> None:
+    rows, left, right = load(sets, step[0], WORDS), np.uint64(step[1]), np.uint64(step[2])
+    # A sink keeps what it holds. Any other target comes after the empty set, and starts from that.
+    store(sets, left, load(sets, min(left, empty), WORDS) | (rows ^ (rows & above)))
+    store(sets, right, load(sets, min(right, empty), WORDS) | (rows & above))
+
+
+@helper
+def _count_votes(sets: Any, n_sinks: int, counters: Any, n_tallies: int, n_bits: int) -> None:
+    """Empty the sinks into the counters, with a ripple of carries."""
+    nothing = full(WORDS, 0, np.uint64)
+    for tally in range(n_tallies):
+        carry, sink = nothing, tally
+        while sink < n_sinks:
+            carry = carry | load(sets, sink * WORDS, WORDS)
+            store(sets, sink * WORDS, nothing)
+            sink += n_tallies
+        for bit in range(n_bits):
+            place = (bit * n_tallies + tally) * WORDS
+            digit = load(counters, place, WORDS)
+            store(counters, place, digit ^ carry)
+            carry = carry & digit
+
+
+@helper
+def _rank_tallies(counters: Any, n_classes: int, n_tallies: int, n_bits: int, lanes: Any) -> None:
+    """Fill ``lanes`` for 64 rows: the leader, the top two counts, then every tally."""
+    leader = top = second = full(64, 0, np.int16)
+    for tally in range(n_tallies):
+        votes = full(64, 0, np.int16)
+        for bit in range(n_bits - 1, -1, -1):
+            digit = from_bits(counters[(bit * n_tallies + tally) * WORDS])
+            votes = votes + votes + select(digit, full(64, 1, np.int16), 0)
+        store(lanes, (3 + tally) * 64, votes)
+        if tally < n_classes:
+            leader = select(votes > top, tally, leader)
+            second, top = maximum(second, minimum(votes, top)), maximum(votes, top)
+    store(lanes, 0, leader)
+    store(lanes, 64, top)
+    store(lanes, 128, second)
+
+
+@helper
+def _settle(
+    lanes: Any,
+    n_classes: int,
+    n_tallies: int,
+    needed: Any,
+    asked: int,
+    rows: Any,
+    n_rows: int,
+    outcome: Any,
+) -> Any:
+    """Record the rows that stop, and give the mask of those that go on."""
+    winners, n_members, votes = pointer(outcome[0], 0), pointer(outcome[1], 0), outcome[2]
+    present = ~np.uint64(0) >> np.uint64(64 - n_rows)
+    if n_tallies > n_classes:
+        present &= to_bits(load(lanes, (3 + n_classes) * 64, 64) == 0)
+    lane_of, stops = pointer(lanes, 0), np.uint64(0)
+    for lane in range(n_rows - 1, -1, -1):
+        stops = stops + stops + np.uint64(lane_of[64 + lane] >= needed[lane_of[128 + lane]])
+    waiting = stops & present
+    while waiting:
+        lane = lowest_bit(waiting)
+        waiting &= waiting - np.uint64(1)
+        winners[rows[lane]], n_members[rows[lane]] = lane_of[lane], asked
+        if len(votes):
+            for tally in range(n_classes):
+                votes[rows[lane], tally] = lane_of[(3 + tally) * 64 + lane]
+    return present & ~stops
+
+
+@helper
+def _keep(
+    state: Any, stride: int, n_planes: int, rows: Any, word: int, keep: Any, n_kept: int
+) -> int:
+    if n_kept == 64 * word and not ~keep:
+        return n_kept + 64
+    place, waiting = n_kept, keep
+    while waiting:
+        rows[place] = rows[64 * word + lowest_bit(waiting)]
+        waiting &= waiting - np.uint64(1)
+        place += 1
+    return pack_word(state, stride, n_planes, word, keep, n_kept)

@@ -1,0 +1,73 @@
+"""Choosing between the two kernels. Their results are the same, so only speed is at stake."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.forest.bit_parallel import MAX_TREES, run_program
+from earlyvote.forest.model import Forest
+from earlyvote.forest.program import MAX_SETS, TILE, Program, compile_program
+from earlyvote.forest.walk import Walk
+from earlyvote.rules.boundary import OPEN, Boundary
+from earlyvote.rules.outcome import Outcome
+
+# Rough costs in nanoseconds. Only their ratios matter.
+_WALK_NODE, _WALK_TREE, _WALK_COLUMN = 1.0, 4.0, 0.15
+_TILE_SPLIT, _TILE_TALLY, _TILE_SET = 2.0, 6.0, 1.0
+_BIN_COLUMN, _BIN_SEARCH = 0.4, 4.0
+
+
+class Kernels:
+    """One forest's layouts, each built when it is first needed."""
+
+    def __init__(self, forest: Forest) -> None:
+        self.forest = forest
+        self.walk = Walk(forest, missing=False)
+        self._walk_cost = _WALK_TREE + _WALK_NODE * forest.mean_depth
+        splits_per_tree = len(forest.feature) / forest.n_trees / 2
+        self._tile_cost = _TILE_SPLIT * splits_per_tree + _TILE_TALLY * forest.n_classes
+
+    @cached_property
+    def walk_with_missing(self) -> Walk:
+        return Walk(self.forest, missing=True)
+
+    @cached_property
+    def program(self) -> Program | None:
+        return compile_program(self.forest)
+
+    def run(self, X: NDArray[np.float32], boundary: Boundary, out: Outcome, missing: bool) -> bool:
+        """Fill ``out``. Give False at NaN or infinity, unless ``missing`` says to expect NaN."""
+        walk = self.walk_with_missing if missing else self.walk
+        program = self.choose_program(len(X), boundary) if len(X) >= TILE else None
+        if program is None:
+            return walk.run(X, boundary, out)
+        n_classes = self.forest.n_classes
+        run_program(program, n_classes, X, boundary, out, self._tile_cost / self._walk_cost)
+        left = np.flatnonzero(out.winners == OPEN)
+        if len(left):
+            rest, part = X[left], Outcome.empty(len(left), n_classes, len(out.votes) > 0)
+            rest.flags.writeable = False
+            if not walk.run(rest, boundary, part):
+                return False
+            out.put(left, part)
+        return True
+
+    def choose_program(self, n_rows: int, boundary: Boundary) -> Program | None:
+        """Give the bit-parallel program if it can follow the rule, and should beat the walk."""
+        forest = self.forest
+        if not boundary.is_a_table(forest.n_classes) or forest.n_trees > MAX_TREES:
+            return None
+        first = int(boundary.checks[0])
+        asked = min(2.5 * first, 0.85 * first + 0.15 * forest.n_trees)  # By a typical row.
+        walking = n_rows * (asked * self._walk_cost + _WALK_COLUMN * forest.n_features)
+        deferred = 1 - (1 - min(forest.fractional_share, 1.0)) ** asked
+        # Late checks leave tiles half empty.
+        cost = (n_rows / TILE * asked + forest.n_trees / 2) * self._tile_cost + deferred * walking
+        cost += n_rows * _BIN_COLUMN * forest.n_features
+        if cost > walking or forest.n_features > MAX_SETS or (program := self.program) is None:
+            return None
+        n_checks = np.searchsorted(boundary.checks, asked) + 1
+        cost += n_rows * _BIN_SEARCH * program.n_searches
+        cost += (n_rows / TILE * n_checks + len(boundary.checks) / 2) * _TILE_SET * program.n_sets
+        return program if cost < walking else None

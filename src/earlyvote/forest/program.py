@@ -1,0 +1,144 @@
+"""Compiling a forest to a list of operations on sets of rows, for the bit-parallel kernel.
+
+A *set* has one bit for each of 512 rows. Sets are numbered in this order:
+
+- sinks, which collect the rows that reach a leaf: a few copies of one per tally;
+- the empty set and the full one;
+- the planes of the codes, then those of the vote counters (lowest bit of every tally first);
+- for each digit of each code and each number, the rows where that digit is at least that number;
+- a ring of sets for the rows that are on their way down the current tree.
+
+A code is at least ``(high, low)`` where ``more | (same & rest)``: its high digit is at least
+``high + 1``, or it is at least ``high`` and the low digit is at least ``low``. So a column needs
+about twice the square root of its number of thresholds in sets, not one set for each.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.forest.binning import MAX_CUTS, SEARCH, Coding, choose_coding, pack_codings
+from earlyvote.forest.model import LEAF, Forest
+
+WORDS = 8
+TILE = 64 * WORDS
+MAX_SETS = 2**16 // WORDS  # Operations name a set by its first word, in 16 bits.
+_MIN_SINKS = 8  # Writes to one sink wait for each other, so few classes get several each.
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    tables: tuple[NDArray[Any], ...]
+    recipes: NDArray[np.uint16]
+    """Rows of ``(target, more, same, rest)``, which make the digits' sets from the planes."""
+    steps: NDArray[np.uint16]
+    """One row per split: ``(source, left, right, more)``, then ``(same, rest)`` if any needs them."""
+    starts: NDArray[np.int64]
+    """Each tree's first step."""
+    n_tallies: int
+    """The classes, and one more for impure leaves if there are any."""
+    n_sinks: int
+    n_code_planes: int
+    n_planes: int
+    n_sets: int
+    n_searches: int
+
+
+def compile_program(forest: Forest) -> Program | None:
+    """Give None where the forest needs more sets than operations can name."""
+    splits, left = forest.splits()
+    by_column = np.argsort(forest.feature[splits], kind="stable")
+    bounds = np.cumsum(np.bincount(forest.feature[splits], minlength=forest.n_features))
+    codings, needed = [], []
+    for members in np.split(by_column, bounds[:-1]):
+        cuts, rank = np.unique(forest.threshold[splits[members]], return_inverse=True)
+        if len(cuts) > MAX_CUTS:
+            return None
+        codings.append(choose_coding(cuts))
+        needed.append(codings[-1].needed[rank])
+
+    n_tallies = forest.n_classes + (not forest.whole_votes)
+    copies = -(-_MIN_SINKS // n_tallies)
+    n_code_planes = _whole_squares(sum(coding.n_bits for coding in codings))
+    n_planes = n_code_planes + _whole_squares(n_tallies * forest.n_trees.bit_length())
+    book = _Cookbook(n_tallies * copies, n_planes)
+    # One digit makes each split cheaper, but its sets are made again at every check.
+    n_codes = sum(int(coding.needed.max(initial=0)) for coding in codings)
+    one_digit = n_codes <= min(len(splits) / forest.n_trees, 2048) or n_codes <= n_code_planes
+    tests = []
+    for coding, codes in zip(codings, needed, strict=True):
+        tests.append(book.add_column(coding, codes, one_digit))
+        if book.n_sets > MAX_SETS:
+            return None
+
+    # A split takes its rows from the set that its parent filled, a ring's length ago at most.
+    is_split, numbers = forest.feature != LEAF, np.arange(len(splits))
+    number = np.cumsum(is_split) - 1
+    ring = int((number[left + 1] - numbers).max(initial=0)) + 1
+    if book.n_sets + ring > MAX_SETS:
+        return None
+    sink = np.minimum(forest.value, forest.n_classes)
+    sink += n_tallies * (np.arange(len(sink)) // 2 % copies)
+    home = np.where(is_split, book.n_sets + number % ring, sink)
+    roots = forest.starts[:-1]
+    stumps = roots[~is_split[roots]]  # A lone leaf becomes a split that sends every row left.
+    lone = np.full((len(stumps), 6), book.empty)
+    lone[:, 0], lone[:, 1], lone[:, 2] = book.full, sink[stumps], sink[stumps]
+    home[roots] = book.full
+    steps = np.empty((len(splits), 6), np.uint16)
+    steps[:, 0], steps[:, 1], steps[:, 2] = home[splits], home[left], home[left + 1]
+    steps[by_column, 3:] = np.concatenate(tests)
+    steps = np.insert(steps, number[stumps] + 1, lone, axis=0)
+    return Program(
+        tables=pack_codings(codings),
+        recipes=np.array(book.recipes, np.uint16).reshape(-1, 4) * WORDS,
+        steps=np.ascontiguousarray(steps[:, : 4 if one_digit else 6]) * WORDS,
+        starts=np.cumsum([0, *np.maximum(np.diff(forest.starts) // 2, 1)], dtype=np.int64),
+        n_tallies=n_tallies,
+        n_sinks=book.empty,
+        n_code_planes=n_code_planes,
+        n_planes=n_planes,
+        n_sets=book.n_sets + ring,
+        n_searches=sum(coding.kind == SEARCH for coding in codings),
+    )
+
+
+def _whole_squares(n_planes: int) -> int:
+    return n_planes + -n_planes % WORDS
+
+
+class _Cookbook:
+    """Numbers the digits' sets, and notes how each is made."""
+
+    def __init__(self, n_sinks: int, n_planes: int) -> None:
+        self.empty, self.full, self._plane = n_sinks, n_sinks + 1, n_sinks + 2
+        self.n_sets = self._plane + n_planes
+        self.recipes: list[tuple[int, int, int, int]] = []
+
+    def add_column(self, coding: Coding, codes: NDArray[np.int64], one_digit: bool) -> NDArray[Any]:
+        """Give ``(more, same, rest)`` for each of ``codes``."""
+        low_bits = 0 if one_digit or coding.n_bits <= 2 else coding.n_bits // 2
+        top = int(coding.needed.max(initial=0))
+        low = self._add_digit(low_bits, 2**low_bits - 1)
+        high = self._add_digit(coding.n_bits - low_bits, top >> low_bits)
+        digit = codes >> low_bits
+        return np.column_stack([high[digit + bool(low_bits)], high[digit], low[codes % 2**low_bits]])
+
+    def _add_digit(self, n_bits: int, top: int) -> NDArray[np.int64]:
+        """Give the set where the next planes, read as a number, are at least 0, 1, 2 and so on."""
+        at_least = np.full(2**n_bits + 1, self.empty)
+        at_least[0] = self.full
+        for bit in reversed(range(n_bits)):
+            plane, step = self._plane + bit, 1 << bit
+            for number in range(step, top + 1, 2 * step):
+                if bit == n_bits - 1:
+                    at_least[number] = plane
+                else:
+                    more, same = at_least[number + step], at_least[number - step]
+                    self.recipes.append((self.n_sets, more, same, plane))
+                    at_least[number] = self.n_sets
+                    self.n_sets += 1
+        self._plane += n_bits
+        return at_least

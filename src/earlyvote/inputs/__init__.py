@@ -1,0 +1,1 @@
+"""Users' rows, checked and read as numbers one block at a time."""

@@ -1,0 +1,163 @@
+"""One reader for arrays, lists, frames and sparse matrices."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.columns import Columns
+from earlyvote.inputs.numbers import Place, refuse_non_finite, to_floats
+
+_NO_NAN = "The original model does not take missing values: impute them first."
+
+
+class Rows:
+    """Dense rows whose shape has been checked. Their values are converted block by block."""
+
+    names: list[Any] | None = None
+
+    def __init__(self, X: Any, columns: Columns) -> None:
+        columns.check_shape(X.shape)
+        self.X, self.columns, self.n_rows = X, columns, int(X.shape[0])
+
+    def block(self, start: int, stop: int, dtype: type = np.float32) -> NDArray[Any]:
+        """Give C-contiguous floats, which may still hold NaN or infinity."""
+        return to_floats(self._cells(start, stop), dtype, self._place(start))
+
+    def check_values(self, block: NDArray[Any], start: int) -> None:
+        """Raise unless the original would take these values."""
+        refuse_non_finite(block, None if self.columns.allow_nan else _NO_NAN, self._place(start))
+
+    def _cells(self, start: int, stop: int) -> Any:
+        return self.X[start:stop]
+
+    def _place(self, start: int) -> Place:
+        names = self.names
+        return lambda row, column: f"row {start + row}, column {names[column] if names else column!r}"
+
+
+class _PandasRows(Rows):
+    def __init__(self, X: Any, columns: Columns) -> None:
+        self.names = X.columns.tolist()
+        columns.check_names(self.names)
+        super().__init__(X, columns)
+        dtypes = set(X.dtypes.tolist())
+        self._all_numbers = all(dtype.kind in "fiub" for dtype in dtypes)
+        self._one_type = len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype)
+
+    def _cells(self, start: int, stop: int) -> Any:
+        part = self.X if stop - start == self.n_rows else self.X.iloc[start:stop]
+        if not self._all_numbers:
+            return part.to_numpy(object)
+        return part.to_numpy() if self._one_type else part.to_numpy(np.float64, na_value=np.nan)
+
+
+class _PolarsRows(Rows):
+    def __init__(self, X: Any, columns: Columns) -> None:
+        self.names = X.columns
+        columns.check_names(X.columns)
+        super().__init__(X, columns)
+        polars = sys.modules["polars"]
+        for name, dtype in zip(X.columns, X.dtypes, strict=True):
+            if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
+                what = "text" if dtype in (polars.String, polars.Categorical) else dtype
+                raise ValueError(
+                    f"X must hold numbers, but column {name!r} holds {what}. Encode it as "
+                    "numbers, for example with an encoder in the model's Pipeline."
+                )
+
+    def _cells(self, start: int, stop: int) -> Any:
+        return self.X.slice(start, stop - start).to_numpy()
+
+
+class SparseRows(Rows):
+    """Rows of a SciPy matrix. Only a block at a time, and only the columns wanted, are made dense."""
+
+    def __init__(self, X: Any, columns: Columns) -> None:
+        super().__init__(X, columns)
+        if hasattr(X, "indptr"):
+            _check_compressed(X)
+        self.X = X.tocsr()
+
+    def dense_block(
+        self, start: int, stop: int, places: NDArray[np.int32], width: int
+    ) -> NDArray[np.float32]:
+        """Put column ``c`` at ``places[c]``, or leave it out where that is negative."""
+        part = self.X[start:stop]
+        if part.dtype != np.float32:
+            part.sum_duplicates()  # As scikit-learn's conversion does. Without one, the last counts.
+        rows = np.repeat(np.arange(stop - start), np.diff(part.indptr))
+
+        def place(_: int, entry: int) -> str:
+            return f"row {start + rows[entry]}, column {part.indices[entry]}"
+
+        values = to_floats(part.data[None], np.float32, place)
+        refuse_non_finite(values, "Missing values need dense input.", place)
+        wanted = np.flatnonzero(places[part.indices] >= 0)
+        block = np.zeros((stop - start, width), np.float32)
+        block[rows[wanted], places[part.indices[wanted]]] = values[0, wanted]
+        block.flags.writeable = False
+        return block
+
+
+def _check_compressed(X: Any) -> None:
+    """SciPy trusts these arrays without a look, and crashes on wrong ones."""
+    n_minor = X.shape[0] if X.format == "csc" else X.shape[1] // getattr(X, "blocksize", (1, 1))[1]
+    indices = X.indices[: X.indptr[-1]]
+    if not (
+        X.indptr[0] == 0
+        and (X.indptr[1:] >= X.indptr[:-1]).all()
+        and X.indptr[-1] <= min(len(X.indices), len(X.data))
+        and 0 <= indices.min(initial=0) <= indices.max(initial=0) < n_minor
+    ):
+        raise ValueError("The sparse matrix is damaged: its indices are out of range. Rebuild it.")
+
+
+def is_instance(X: Any, module: str, name: str) -> bool:
+    """Test for a class of an optional library, without importing the library."""
+    return isinstance(X, getattr(sys.modules.get(module), name, ()))
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
+
+
+def read_rows(X: Any, columns: Columns) -> Rows:
+    if type(X) is np.ndarray:
+        return Rows(X, columns)
+    if is_instance(X, "pandas", "DataFrame"):
+        return _PandasRows(X, columns)
+    if is_instance(X, "polars", "DataFrame"):
+        return _PolarsRows(X, columns)
+    if is_sparse(X):
+        return SparseRows(X, columns)
+    if is_instance(X, "pyarrow", "Table") or is_instance(X, "pyarrow", "RecordBatch"):
+        columns.check_names(X.column_names)
+    elif hasattr(X, "columns") and not is_instance(X, "polars", "LazyFrame"):
+        columns.check_names(list(X.columns))
+    return Rows(_as_array(X, columns.count), columns)
+
+
+def _as_array(X: Any, n_columns: int) -> NDArray[Any]:
+    if is_instance(X, "numpy.ma", "MaskedArray") and X.mask.any():
+        raise ValueError("X has masked cells. Pass X.filled(numpy.nan) to treat them as missing.")
+    if isinstance(X, list | tuple) and X:
+        if isinstance(X[0], Mapping):
+            raise ValueError("X is a list of dictionaries. Make a data frame of it first.")
+    elif isinstance(X, list | tuple):
+        return np.empty((0, n_columns))
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(
+            f"X is not a table: each of its rows must be {n_columns} numbers. ({error})"
+        ) from None
+    if array.ndim == 0:
+        raise ValueError(
+            "X must be an array, a list of rows, a data frame or a sparse matrix; "
+            f"got {type(X).__name__}."
+        )
+    # One word in a list turns all its numbers to text. Keep them, so that the error finds the word.
+    return np.asarray(X, object) if array.dtype.kind in "US" and array is not X else array
