@@ -6,16 +6,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.arguments import (
-    check_confidence,
-    check_integer,
-    check_max_voted_classes,
-    check_random_state,
-    is_auto,
-)
 from earlyvote.forest.engine import ForestEngine
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.rule import Rule, choose_rule
+from earlyvote.rules.rule import Rule, RuleOptions, choose_rule
 from earlyvote.threads import check_n_jobs
 
 _PICKLE_FORMAT = 1
@@ -170,15 +163,10 @@ def accelerate(
     """
     from earlyvote.importers.dispatch import import_model  # Predicting needs no scikit-learn.
 
-    settings = (
-        None if is_auto(confidence) else check_confidence(confidence),
-        None if is_auto(check_every) else check_integer("check_every", check_every, 1, '"auto"'),
-        check_max_voted_classes(max_voted_classes),
-        check_random_state(random_state),
-    )
+    options = RuleOptions.checked(confidence, check_every, max_voted_classes, random_state)
     n_jobs = check_n_jobs(n_jobs)
     engine, classes, transformers, own_jobs = import_model(model)
     predictor = Predictor.__new__(Predictor)
-    rule = choose_rule(engine.voters, *settings)
+    rule = choose_rule(engine.voters, options)
     predictor._set_parts(engine, rule, classes, transformers, n_jobs or own_jobs)
     return predictor

@@ -1,4 +1,4 @@
-"""The two decorators behind all compiled code.
+"""The decorators behind all compiled code.
 
 Compiled functions neither allocate nor check bounds. Callers hand them their working memory, and
 whatever builds an array checks what the kernel will trust.
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.types import unliteral
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,7 +23,20 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 
 def helper(function: Function) -> Function:
     """Compile a function that only other compiled functions call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return _compile_helper(function, forceinline=False)
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper that runs for every row, where passing its arrays would cost too much."""
+    return _compile_helper(function, forceinline=True)
+
+
+def _compile_helper(function: Function, forceinline: bool) -> Function:
+    compiled = numba.njit(no_cpython_wrapper=True, forceinline=forceinline, **_OPTIONS)(function)
+    # Numba would compile it again for each constant that it is called with.
+    resolve = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: resolve(tuple(map(unliteral, args)), kws)
+    return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:

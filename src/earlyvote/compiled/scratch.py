@@ -27,7 +27,8 @@ def scratch(*request: tuple[int, type]) -> tuple[NDArray[Any], ...]:
         needed = sum(sizes) + _LINE * (len(sizes) + 1)
         if len(buffer.memory) < needed:
             buffer.memory = np.empty(needed, np.uint8)
-        arrays, start = [], -buffer.memory.ctypes.data % _LINE
+        arrays: list[NDArray[Any]] = []
+        start = -buffer.memory.ctypes.data % _LINE
         for size, (_, dtype) in zip(sizes, request, strict=True):
             arrays.append(buffer.memory[start : start + size].view(dtype))
             start += size + -size % _LINE

@@ -68,7 +68,9 @@ def choose_coding(cuts: NDArray[np.float32]) -> Coding:
         span = steps[-1] - steps[0] + 1
         is_small = span < min(max(16 * len(cuts), 256), MAX_CUTS) and abs(steps[0]) < 2**23
         if is_small and (steps == np.floor(steps)).all():
-            return Coding(GRID, (steps - steps[0] + 1).astype(np.int64), steps[0], scale, steps[-1] + 1)
+            return Coding(
+                GRID, (steps - steps[0] + 1).astype(np.int64), steps[0], scale, steps[-1] + 1
+            )
 
     # Any map that keeps the order will do, if thresholds and values go through the same one. A few
     # far thresholds are left to the end cells, so that they do not crowd the rest together.
@@ -147,7 +149,14 @@ def _search(values: Any, column: Any, cells: Any, cuts: Any, codes: Any) -> None
         ahead = pointer(cuts, column.cuts + stride - 1)
         for row in range(0, 64, 16):
             code = load(codes, row, 16)
-            store(codes, row, code + select(load(values, row, 16) > gather(ahead, code), full(16, stride, np.int32), 0))
+            store(
+                codes,
+                row,
+                code
+                + select(
+                    load(values, row, 16) > gather(ahead, code), full(16, stride, np.int32), 0
+                ),
+            )
         stride >>= 1
 
 

@@ -68,7 +68,7 @@ def _vote(
     for index in range((n_sinks + 2) * WORDS):
         sets[index] = ~np.uint64(0) if index >= (n_sinks + 1) * WORDS else np.uint64(0)
 
-    n_open = np.int64(0)
+    n_open = 0
     for first in range(0, len(X), 64):
         word = first >> 6
         finite = bin_word(X, first, tables, pointer(state, word * stride), work[4:])
@@ -77,17 +77,19 @@ def _vote(
             pointer(outcome[0], first)[lane] = OPEN
         n_open = _keep(state, stride, n_code_planes, rows, word, finite, n_open)
 
-    asked, n_stored = np.int64(0), n_code_planes
+    asked, n_stored = 0, n_code_planes
     for check in range(len(checks)):
         # The walk would start these rows afresh, so it must save more than it repeats.
         if n_open * len(order) <= fewest * (len(order) - asked):
             return
         n_bits = _bit_length(checks[check])
-        n_live, n_kept = n_code_planes + n_bits * n_tallies, np.int64(0)
+        n_live, n_kept = n_code_planes + n_bits * n_tallies, 0
         for first in range(0, n_open, TILE):
             tile = pointer(state, (first >> 6) * stride)
             for plane in range(0, n_stored, WORDS):
-                transpose(pointer(tile, plane), stride, pointer(planes, plane * WORDS), WORDS, WORDS)
+                transpose(
+                    pointer(tile, plane), stride, pointer(planes, plane * WORDS), WORDS, WORDS
+                )
             for index in range(n_stored * WORDS, n_live * WORDS):
                 planes[index] = 0
             _make_digit_sets(sets, recipes)
@@ -95,7 +97,9 @@ def _vote(
                 _run_tree(sets, steps, starts[order[place]], starts[order[place] + 1], n_sinks)
                 _count_votes(sets, n_sinks, counters, n_tallies, _bit_length(place + 1))
             for plane in range(n_code_planes, n_live, WORDS):
-                transpose(pointer(planes, plane * WORDS), WORDS, pointer(tile, plane), stride, WORDS)
+                transpose(
+                    pointer(planes, plane * WORDS), WORDS, pointer(tile, plane), stride, WORDS
+                )
 
             for start in range(first, min(first + TILE, n_open), 64):
                 counts = pointer(counters, (start - first) >> 6)
@@ -105,13 +109,13 @@ def _vote(
                     n_classes,
                     n_tallies,
                     pointer(needed, check * needed.shape[1]),
-                    np.int64(checks[check]),
+                    checks[check],
                     pointer(rows, start),
                     min(64, n_open - start),
                     outcome,
                 )
                 n_kept = _keep(state, stride, n_live, rows, start >> 6, keep, n_kept)
-        n_open, asked, n_stored = n_kept, np.int64(checks[check]), n_live
+        n_open, asked, n_stored = n_kept, checks[check], n_live
 
 
 @helper

@@ -12,15 +12,26 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from earlyvote.compiled.jit import helper
-from earlyvote.compiled.simd import I32, I64, Emitter, convert, emit, gather, load, pointer, store
+from earlyvote.compiled.jit import helper, inlined
+from earlyvote.compiled.simd import (
+    I32,
+    I64,
+    Emitter,
+    convert,
+    emit,
+    gather,
+    load,
+    pointer,
+    store,
+    to_bits,
+)
 
 FIRST_LEAF_KEY = 0xFF800000
 """Above the key of every finite value. A leaf's threshold is this plus its row of values."""
-SPARE_SLOTS = 32
+SPARE_SLOTS = 64
 """The room that the slots' arrays need past their last entry."""
 
-_SCALAR_LANES = 12  # Enough to hide the loads' latency, and few enough to stay in registers.
+_SCALAR_LANES = 8  # Enough to hide the loads' latency, and few enough to stay in registers.
 _VECTOR_LANES = 32
 _LATER_STEPS = 5
 
@@ -32,51 +43,67 @@ def descend(nodes: Any, keys: Any, slots: Any, n_slots: int, steps: int, gathers
     for slot in range(n_slots):
         moving[slot] = slot
     while n_slots > 0:
-        for spare in range(SPARE_SLOTS):  # Fill the last group with copies, which are not kept.
+        for spare in range(_VECTOR_LANES):  # Fill the last group. A slot may safely move twice.
             moving[n_slots + spare] = moving[n_slots - 1]
+        kept = 0
         if gathers:
             for first in range(0, n_slots, _VECTOR_LANES):
-                _step_vector(nodes, keys, at, row, pointer(moving, first), steps, slots[3])
+                kept = _step_vector(nodes, keys, at, row, moving, first, kept, steps, slots[3])
         else:
             for first in range(0, n_slots, _SCALAR_LANES):
-                _step_scalars(nodes, keys, at, row, pointer(moving, first), steps)
-        kept, words = 0, pointer(nodes, 0)
-        for index in range(n_slots):
-            moving[kept] = slot = moving[index]
-            kept += words[2 * np.int64(at[slot])] < FIRST_LEAF_KEY
+                kept = _step_scalars(nodes, keys, at, row, moving, first, kept, steps)
+        while kept > 1 and moving[kept - 1] == moving[kept - 2]:
+            kept -= 1
         n_slots, steps = kept, _LATER_STEPS
 
 
-@helper
+@inlined
 def _step_vector(
-    nodes: Any, keys: Any, at: Any, row: Any, group: Any, steps: int, landed: Any
-) -> None:
-    slots, links, half = load(group, 0, _VECTOR_LANES), pointer(nodes, 1), 4 * nodes.itemsize
+    nodes: Any,
+    keys: Any,
+    at: Any,
+    row: Any,
+    moving: Any,
+    first: int,
+    kept: int,
+    steps: int,
+    landed: Any,
+) -> int:
+    """Move one group of slots, and list those still short of a leaf from ``moving[kept]`` on."""
+    slots, links, half = load(moving, first, _VECTOR_LANES), pointer(nodes, 1), 4 * nodes.itemsize
     node, first_key = gather(at, slots), gather(row, slots)
+    link = gather(links, node + node)
     for _ in range(steps):
-        link, threshold = gather(links, node + node), gather(nodes, node + node)
         key = gather(keys, first_key + convert(link & ((1 << half) - 1), np.uint32))
-        right = key > convert(threshold, np.uint32)
-        node = node + convert(link >> half, np.uint32) + convert(right & (link > 0), np.uint32)
+        right = (key > convert(gather(nodes, node + node), np.uint32)) & (link > 0)
+        node = node + convert(link >> half, np.uint32) + convert(right, np.uint32)
+        link = gather(links, node + node)
     store(landed, 0, node)
+    unfinished: Any = np.int64(to_bits(link > 0))
     for lane in range(_VECTOR_LANES):
-        at[group[lane]] = landed[lane]
+        moving[kept] = slot = moving[first + lane]
+        at[slot] = landed[lane]
+        kept += (unfinished >> lane) & 1
+    return kept
 
 
 @intrinsic
-def _step_scalars(_: Any, nodes: Any, keys: Any, at: Any, row: Any, group: Any, steps: Any) -> Any:
+def _step_scalars(
+    _: Any, nodes: Any, keys: Any, at: Any, row: Any, moving: Any, first: Any, kept: Any, steps: Any
+) -> Any:
+    """The same as `_step_vector`, with a register for each lane."""
     half = nodes.dtype.bitwidth // 2
 
-    def body(e: Emitter) -> None:
-        b = e.builder
+    def body(e: Emitter) -> Any:
+        b, group, n_kept = e.builder, e.address(4, e.scalar(5)), e.scalar(6)
 
         def read(memory: Any, index: Any) -> Any:
             return b.zext(b.load(b.gep(memory, [index])), I64)
 
-        slots = [read(e.base(4), I64(lane)) for lane in range(_SCALAR_LANES)]
+        slots = [read(group, I64(lane)) for lane in range(_SCALAR_LANES)]
         lanes = [cgutils.alloca_once_value(b, read(e.base(2), slot)) for slot in slots]
         rows = [e.address(1, read(e.base(3), slot)) for slot in slots]
-        with cgutils.for_range(b, e.scalar(5)):
+        with cgutils.for_range(b, e.scalar(7)):
             for lane, row_keys in zip(lanes, rows, strict=True):
                 node = b.load(lane)
                 words = e.address(0, b.add(node, node))
@@ -86,6 +113,11 @@ def _step_scalars(_: Any, nodes: Any, keys: Any, at: Any, row: Any, group: Any, 
                 right = b.zext(b.icmp_unsigned("<", read(words, I64(0)), key), I64)
                 b.store(b.add(b.add(node, b.lshr(link, I64(half))), right), lane)
         for lane, slot in zip(lanes, slots, strict=True):
-            b.store(b.trunc(b.load(lane), I32), e.address(2, slot))
+            node = b.load(lane)
+            b.store(b.trunc(node, I32), e.address(2, slot))
+            b.store(b.trunc(slot, I32), e.address(4, n_kept))
+            is_split = b.icmp_unsigned("<", read(e.base(0), b.add(node, node)), I64(FIRST_LEAF_KEY))
+            n_kept = b.add(n_kept, b.zext(is_split, I64))
+        return n_kept
 
-    return types.void(nodes, keys, at, row, group, steps), emit(body)
+    return types.int64(nodes, keys, at, row, moving, first, kept, steps), emit(body)

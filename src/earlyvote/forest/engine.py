@@ -45,7 +45,7 @@ class ForestEngine:
             self._decide_block(rows, 0, rows.n_rows, kernels, boundary, outcome)
             return outcome
 
-        row_bytes = 4 * kernels.forest.n_features + 2 * self.voters.n_classes
+        row_bytes = 4 * kernels.forest.n_features + 8 * self.voters.n_classes
         largest = min(_BLOCK_ROWS, max(_BLOCK_BYTES // row_bytes, 1))
         work = rows.n_rows * (self.forest.mean_depth + 4) * int(boundary.checks[0])
         n_threads = int(work // _THREAD_WORK)

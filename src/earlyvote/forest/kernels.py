@@ -13,9 +13,10 @@ from earlyvote.rules.boundary import OPEN, Boundary
 from earlyvote.rules.outcome import Outcome
 
 # Rough costs in nanoseconds. Only their ratios matter.
-_WALK_NODE, _WALK_TREE, _WALK_COLUMN = 1.0, 4.0, 0.15
-_TILE_SPLIT, _TILE_TALLY, _TILE_SET = 2.0, 6.0, 1.0
-_BIN_COLUMN, _BIN_SEARCH = 0.4, 4.0
+_WALK_NODE, _WALK_MISS, _WALK_TREE, _WALK_COLUMN = 1.3, 2.5, 6.0, 0.3
+_TILE_SPLIT, _TILE_TALLY, _TILE_SET = 3.0, 8.0, 1.5
+_BIN_COLUMN, _BIN_SEARCH = 0.6, 5.0
+_CACHED_SPLITS = 10_000  # A tree of this size no longer stays near the core while it is walked.
 
 
 class Kernels:
@@ -24,8 +25,9 @@ class Kernels:
     def __init__(self, forest: Forest) -> None:
         self.forest = forest
         self.walk = Walk(forest, missing=False)
-        self._walk_cost = _WALK_TREE + _WALK_NODE * forest.mean_depth
         splits_per_tree = len(forest.feature) / forest.n_trees / 2
+        node_cost = _WALK_NODE + _WALK_MISS * min(splits_per_tree / _CACHED_SPLITS, 1.0)
+        self._walk_cost = _WALK_TREE + node_cost * forest.mean_depth
         self._tile_cost = _TILE_SPLIT * splits_per_tree + _TILE_TALLY * forest.n_classes
 
     @cached_property
@@ -39,7 +41,7 @@ class Kernels:
     def run(self, X: NDArray[np.float32], boundary: Boundary, out: Outcome, missing: bool) -> bool:
         """Fill ``out``. Give False at NaN or infinity, unless ``missing`` says to expect NaN."""
         walk = self.walk_with_missing if missing else self.walk
-        program = self.choose_program(len(X), boundary) if len(X) >= TILE else None
+        program = self.choose_program(len(X), boundary)
         if program is None:
             return walk.run(X, boundary, out)
         n_classes = self.forest.n_classes
@@ -56,7 +58,7 @@ class Kernels:
     def choose_program(self, n_rows: int, boundary: Boundary) -> Program | None:
         """Give the bit-parallel program if it can follow the rule, and should beat the walk."""
         forest = self.forest
-        if not boundary.is_a_table(forest.n_classes) or forest.n_trees > MAX_TREES:
+        if n_rows < TILE or not boundary.is_a_table(forest.n_classes) or forest.n_trees > MAX_TREES:
             return None
         first = int(boundary.checks[0])
         asked = min(2.5 * first, 0.85 * first + 0.15 * forest.n_trees)  # By a typical row.

@@ -9,9 +9,7 @@ from earlyvote.compiled.simd import count_bits, load, pointer, store
 
 
 @helper
-def pack_word(
-    state: Any, stride: int, n_planes: int, word: int, keep: Any, n_kept: int
-) -> int:
+def pack_word(state: Any, stride: int, n_planes: int, word: int, keep: Any, n_kept: int) -> int:
     """Move the rows of ``word`` that are in ``keep`` down to follow the first ``n_kept`` rows.
 
     ``state`` has ``stride`` planes per word, of which ``n_planes`` matter. Gives the new count.
@@ -41,7 +39,7 @@ def pack_word(
 
 @helper
 def _movers(rows: Any, gaps: Any, distance: int) -> tuple[Any, Any, Any]:
-    """Give the rows with an odd number of gaps below, all rows once those move, and half the gaps."""
+    """Give the rows above an odd number of gaps, all rows once those move, and half the gaps."""
     odd = gaps
     for doubling in range(6):
         odd ^= odd << np.uint64(1 << doubling)

@@ -34,7 +34,7 @@ class Program:
     recipes: NDArray[np.uint16]
     """Rows of ``(target, more, same, rest)``, which make the digits' sets from the planes."""
     steps: NDArray[np.uint16]
-    """One row per split: ``(source, left, right, more)``, then ``(same, rest)`` if any needs them."""
+    """One row per split: ``(source, left, right, more)``, and with two digits ``(same, rest)``."""
     starts: NDArray[np.int64]
     """Each tree's first step."""
     n_tallies: int
@@ -124,7 +124,9 @@ class _Cookbook:
         low = self._add_digit(low_bits, 2**low_bits - 1)
         high = self._add_digit(coding.n_bits - low_bits, top >> low_bits)
         digit = codes >> low_bits
-        return np.column_stack([high[digit + bool(low_bits)], high[digit], low[codes % 2**low_bits]])
+        return np.column_stack(
+            [high[digit + bool(low_bits)], high[digit], low[codes % 2**low_bits]]
+        )
 
     def _add_digit(self, n_bits: int, top: int) -> NDArray[np.int64]:
         """Give the set where the next planes, read as a number, are at least 0, 1, 2 and so on."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import helper, kernel
+from earlyvote.compiled.jit import helper, inlined, kernel
 from earlyvote.compiled.scratch import scratch
-from earlyvote.compiled.simd import load, pointer, store
+from earlyvote.compiled.simd import load, pointer, prefetch, store
 from earlyvote.forest.descend import FIRST_LEAF_KEY, SPARE_SLOTS, descend
 from earlyvote.forest.model import Forest
 from earlyvote.rules.boundary import OPEN, Boundary, verdict
@@ -30,8 +30,8 @@ class Walk:
     def __init__(self, forest: Forest, missing: bool) -> None:
         self._n_keys = forest.n_features * (1 + missing)
         self._tally_width = forest.n_classes + -forest.n_classes % 4
-        self._group = max(1, _CACHE_BYTES // (4 * self._n_keys + 8 * self._tally_width))
-        self._group = min(max(self._group, 4), _MAX_SLOTS)
+        fitting = _CACHE_BYTES // (4 * self._n_keys + 8 * self._tally_width)
+        self._group = min(max(fitting, 4), _MAX_SLOTS)
         self.gathers: bool | None = None
         """Whether vector gathers beat interleaved scalar loads here. None until they have raced."""
 
@@ -47,7 +47,7 @@ class Walk:
         # Values are added four at a time. What spills over lands in a tally's padding.
         values = np.empty(0) if forest.whole_votes else np.append(forest.values, np.zeros(3))
         steps = min(max(round(forest.mean_depth), 1), 32)
-        self._trees = nodes.ravel(), forest.starts, values, forest.n_classes, steps, missing
+        self._trees = nodes.ravel(), forest.starts, values, forest.n_classes, self._n_keys, steps
 
     def run(self, X: NDArray[np.float32], boundary: Boundary, outcome: Outcome) -> bool:
         """Fill ``outcome``. Give False, and leave it unfinished, at a value that has no key."""
@@ -60,7 +60,8 @@ class Walk:
         group, slots = min(len(X), self._group), (_MAX_SLOTS + SPARE_SLOTS, np.uint32)
         work = scratch(
             (group * self._n_keys, np.uint32),
-            (group * self._tally_width, np.float64),
+            (len(X) * self._tally_width, np.float64),
+            (len(X), np.uint32),
             (group, np.uint32),
             *(slots, slots, slots, slots),
         )
@@ -90,49 +91,86 @@ def _walk(
     work: Any,
     gathers: bool,
 ) -> bool:
-    nodes, starts, values, n_classes, steps, missing = trees
-    keys, tallies, open_rows, slots = work[0], work[1], pointer(work[2], 0), work[3:]
-    at, row_keys, group, checks = pointer(slots[0], 0), pointer(slots[1], 0), len(work[2]), boundary[0]
-    n_features, n_keys, width = X.shape[1], len(keys) // group, len(tallies) // group
-    for first in range(0, len(X), group):
-        n_open = min(group, len(X) - first)
-        if missing:
-            _paired_keys(pointer(X, first * n_features), n_open, n_features, pointer(keys, 0))
-        elif not _keys(pointer(X, first * n_features), n_open * n_features, pointer(keys, 0)):
-            return False
-        for index in range(n_open):
-            open_rows[index] = index
-        for index in range(n_open * width):
-            tallies[index] = 0.0
+    nodes, starts, values, n_classes, n_keys, steps = trees
+    keys, tallies, slots, checks = work[0], work[1], work[4:], boundary[0]
+    at, row_keys, live = pointer(slots[0], 0), pointer(slots[1], 0), pointer(work[3], 0)
+    group, width = len(work[3]), len(tallies) // len(X)
+    for row in range(len(X)):
+        work[2][row] = row
 
-        asked = check = 0
-        while n_open > 0:
-            # With few rows open, several trees go at once, so that the lanes stay full.
-            n_trees = min(checks[check] - asked, _MAX_SLOTS // n_open)
-            for tree in range(n_trees):
-                root = starts[order[asked + tree]]
-                for index in range(n_open):
-                    at[tree * n_open + index] = root
-                    row_keys[tree * n_open + index] = open_rows[index] * n_keys
-            descend(nodes, keys, slots, n_trees * n_open, steps, gathers)
-            for tree in range(n_trees):
-                leaves = pointer(at, tree * n_open)
-                _add_votes(nodes, leaves, values, n_classes, open_rows, n_open, tallies, width)
-            asked += n_trees
-            if asked == checks[check]:
-                kept = 0
-                for index in range(n_open):
-                    open_rows[kept] = row = open_rows[index]
-                    tally = pointer(tallies, row * width)
-                    winner = verdict(tally, n_classes, check, boundary, refinement)
-                    pointer(winners, first)[row], pointer(n_members, first)[row] = winner, asked
-                    kept += winner == OPEN
-                n_open, check = kept, check + 1
+    # Rows go in groups that fit the cache. Once a group is half empty, the open rows of all groups
+    # are gathered anew, so that a tree that is fetched from memory serves many rows.
+    n_open, first_check = len(X), 0
+    while n_open > 0:
+        n_kept, end_check = 0, len(checks)
+        for first in range(0, n_open, group):
+            rows, n_live = pointer(work[2], first), min(group, n_open - first)
+            if not _fill_keys(X, rows, n_live, keys, n_keys):
+                return False
+            for index in range(n_live):
+                live[index] = index
+            check, asked = first_check, np.int64(checks[first_check - 1] if first_check else 0)
+            for index in range(n_live * width if check == 0 else 0):
+                pointer(tallies, first * width)[index] = 0.0
 
-        for row in range(min(group, len(votes) - first)):
-            for index in range(n_classes):
-                votes[first + row, index] = tallies[row * width + index]
+            while n_live > 0 and check < end_check:
+                # With few rows open, several trees go at once, so that the lanes stay full.
+                n_trees = min(checks[check] - asked, _MAX_SLOTS // n_live)
+                for tree in range(n_trees):
+                    root, end = starts[order[asked + tree]], starts[order[asked + tree] + 1]
+                    # Fetching the upper levels in one sweep is quicker than missing them in turn.
+                    for node in range(root, min(end, root + 32 * n_live), 8):
+                        prefetch(nodes, 2 * node)
+                    for index in range(n_live):
+                        at[tree * n_live + index] = root
+                        row_keys[tree * n_live + index] = live[index] * n_keys
+                descend(nodes, keys, slots, n_trees * n_live, steps, gathers)
+                for tree in range(n_trees):
+                    for index in range(n_live):
+                        tally = pointer(tallies, rows[live[index]] * width)
+                        _add_vote(nodes, at[tree * n_live + index], values, n_classes, tally)
+                asked += n_trees
+                if asked == checks[check]:
+                    still = 0
+                    for index in range(n_live):
+                        live[still] = place = live[index]
+                        tally = pointer(tallies, rows[place] * width)
+                        winner = verdict(tally, n_classes, check, boundary, refinement)
+                        winners[rows[place]], n_members[rows[place]] = winner, asked
+                        still += winner == OPEN
+                    n_live, check = still, check + 1
+                    if first == 0 and n_open > group and 2 * n_live < group:
+                        end_check = check
+            for index in range(n_live):
+                work[2][n_kept + index] = rows[live[index]]
+            n_kept += n_live
+        n_open, first_check = n_kept, end_check
+
+    for row in range(len(votes)):
+        for index in range(n_classes):
+            votes[row, index] = tallies[row * width + index]
     return True
+
+
+@helper
+def _fill_keys(X: Any, rows: Any, n_rows: int, keys: Any, n_keys: int) -> bool:
+    """Give False if a value has no key."""
+    n_features, largest = X.shape[1], np.int32(0)
+    if n_keys > n_features:
+        for index in range(n_rows):
+            values, pair = pointer(X, rows[index] * n_features), pointer(keys, index * n_keys)
+            for column in range(n_features):
+                key, magnitude = _key(values[column])
+                pair[column] = key if magnitude < _INFINITY else 0
+                pair[n_features + column] = key if magnitude < _INFINITY else FIRST_LEAF_KEY
+        return True
+    run = n_rows if rows[n_rows - 1] - rows[0] == n_rows - 1 else 1  # Adjacent rows go as one.
+    for index in range(0, n_rows, run):
+        values, target = pointer(X, rows[index] * n_features), pointer(keys, index * n_keys)
+        for column in range(run * n_features):
+            target[column], magnitude = _key(values[column])
+            largest = max(largest, magnitude)
+    return bool(largest < _INFINITY)
 
 
 @helper
@@ -143,41 +181,11 @@ def _key(value: Any) -> tuple[Any, Any]:
     return np.uint32(_ZERO_KEY + (-magnitude if bits < 0 else magnitude)), magnitude
 
 
-@helper
-def _keys(values: Any, n_values: int, keys: Any) -> bool:
-    largest = np.int32(0)
-    for index in range(n_values):
-        keys[index], magnitude = _key(values[index])
-        largest = max(largest, magnitude)
-    return bool(largest < _INFINITY)
-
-
-@helper
-def _paired_keys(values: Any, n_rows: int, n_features: int, keys: Any) -> None:
-    for row in range(n_rows):
-        source, pair = pointer(values, row * n_features), pointer(keys, 2 * row * n_features)
-        for index in range(n_features):
-            key, magnitude = _key(source[index])
-            pair[index] = key if magnitude < _INFINITY else 0
-            pair[n_features + index] = key if magnitude < _INFINITY else FIRST_LEAF_KEY
-
-
-@helper
-def _add_votes(
-    nodes: Any,
-    leaves: Any,
-    values: Any,
-    n_classes: int,
-    rows: Any,
-    n_rows: int,
-    tallies: Any,
-    width: int,
-) -> None:
-    for index in range(n_rows):
-        value = np.int64(pointer(nodes, 2 * np.int64(leaves[index]))[0]) - FIRST_LEAF_KEY
-        tally = pointer(tallies, rows[index] * width)
-        if len(values) == 0:
-            tally[value] += 1.0
-        else:
-            for lane in range(0, width, 4):
-                store(tally, lane, load(tally, lane, 4) + load(values, value * n_classes + lane, 4))
+@inlined
+def _add_vote(nodes: Any, leaf: int, values: Any, n_classes: int, tally: Any) -> None:
+    value = np.int64(pointer(nodes, 2 * np.int64(leaf))[0]) - FIRST_LEAF_KEY
+    if len(values) == 0:
+        tally[value] += 1.0
+    else:
+        for lane in range(0, n_classes, 4):
+            store(tally, lane, load(tally, lane, 4) + load(values, value * n_classes + lane, 4))

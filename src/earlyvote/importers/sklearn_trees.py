@@ -20,7 +20,7 @@ def read_forest(model: Any) -> ForestEngine:
 def read_columns(model: Any, allow_nan: bool) -> Columns:
     names = getattr(model, "feature_names_in_", None)
     names = None if names is None else tuple(map(str, names))
-    return Columns(int(model.n_features_in_), names, allow_nan)
+    return Columns(int(model.n_features_in_), names, allow_nan, type(model).__name__)
 
 
 def _takes_nan(member: Any) -> bool:

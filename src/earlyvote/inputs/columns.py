@@ -12,7 +12,7 @@ class Columns:
     count: int
     names: tuple[str, ...] | None
     allow_nan: bool
-    owner: str = "the model"
+    owner: str
     """What errors call the model."""
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
@@ -30,7 +30,7 @@ class Columns:
             )
 
     def check_names(self, given: Sequence[Any]) -> None:
-        """Check a frame's columns. One without any text names is read by position, as arrays are."""
+        """Check a frame's columns. One without text names is read by position, as arrays are."""
         expected = self.names
         if expected is None or tuple(given) == expected:
             return

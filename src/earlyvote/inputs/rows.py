@@ -35,7 +35,9 @@ class Rows:
 
     def _place(self, start: int) -> Place:
         names = self.names
-        return lambda row, column: f"row {start + row}, column {names[column] if names else column!r}"
+        return lambda row, column: (
+            f"row {start + row}, column {names[column] if names else column!r}"
+        )
 
 
 class _PandasRows(Rows):
@@ -73,7 +75,7 @@ class _PolarsRows(Rows):
 
 
 class SparseRows(Rows):
-    """Rows of a SciPy matrix. Only a block at a time, and only the columns wanted, are made dense."""
+    """Rows of a SciPy matrix. Only the columns wanted are made dense, a block at a time."""
 
     def __init__(self, X: Any, columns: Columns) -> None:
         super().__init__(X, columns)
@@ -87,7 +89,7 @@ class SparseRows(Rows):
         """Put column ``c`` at ``places[c]``, or leave it out where that is negative."""
         part = self.X[start:stop]
         if part.dtype != np.float32:
-            part.sum_duplicates()  # As scikit-learn's conversion does. Without one, the last counts.
+            part.sum_duplicates()  # As scikit-learn's conversion does. Otherwise the last counts.
         rows = np.repeat(np.arange(stop - start), np.diff(part.indptr))
 
         def place(_: int, entry: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import helper
+from earlyvote.compiled.jit import helper, inlined
 from earlyvote.rules.agreement import overturn_risk, risk_workspace
 from earlyvote.rules.pairwise import NEVER
 
@@ -91,7 +91,7 @@ class Boundary:
         return needed
 
 
-@helper
+@inlined
 def verdict(tally: Any, n_classes: int, check: int, boundary: Any, refinement: Any) -> int:
     """Give the class index at which a row stops, or `OPEN`, or `NEAR_TIE`."""
     checks, margins, enough, max_voted = boundary
@@ -116,7 +116,7 @@ def verdict(tally: Any, n_classes: int, check: int, boundary: Any, refinement: A
     stops = ahead | (top >= enough[check, column])
     if refinement is not None and not stops and top >= refinement[0][check, column]:
         stops = _meets_eq2(tally, n_classes, checks[len(checks) - 1], refinement)
-    return (leader - OPEN) * stops + OPEN
+    return int((leader - OPEN) * stops + OPEN)
 
 
 @helper

@@ -2,11 +2,18 @@
 
 import math
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.arguments import (
+    check_confidence,
+    check_integer,
+    check_max_voted_classes,
+    check_random_state,
+    is_auto,
+)
 from earlyvote.rules.agreement import risk_budget
 from earlyvote.rules.boundary import Boundary
 from earlyvote.rules.pairwise import NEVER, is_affordable, leader_bounds
@@ -84,14 +91,26 @@ class Rule:
         return Rule.from_plain, (self.to_plain(),)
 
 
-def choose_rule(
-    voters: Electorate,
-    confidence: float | None,
-    check_every: int | None,
-    max_voted_classes: int | None,
-    random: np.random.RandomState | np.random.Generator,
-) -> Rule:
-    """Build the rule for checked arguments. None stands for ``"auto"``."""
+class RuleOptions(NamedTuple):
+    """The user's wishes. None stands for ``"auto"``."""
+
+    confidence: float | None
+    check_every: int | None
+    max_voted_classes: int | None
+    random: np.random.RandomState | np.random.Generator
+
+    @classmethod
+    def checked(cls, confidence: Any, every: Any, max_voted: Any, seed: Any) -> "RuleOptions":
+        return cls(
+            None if is_auto(confidence) else check_confidence(confidence),
+            None if is_auto(every) else check_integer("check_every", every, 1, '"auto"'),
+            check_max_voted_classes(max_voted),
+            check_random_state(seed),
+        )
+
+
+def choose_rule(voters: Electorate, options: RuleOptions) -> Rule:
+    confidence, check_every, max_voted_classes, random = options
     n_members = voters.n_members
     confidence = 0.99 if confidence is None else confidence
     order = random.permutation(n_members).astype(np.int32)
@@ -104,11 +123,11 @@ def choose_rule(
 
     # Two sums of n terms in [0, 1], taken in two orders, then divided: this covers all of it.
     rounding = 0.0 if voters.whole_votes else 4 * n_members**2 * float(np.finfo(float).eps)
-    margins = n_members - checks + rounding
+    margins = (n_members - checks).astype(np.float64) + rounding
     margins[-1] = -1.0 if voters.whole_votes else rounding
     never = np.full((len(checks), 1), NEVER, np.int32)
     boundary = Boundary(order, checks, margins, never, min(max_voted_classes or NEVER, NEVER))
-    notes = []
+    notes: list[str] = []
     if confidence < 1 and voters.n_classes > 1:
         boundary, notes = _add_eq2(boundary, voters, confidence, refine=check_every is not None)
     if check_every is None:

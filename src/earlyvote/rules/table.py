@@ -116,7 +116,7 @@ class StoppingTable:
     def _find_needed(self) -> NDArray[np.int32]:
         # Start from the exact rule, then lower each entry for as long as Eq. 2 allows.
         totals = self._minorities.sum(axis=1, dtype=np.int32)
-        needed = ((self.n_members - totals + self._minorities[:, 0]) // 2 + 1).astype(np.int32)
+        needed: NDArray[np.int32] = (self.n_members - totals + self._minorities[:, 0]) // 2 + 1
         if self.confidence < 1:
             tally = np.empty(self._minorities.shape[1] + 1, np.int64)
             urn = self.n_classes, self.n_members, risk_budget(self.confidence)

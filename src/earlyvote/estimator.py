@@ -1,0 +1,115 @@
+"""`accelerate` as a scikit-learn estimator."""
+
+import copy
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import get_config
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.validation import check_is_fitted
+
+from earlyvote.predictor import Decision, Predictor, accelerate
+from earlyvote.rules.rule import Rule, RuleOptions
+from earlyvote.threads import check_n_jobs
+
+
+class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+    """Fit an ensemble, then predict with `accelerate`.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Anything that `accelerate` takes once it is fitted. `fit` trains a clone. To keep an
+        existing fit, wrap it in ``sklearn.frozen.FrozenEstimator``.
+    confidence, check_every, max_voted_classes, n_jobs, random_state
+        As for `accelerate`.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted original.
+    predictor_ : Predictor
+        What predicts. It is smaller than this object, and can be deployed alone.
+    classes_ : ndarray of shape (n_classes,)
+    rule_ : Rule
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Where the original has them.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        confidence: float | Literal["auto"] = "auto",
+        check_every: int | Literal["auto"] = "auto",
+        max_voted_classes: int | None = None,
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.confidence = confidence
+        self.check_every = check_every
+        self.max_voted_classes = max_voted_classes
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+        """Fit the estimator, passing ``fit_params`` on to it, and accelerate the result."""
+        # A mistake should show before the training, not after it.
+        RuleOptions.checked(
+            self.confidence, self.check_every, self.max_voted_classes, self.random_state
+        )
+        check_n_jobs(self.n_jobs)
+        if get_config()["enable_metadata_routing"]:
+            fit_params = process_routing(self, "fit", **fit_params).estimator.fit
+        estimator = clone(self.estimator).fit(X, y, **fit_params)
+        options = self.get_params(deep=False)
+        del options["estimator"]
+        self.predictor_ = accelerate(estimator, **options)
+        self.estimator_, self.classes_ = estimator, self.predictor_.classes_
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Give each row's label, asking only as many members as the rule needs."""
+        return self._fitted().predict(X)
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Give the original's probabilities, from every member."""
+        return self._fitted().predict_proba(X)
+
+    def decide(self, X: Any) -> Decision:
+        """Give the labels of `predict`, with the members asked and their votes."""
+        return self._fitted().decide(X)
+
+    @property
+    def rule_(self) -> Rule:
+        return self._fitted().rule_
+
+    @property
+    def n_features_in_(self) -> int:
+        return int(self.estimator_.n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> Any:
+        return self.estimator_.feature_names_in_
+
+    def _fitted(self) -> Predictor:
+        if not hasattr(self, "predictor_"):  # The full check is slow beside a single row.
+            check_is_fitted(self, "predictor_")
+        return self.predictor_
+
+    def get_metadata_routing(self) -> Any:
+        """Say that `fit` passes metadata on to the estimator."""
+        to_fit = MethodMapping().add(caller="fit", callee="fit")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(estimator=self.estimator, method_mapping=to_fit)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # Only these: a frozen estimator's other tags would switch scikit-learn's checks off.
+        tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
+        return tags

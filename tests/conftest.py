@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from sklearn.datasets import load_digits
+from sklearn.ensemble import RandomForestClassifier
+
+from tests.support import KERNELS, forced_kernel
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(params=KERNELS)
+def kernel(request):
+    with forced_kernel(request.param):
+        yield request.param
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """A forest of 101 trees, and held-out rows."""
+    X, y = load_digits(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(y))
+    train, held = order[:700], order[700:]
+    return RandomForestClassifier(101, random_state=0).fit(X[train], y[train]), X[held]

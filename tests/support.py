@@ -1,0 +1,103 @@
+"""Oracles that share no code with the product, and ways to steer it."""
+
+import contextlib
+import functools
+import math
+import os
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from sklearn.datasets import make_classification
+
+from earlyvote.forest import kernels
+from earlyvote.forest.walk import Walk
+
+ROOT = Path(__file__).parents[1]
+KERNELS = ["walk", "walk-gathers", "bit-parallel"]
+
+
+@contextlib.contextmanager
+def forced_kernel(name):
+    """Use one kernel wherever it can run, whatever it costs."""
+
+    def choose(self, n_rows, boundary):
+        can = name == "bit-parallel" and boundary.is_a_table(self.forest.n_classes)
+        return self.program if can else None
+
+    run_program, run_walk = kernels.run_program, Walk._run
+    with (
+        mock.patch.object(kernels.Kernels, "choose_program", choose),
+        mock.patch.object(kernels, "run_program", lambda *given: run_program(*given[:-1], 0.0)),
+        mock.patch.object(Walk, "_run", lambda *given: run_walk(*given[:-1], "gathers" in name)),
+    ):
+        yield
+
+
+@functools.cache
+def exact_agreement(votes, n_members):
+    """Eq. 2 in fractions, by drawing from the urn one ball at a time. The leader comes first."""
+    leader, *rivals = votes
+    if leader > max(rivals, default=0) + n_members - sum(votes):
+        return Fraction(1)
+    if sum(votes) == n_members:
+        return Fraction(0)
+    total = Fraction(0)
+    for drawn, count in enumerate(votes):
+        after = [*votes[:drawn], count + 1, *votes[drawn + 1 :]]
+        total += (count + 1) * exact_agreement((after[0], *sorted(after[1:])), n_members)
+    return total / (sum(votes) + len(votes))
+
+
+def meets(votes, n_members, confidence):
+    ranked = tuple(sorted(map(int, votes), reverse=True))
+    return exact_agreement(ranked, n_members) >= Fraction(str(confidence))
+
+
+def running_tallies(forest, X, order):
+    """Each row's tally after each tree, from the trees' own probabilities."""
+    return np.cumsum([forest.estimators_[tree].predict_proba(X) for tree in order], axis=0)
+
+
+def replay(forest, X, rule):
+    """Follow a rule's documented arrays row by row. Gives the members asked, and the tallies."""
+    b, tallies = rule.boundary, running_tallies(forest, X, rule.order)
+    asked = np.full(len(X), rule.n_members)
+    for row in range(len(X)):
+        for k, count in enumerate(rule.checks[:-1]):
+            tally = tallies[count - 1, row]
+            top, second, *_ = *sorted(tally, reverse=True), 0
+            enough = b.enough[k, min(math.ceil(second), b.enough.shape[1] - 1)]
+            if (top - second > b.margins[k] or top >= enough) and (tally > 0).sum() <= b.max_voted:
+                asked[row] = count
+                break
+    return asked, tallies[asked - 1, np.arange(len(X))]
+
+
+def blobs(n_rows=900, n_features=8, n_classes=3, seed=0, noise=0.05):
+    return make_classification(
+        n_rows,
+        n_features,
+        n_informative=n_features - 2,
+        n_classes=n_classes,
+        n_clusters_per_class=1,
+        flip_y=noise,
+        random_state=seed,
+    )
+
+
+def run_python(*arguments, **environment):
+    """Run a fresh interpreter, and give what it prints."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**os.environ, **environment},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
