@@ -75,7 +75,7 @@ class Walk:
             began = time.perf_counter()
             self._run(X, boundary, outcome, gathers)
             best[gathers] = min(best[gathers], time.perf_counter() - began)
-        return best[True] < 0.9 * best[False]
+        return best[True] < 0.8 * best[False]  # A margin, so that noise does not decide.
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""Measurements for the docs. Run them from the checkout: ``python -m benchmarks.forests``."""
