@@ -101,3 +101,13 @@ def run_python(*arguments, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def majority(answers, classes, weights=None):
+    """The label with most votes for each row. A tie goes to the earlier class."""
+    weights = np.ones(len(answers)) if weights is None else weights
+    votes = [
+        sum(w * (np.asarray(a) == c) for a, w in zip(answers, weights, strict=True))
+        for c in classes
+    ]
+    return np.take(classes, np.argmax(votes, axis=0))

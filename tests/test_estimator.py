@@ -6,9 +6,10 @@ import pytest
 import sklearn
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.ensemble import BaggingClassifier, ExtraTreesClassifier, RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -19,10 +20,18 @@ X, y = blobs(300)
 FOREST = RandomForestClassifier(15, random_state=0)
 
 
-@pytest.mark.parametrize("kind", [RandomForestClassifier, ExtraTreesClassifier])
+@pytest.mark.parametrize(
+    "ensemble",
+    [
+        RandomForestClassifier(9, random_state=0),
+        ExtraTreesClassifier(9, random_state=0),
+        BaggingClassifier(LogisticRegression(), 3, random_state=0),
+    ],
+    ids=lambda ensemble: type(ensemble).__name__,
+)
 @pytest.mark.filterwarnings("ignore")
-def test_check_estimator(kind):
-    results = check_estimator(ev.EarlyVoteClassifier(kind(9, random_state=0)))
+def test_check_estimator(ensemble):
+    results = check_estimator(ev.EarlyVoteClassifier(ensemble))
     assert sum(result["status"] == "passed" for result in results) > 45
 
 

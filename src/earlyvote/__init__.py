@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from earlyvote.estimator import EarlyVoteClassifier
+    from earlyvote.members.polls import apoll, poll
     from earlyvote.predictor import Predictor, accelerate
     from earlyvote.rules.agreement import agreement_probability
     from earlyvote.rules.table import StoppingTable
@@ -16,6 +17,8 @@ __all__ = [
     "StoppingTable",
     "accelerate",
     "agreement_probability",
+    "apoll",
+    "poll",
 ]
 
 # Numba and scikit-learn are slow to import, so each name is fetched when first touched.
@@ -25,6 +28,8 @@ _HOMES = {
     "StoppingTable": "rules.table",
     "accelerate": "predictor",
     "agreement_probability": "rules.agreement",
+    "apoll": "members.polls",
+    "poll": "members.polls",
 }
 
 

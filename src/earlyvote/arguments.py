@@ -35,6 +35,10 @@ def check_max_voted_classes(value: Any) -> int | None:
     return None if value is None else check_integer("max_voted_classes", value, 1, "None")
 
 
+def check_batch_size(value: Any) -> int | None:
+    return None if value is None else check_integer("batch_size", value, 1, "None")
+
+
 def check_random_state(value: Any) -> np.random.RandomState | np.random.Generator:
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return value

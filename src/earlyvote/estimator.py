@@ -11,6 +11,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
+from earlyvote.arguments import check_batch_size
 from earlyvote.predictor import Decision, Predictor, accelerate
 from earlyvote.rules.rule import Rule, RuleOptions
 from earlyvote.threads import check_n_jobs
@@ -24,7 +25,7 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     estimator : estimator
         Anything that `accelerate` takes once it is fitted. `fit` trains a clone. To keep an
         existing fit, wrap it in ``sklearn.frozen.FrozenEstimator``.
-    confidence, check_every, max_voted_classes, n_jobs, random_state
+    confidence, check_every, max_voted_classes, n_jobs, random_state, exchangeable, batch_size
         As for `accelerate`.
 
     Attributes
@@ -49,6 +50,8 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         max_voted_classes: int | None = None,
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+        exchangeable: bool | Literal["auto"] = "auto",
+        batch_size: int | None = None,
     ) -> None:
         self.estimator = estimator
         self.confidence = confidence
@@ -56,14 +59,26 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self.max_voted_classes = max_voted_classes
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.exchangeable = exchangeable
+        self.batch_size = batch_size
 
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
         """Fit the estimator, passing ``fit_params`` on to it, and accelerate the result."""
         # A mistake should show before the training, not after it.
         RuleOptions.checked(
-            self.confidence, self.check_every, self.max_voted_classes, self.random_state
+            self.confidence,
+            self.check_every,
+            self.max_voted_classes,
+            self.random_state,
+            self.exchangeable,
         )
         check_n_jobs(self.n_jobs)
+        check_batch_size(self.batch_size)
+        if not hasattr(self.estimator, "fit"):
+            raise TypeError(
+                f"estimator must have a fit method; got a {type(self.estimator).__name__}. For a "
+                "list of fitted members, use earlyvote.accelerate."
+            )
         if get_config()["enable_metadata_routing"]:
             fit_params = process_routing(self, "fit", **fit_params).estimator.fit
         estimator = clone(self.estimator).fit(X, y, **fit_params)

@@ -1,17 +1,26 @@
 """`accelerate`, and the predictor that it gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.forest.engine import ForestEngine
+from earlyvote.arguments import check_batch_size
+from earlyvote.rules.engine import Engine
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.rule import Rule, RuleOptions, choose_rule
 from earlyvote.threads import check_n_jobs
 
 _PICKLE_FORMAT = 1
+_ENGINES = {  # By name, so that a pickle imports only the libraries that it needs.
+    "forest": ("forest.engine", "ForestEngine"),
+    "members": ("members.engine", "MembersEngine"),
+    "networks": ("members.networks", "NetworkEngine"),
+    "torch": ("members.torch_engine", "TorchEngine"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +57,7 @@ class Predictor:
 
     classes_: NDArray[Any]
     n_jobs: int | None
-    _engine: ForestEngine
+    _engine: Engine
     _rule: Rule
     _transformers: list[Any]
 
@@ -83,7 +92,7 @@ class Predictor:
 
     def _set_parts(
         self,
-        engine: ForestEngine,
+        engine: Engine,
         rule: Rule,
         classes: NDArray[Any],
         transformers: list[Any],
@@ -116,7 +125,9 @@ class Predictor:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > _PICKLE_FORMAT:
             raise ValueError("This pickle is from a newer earlyvote. Upgrade earlyvote to load it.")
-        engine, rule = ForestEngine.from_plain(state["engine"]), Rule.from_plain(state["rule"])
+        module, name = _ENGINES[state["engine"]["kind"]]
+        engine = getattr(import_module(f"earlyvote.{module}"), name).from_plain(state["engine"])
+        rule = Rule.from_plain(state["rule"])
         self._set_parts(engine, rule, state["classes"], state["transformers"], state["n_jobs"])
 
 
@@ -128,17 +139,25 @@ def accelerate(
     max_voted_classes: int | None = None,
     n_jobs: int | None = None,
     random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+    exchangeable: bool | Literal["auto"] = "auto",
+    batch_size: int | None = None,
+    classes: Sequence[Any] | NDArray[Any] | None = None,
+    voting: Literal["hard", "soft"] = "hard",
+    outputs: Literal["logits", "probabilities"] | None = None,
+    weights: Sequence[float] | NDArray[Any] | None = None,
 ) -> Predictor:
     """Make a fitted ensemble predict faster, by stopping each row's vote once it is settled.
 
     Parameters
     ----------
-    model : estimator
-        A fitted RandomForestClassifier or ExtraTreesClassifier, alone or inside a Pipeline, a
-        search such as GridSearchCV, or a FrozenEstimator. It is not changed.
+    model : estimator or list
+        A fitted random forest, extra trees, BaggingClassifier or VotingClassifier, alone or inside
+        a Pipeline, a search such as GridSearchCV, or a FrozenEstimator. Or a list of members:
+        fitted estimators, PyTorch modules or callables. It is not changed.
     confidence : float or "auto", default="auto"
         A row stops once its label has this probability of being the whole ensemble's. "auto" is
-        0.99. With 1.0, every label equals the original's.
+        0.99 where the members are exchangeable, and otherwise 1.0, with which every label equals
+        the original's.
     check_every : int or "auto", default="auto"
         The number of members between tests of the rule. 1 asks the fewest; "auto" is quicker.
     max_voted_classes : int, optional
@@ -147,6 +166,20 @@ def accelerate(
         The number of threads; -1 is one per processor. By default, the model's own.
     random_state : int, NumPy generator or None, default=0
         Seeds the order in which members are asked.
+    exchangeable : bool or "auto", default="auto"
+        Whether the members were trained alike and independently, as the statistical rule needs.
+        "auto" says no for a VotingClassifier, and for members of different types.
+    batch_size : int, optional
+        The most rows that a member is given in one call.
+    classes : list, optional
+        For a list: the labels, in the order of the members' scores. A tie goes to the earlier. By
+        default, the sorted ``classes_`` of the estimators.
+    voting : {"hard", "soft"}, default="hard"
+        For a list: the majority of the members' labels, or the mean of their probabilities.
+    outputs : {"logits", "probabilities"}, optional
+        For soft voting: what modules and callables return. By default their rows must sum to 1.
+    weights : list of float, optional
+        For a list: each member's weight.
 
     Returns
     -------
@@ -161,12 +194,17 @@ def accelerate(
     >>> fast.predict(X[[0, 50, 100]]).tolist()
     [0, 1, 2]
     """
-    from earlyvote.importers.dispatch import import_model  # Predicting needs no scikit-learn.
+    # Imported here, since a forest predicts without scikit-learn.
+    from earlyvote.importers.dispatch import ListOptions, import_model
 
-    options = RuleOptions.checked(confidence, check_every, max_voted_classes, random_state)
+    options = RuleOptions.checked(
+        confidence, check_every, max_voted_classes, random_state, exchangeable
+    )
     n_jobs = check_n_jobs(n_jobs)
-    engine, classes, transformers, own_jobs = import_model(model)
+    read = import_model(
+        model, ListOptions(classes, voting, outputs, weights), check_batch_size(batch_size)
+    )
     predictor = Predictor.__new__(Predictor)
-    rule = choose_rule(engine.voters, options)
-    predictor._set_parts(engine, rule, classes, transformers, n_jobs or own_jobs)
+    rule = choose_rule(read.engine.voters, options, read.unlike, read.assumed_alike)
+    predictor._set_parts(read.engine, rule, read.classes, read.transformers, n_jobs or read.n_jobs)
     return predictor

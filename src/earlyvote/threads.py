@@ -30,13 +30,16 @@ def check_n_jobs(n_jobs: Any) -> int | None:
     return None if n_jobs is None else int(n_jobs)
 
 
-def count_threads(n_jobs: int | None) -> int:
+def count_threads(n_jobs: int | None, useful: int = _MAX_THREADS) -> int:
     """Read ``n_jobs`` as scikit-learn does, ``joblib.parallel_config`` included."""
+    useful = min(useful, _MAX_THREADS)
+    if useful <= 1:
+        return 1
     if n_jobs is not None and n_jobs > 0:
-        return min(n_jobs, _MAX_THREADS)
+        return min(n_jobs, useful)
     import joblib  # It also knows a container's CPU quota.
 
-    return min(int(joblib.effective_n_jobs(n_jobs)), _MAX_THREADS)
+    return min(int(joblib.effective_n_jobs(n_jobs)), useful)
 
 
 def split_rows(n_rows: int, largest: int, n_threads: int) -> list[tuple[int, int]]:

@@ -3,10 +3,13 @@ import shutil
 from tests.support import ROOT, run_python
 
 
-def test_both_kernels_on_a_generic_processor():
-    tests = "tests/forest/test_exact.py::test_any_forest_on_any_kernel"
-    output = run_python("-m", "pytest", "-q", tests, NUMBA_CPU_NAME="generic")
-    assert "1 passed" in output
+def test_every_kernel_on_a_generic_processor():
+    tests = (
+        "tests/forest/test_exact.py::test_any_forest_on_any_kernel",
+        "tests/members/test_networks.py::test_bagged_networks_match",
+    )
+    output = run_python("-m", "pytest", "-q", *tests, NUMBA_CPU_NAME="generic")
+    assert "2 passed" in output
 
 
 def test_an_install_with_nowhere_to_cache(tmp_path):

@@ -109,6 +109,13 @@ def load(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def load_line(_: Any, memory: Any, index: Any) -> Any:
+    """Load as many lanes as fill a cache line."""
+    vector = Vector(memory.dtype, 512 // memory.dtype.bitwidth)
+    return vector(memory, index), emit(lambda e: e.load(0, e.scalar(1), vector.lanes))
+
+
+@intrinsic
 def store(_: Any, memory: Any, index: Any, vector: Any) -> Any:
     if vector.dtype != memory.dtype:
         return None
@@ -173,6 +180,12 @@ def transpose(
 def full(_: Any, lanes: Any, value: Any, dtype: Any) -> Any:
     vector = Vector(dtype.dtype, lanes.literal_value)
     return vector(lanes, value, dtype), emit(lambda e: e.vector(1, vector))
+
+
+@intrinsic
+def spread(_: Any, value: Any, like: Any) -> Any:
+    """Fill a vector of the same type as ``like``."""
+    return like(value, like), emit(lambda e: e.vector(0, like))
 
 
 @intrinsic
@@ -243,6 +256,40 @@ def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     )
 
 
+def _float_call(e: Emitter, name: str, n_arguments: int) -> Any:
+    vector = e.types[0]
+    arguments = [e.vector(index, vector) for index in range(n_arguments)]
+    suffix = f"v{vector.lanes}f{vector.dtype.bitwidth}"
+    return e.call(f"llvm.{name}.{suffix}", arguments[0].type, arguments)
+
+
+@intrinsic
+def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """Rounded once on processors that can, and twice on others."""
+    return left(left, right, addend), emit(lambda e: _float_call(e, "fmuladd", 3))
+
+
+@intrinsic
+def nearest_whole(_: Any, vector: Any) -> Any:
+    return vector(vector), emit(lambda e: _float_call(e, "rint", 1))
+
+
+@intrinsic
+def power_of_two(_: Any, exponents: Any) -> Any:
+    """The exponents are whole floats, within the range of normal numbers."""
+    width = exponents.dtype.bitwidth
+    fraction_bits, bias = (23, 127) if width == 32 else (52, 1023)
+
+    def body(e: Emitter) -> Any:
+        floats, words = e.values[0].type, ir.VectorType(ir.IntType(width), exponents.lanes)
+        # Adding a large power of two leaves the biased exponent in the lowest bits.
+        lifted = e.builder.fadd(e.values[0], floats([2.0**fraction_bits + bias] * floats.count))
+        bits = e.builder.shl(e.builder.bitcast(lifted, words), words([fraction_bits] * words.count))
+        return e.builder.bitcast(bits, floats)
+
+    return exponents(exponents), emit(body)
+
+
 def _extreme(symbol: str) -> Any:
     @intrinsic
     def extreme(_: Any, left: Any, right: Any) -> Any:
@@ -286,6 +333,7 @@ def _define_operator(function: Any, on_integers: str, on_floats: str | None = No
 _define_operator(operator.add, "add", "fadd")
 _define_operator(operator.sub, "sub", "fsub")
 _define_operator(operator.mul, "mul", "fmul")
+_define_operator(operator.truediv, "sdiv", "fdiv")
 _define_operator(operator.and_, "and_")
 _define_operator(operator.or_, "or_")
 _define_operator(operator.xor, "xor")

@@ -48,8 +48,7 @@ class ForestEngine:
         row_bytes = 4 * kernels.forest.n_features + 8 * self.voters.n_classes
         largest = min(_BLOCK_ROWS, max(_BLOCK_BYTES // row_bytes, 1))
         work = rows.n_rows * (self.forest.mean_depth + 4) * int(boundary.checks[0])
-        n_threads = int(work // _THREAD_WORK)
-        n_threads = min(n_threads, count_threads(n_jobs)) if n_threads > 1 else 1
+        n_threads = count_threads(n_jobs, int(work // _THREAD_WORK))
 
         def decide_block(start: int, stop: int) -> None:
             self._decide_block(rows, start, stop, kernels, boundary, outcome.part(start, stop))

@@ -19,12 +19,20 @@ def unwrap(model: Any) -> tuple[Any, list[Any]]:
             model = model.estimator
         elif predicts_like(model, BaseSearchCV):
             model = _best_of(model)
-        elif is_instance(model, "imblearn.pipeline", "Pipeline") or predicts_like(model, Pipeline):
+        elif _is_pipeline(model):
             *steps, model = (step for _, step in model.steps)
-            # Samplers act in `fit` alone.
             transformers += [step for step in steps if not _is_idle(step)]
         else:
             return model, copy.deepcopy(transformers)  # A later `fit` must not reach ours.
+
+
+def bare(member: Any) -> Any:
+    """Take off the wrappers that do nothing when a member predicts."""
+    if isinstance(member, FrozenEstimator):
+        return bare(member.estimator)
+    if _is_pipeline(member) and all(_is_idle(step) for _, step in member.steps[:-1]):
+        return bare(member.steps[-1][1])
+    return member
 
 
 def predicts_like(model: Any, base: type) -> bool:
@@ -36,7 +44,12 @@ def predicts_like(model: Any, base: type) -> bool:
     )
 
 
+def _is_pipeline(model: Any) -> bool:
+    return is_instance(model, "imblearn.pipeline", "Pipeline") or predicts_like(model, Pipeline)
+
+
 def _is_idle(step: Any) -> bool:
+    """Samplers act in `fit` alone."""
     return step is None or isinstance(step, str) or hasattr(step, "fit_resample")
 
 

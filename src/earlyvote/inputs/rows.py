@@ -22,6 +22,11 @@ class Rows:
         columns.check_shape(X.shape)
         self.X, self.columns, self.n_rows = X, columns, int(X.shape[0])
 
+    @property
+    def float_type(self) -> type:
+        """The precision in which scikit-learn's arithmetic would take these values."""
+        return np.float32 if self.X.dtype == np.float32 else np.float64
+
     def block(self, start: int, stop: int, dtype: type = np.float32) -> NDArray[Any]:
         """Give C-contiguous floats, which may still hold NaN or infinity."""
         return to_floats(self._cells(start, stop), dtype, self._place(start))
@@ -49,6 +54,10 @@ class _PandasRows(Rows):
         self._all_numbers = all(dtype.kind in "fiub" for dtype in dtypes)
         self._one_type = len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype)
 
+    @property
+    def float_type(self) -> type:
+        return np.float32 if (self.X.dtypes == np.float32).all() else np.float64
+
     def _cells(self, start: int, stop: int) -> Any:
         part = self.X if stop - start == self.n_rows else self.X.iloc[start:stop]
         if not self._all_numbers:
@@ -61,16 +70,20 @@ class _PolarsRows(Rows):
         self.names = X.columns
         columns.check_names(X.columns)
         super().__init__(X, columns)
+
+    @property
+    def float_type(self) -> type:
+        return np.float32 if set(self.X.dtypes) == {sys.modules["polars"].Float32} else np.float64
+
+    def _cells(self, start: int, stop: int) -> Any:
         polars = sys.modules["polars"]
-        for name, dtype in zip(X.columns, X.dtypes, strict=True):
+        for name, dtype in zip(self.X.columns, self.X.dtypes, strict=True):
             if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
                 what = "text" if dtype in (polars.String, polars.Categorical) else dtype
                 raise ValueError(
                     f"X must hold numbers, but column {name!r} holds {what}. Encode it as "
                     "numbers, for example with an encoder in the model's Pipeline."
                 )
-
-    def _cells(self, start: int, stop: int) -> Any:
         return self.X.slice(start, stop - start).to_numpy()
 
 
@@ -82,6 +95,9 @@ class SparseRows(Rows):
         if hasattr(X, "indptr"):
             _check_compressed(X)
         self.X = X.tocsr()
+
+    def _cells(self, start: int, stop: int) -> Any:
+        return self.X[start:stop].toarray()
 
     def dense_block(
         self, start: int, stop: int, places: NDArray[np.int32], width: int
@@ -139,10 +155,10 @@ def read_rows(X: Any, columns: Columns) -> Rows:
         columns.check_names(X.column_names)
     elif hasattr(X, "columns") and not is_instance(X, "polars", "LazyFrame"):
         columns.check_names(list(X.columns))
-    return Rows(_as_array(X, columns.count), columns)
+    return Rows(as_array(X, columns.count), columns)
 
 
-def _as_array(X: Any, n_columns: int) -> NDArray[Any]:
+def as_array(X: Any, n_columns: int) -> NDArray[Any]:
     if is_instance(X, "numpy.ma", "MaskedArray") and X.mask.any():
         raise ValueError("X has masked cells. Pass X.filled(numpy.nan) to treat them as missing.")
     if isinstance(X, list | tuple) and X:

@@ -1,7 +1,9 @@
 """Choosing a rule for an ensemble, and saying what it promises."""
 
 import math
+import warnings
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -21,7 +23,7 @@ from earlyvote.rules.pairwise import NEVER, is_affordable, leader_bounds
 _MAX_EQ2_WORK = 1e9  # Past this, one evaluation of Eq. 2 takes over 10 ms.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Electorate:
     """What a rule needs to know about an ensemble."""
 
@@ -29,6 +31,16 @@ class Electorate:
     n_classes: int
     whole_votes: bool
     """Whether each member gives all of its vote to one class."""
+    weights: NDArray[np.float64] | None = None
+    precision: type = np.float64
+    """The coarsest in which the original may add up fractional votes."""
+    dear: bool = False
+    """Whether asking a member costs far more than a check."""
+
+    @cached_property
+    def rule_weights(self) -> NDArray[np.float64] | None:
+        """What each vote is multiplied by in a tally. Equal weights change no outcome."""
+        return None if self.weights is None or not np.ptp(self.weights) else self.weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,43 +110,87 @@ class RuleOptions(NamedTuple):
     check_every: int | None
     max_voted_classes: int | None
     random: np.random.RandomState | np.random.Generator
+    exchangeable: bool | None
 
     @classmethod
-    def checked(cls, confidence: Any, every: Any, max_voted: Any, seed: Any) -> "RuleOptions":
+    def checked(
+        cls, confidence: Any, every: Any, max_voted: Any, seed: Any, exchangeable: Any = "auto"
+    ) -> "RuleOptions":
+        if not (is_auto(exchangeable) or isinstance(exchangeable, bool | np.bool_)):
+            raise ValueError(f'exchangeable must be True, False or "auto"; got {exchangeable!r}.')
         return cls(
             None if is_auto(confidence) else check_confidence(confidence),
             None if is_auto(every) else check_integer("check_every", every, 1, '"auto"'),
             check_max_voted_classes(max_voted),
             check_random_state(seed),
+            None if is_auto(exchangeable) else bool(exchangeable),
         )
 
 
-def choose_rule(voters: Electorate, options: RuleOptions) -> Rule:
-    confidence, check_every, max_voted_classes, random = options
-    n_members = voters.n_members
-    confidence = 0.99 if confidence is None else confidence
-    order = random.permutation(n_members).astype(np.int32)
+def choose_rule(
+    voters: Electorate, options: RuleOptions, unlike: str | None = None, assumed_alike: bool = False
+) -> Rule:
+    """Build the rule. ``unlike`` says why the members do not look exchangeable, if they do not."""
+    confidence, notes = _valid_confidence(voters, options, unlike, assumed_alike)
+    boundary = _exact_boundary(voters, options)
+    if confidence < 1 and voters.n_classes > 1:
+        boundary, more = _add_eq2(boundary, voters, confidence, options.check_every is not None)
+        notes += more
+    if options.check_every is None:
+        boundary = _keep_checks(boundary, _worthwhile_checks(boundary, voters))
+    if boundary.max_voted < voters.n_classes:
+        notes.append(f"Rows with votes in over {boundary.max_voted} classes ask every member.")
+    return Rule("bayesian" if confidence < 1 else "exact", confidence, tuple(notes), boundary)
+
+
+def _valid_confidence(
+    voters: Electorate, options: RuleOptions, unlike: str | None, assumed_alike: bool
+) -> tuple[float, list[str]]:
+    """Eq. 2 takes votes for draws from one urn. Where they are not, only the exact rule is safe."""
+    confidence = 0.99 if options.confidence is None else options.confidence
+    if confidence == 1:
+        return confidence, []
+    if voters.rule_weights is not None:
+        reason, way_out = "the members are weighted", ""
+    elif options.exchangeable is False:
+        reason, way_out = "exchangeable=False was given", ""
+    elif unlike and not options.exchangeable:
+        reason, way_out = unlike, " If they are in fact alike, pass exchangeable=True."
+    else:
+        assumption = "The members are assumed to be alike (exchangeable)."
+        return confidence, [assumption] if assumed_alike else []
+    note = f"The statistical rule needs exchangeable members, but {reason}.{way_out}"
+    if options.confidence is not None:
+        warnings.warn(
+            f"confidence={confidence} cannot apply, so the exact rule runs. {note}", stacklevel=4
+        )
+    return 1.0, [note]
+
+
+def _exact_boundary(voters: Electorate, options: RuleOptions) -> Boundary:
+    n_members, check_every = voters.n_members, options.check_every
+    weights = np.ones(n_members) if voters.rule_weights is None else voters.rule_weights
+    order = options.random.permutation(n_members).astype(np.int32)
+    order = order[np.argsort(-weights[order], kind="stable")]  # Heavy members settle most.
     checks = np.arange(1, n_members + 1, dtype=np.int32)
     if check_every is not None:
         checks = checks[(checks % min(check_every, n_members) == 0) | (checks == n_members)]
     elif n_members > 128:
-        # Most candidates will be dropped, and the bounds for each cost time.
+        # The bounds for each check cost time, and a late one saves a small share of the members.
         checks = np.unique(np.geomspace(1, n_members, 256).round().astype(np.int32))
 
-    # Two sums of n terms in [0, 1], taken in two orders, then divided: this covers all of it.
-    rounding = 0.0 if voters.whole_votes else 4 * n_members**2 * float(np.finfo(float).eps)
-    margins = (n_members - checks).astype(np.float64) + rounding
-    margins[-1] = -1.0 if voters.whole_votes else rounding
+    no_rounding = (
+        voters.whole_votes and (weights == weights.round()).all() and weights.sum() < 2**24
+    )
+    # Two sums of n terms, taken in two orders, then divided: this covers all of their error.
+    rounding = (
+        0.0 if no_rounding else 4 * n_members * weights.sum() * np.finfo(voters.precision).eps
+    )
+    to_come = np.append(np.cumsum(weights[order][::-1])[::-1], 0.0)
+    margins = to_come[checks] + rounding
+    margins[-1] = -1.0 if no_rounding else rounding
     never = np.full((len(checks), 1), NEVER, np.int32)
-    boundary = Boundary(order, checks, margins, never, min(max_voted_classes or NEVER, NEVER))
-    notes: list[str] = []
-    if confidence < 1 and voters.n_classes > 1:
-        boundary, notes = _add_eq2(boundary, voters, confidence, refine=check_every is not None)
-    if check_every is None:
-        boundary = _keep_checks(boundary, _worthwhile_checks(boundary))
-    if boundary.max_voted < voters.n_classes:
-        notes.append(f"Rows with votes in over {max_voted_classes} classes ask every member.")
-    return Rule("bayesian" if confidence < 1 else "exact", confidence, tuple(notes), boundary)
+    return Boundary(order, checks, margins, never, min(options.max_voted_classes or NEVER, NEVER))
 
 
 def _add_eq2(
@@ -156,13 +212,15 @@ def _add_eq2(
     return boundary, ["It uses a bound that may stop later than Eq. 2 allows, never sooner."]
 
 
-def _worthwhile_checks(boundary: Boundary) -> NDArray[np.intp]:
-    """Pick the first check at which a unanimous row stops, then ever wider steps."""
+def _worthwhile_checks(boundary: Boundary, voters: Electorate) -> NDArray[np.intp]:
+    """Pick the first check at which a unanimous row stops, then ever wider steps, or them all."""
     checks, n_members = boundary.checks, len(boundary.order)
-    can_stop = (checks > boundary.margins) | (boundary.enough[:, 0] <= checks)
+    weights = voters.rule_weights
+    unanimous = checks if weights is None else np.cumsum(weights[boundary.order])[checks - 1]
+    can_stop = (unanimous > boundary.margins) | (boundary.enough[:, 0] <= checks)
     chosen = [int(can_stop.argmax())]
     while (asked := int(checks[chosen[-1]])) < n_members:
-        step = max(3, min(math.ceil(asked * 0.3), n_members // 10))
+        step = 1 if voters.dear else max(3, min(math.ceil(asked * 0.3), n_members // 10))
         chosen.append(min(int(np.searchsorted(checks, asked + step)), len(checks) - 1))
     return np.array(chosen)
 

@@ -1,0 +1,62 @@
+"""Rows of any kind (tables, images, texts), which are only counted and picked, never converted."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.columns import Columns
+from earlyvote.inputs.rows import as_array, is_instance, is_sparse, read_rows
+
+
+def read_items(X: Any) -> Any:
+    """Give ``X`` in a form that `count_items` and `pick_items` take."""
+    if is_sparse(X):
+        return read_rows(X, Columns(X.shape[-1], None, True, "the model")).X
+    if isinstance(X, Mapping):
+        X = {name: read_items(part) for name, part in X.items()}
+        if len(set(map(count_items, X.values()))) != 1:
+            raise ValueError(
+                "X is a dictionary, so each of its values must have one entry per row."
+            )
+        return X
+    is_list = isinstance(X, Sequence) and not isinstance(X, str | bytes)
+    if not is_list and not getattr(X, "shape", ()):
+        raise ValueError(
+            f"X must hold one entry per row, as an array, frame or list does; got "
+            f"{type(X).__name__}. For a single row, pass [row]."
+        )
+    return X
+
+
+def read_table(X: Any, columns: Columns, keep_frames: bool) -> Any:
+    """Check the columns, and give an array or a CSR matrix of the same values, or the frame."""
+    rows = read_rows(X, columns)
+    if rows.names is None or keep_frames:
+        return rows.X
+    if is_instance(X, "pandas", "DataFrame"):
+        dtypes = X.dtypes.tolist()
+        if all(d.kind in "fiub" for d in dtypes) and np.asarray(X.iloc[:0]).dtype == object:
+            return X.to_numpy(np.float64, na_value=np.nan)
+    return as_array(X, columns.count)
+
+
+def count_items(X: Any) -> int:
+    if isinstance(X, Mapping):
+        return count_items(next(iter(X.values())))
+    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
+
+
+def pick_items(X: Any, rows: NDArray[np.intp]) -> Any:
+    """Give the items at ascending positions, in the same kind of container."""
+    if isinstance(X, Mapping):
+        return {name: pick_items(part, rows) for name, part in X.items()}
+    if len(rows) == count_items(X):
+        return X
+    if not hasattr(X, "shape"):
+        return [X[row] for row in rows.tolist()]
+    if type(X).__module__.startswith("pyarrow"):
+        return X.take(rows)
+    indexed, first, last = getattr(X, "iloc", X), int(rows[0]), int(rows[-1])
+    return indexed[first : last + 1] if last - first + 1 == len(rows) else indexed[rows]

@@ -1,0 +1,1 @@
+"""Ensembles whose members are not trees: estimators, callables, networks, sampled answers."""

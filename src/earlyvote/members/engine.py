@@ -1,0 +1,141 @@
+"""Asking any members, one Python call for each batch of open rows."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.items import count_items, pick_items, read_items, read_table
+from earlyvote.inputs.rows import is_instance
+from earlyvote.members.member import Ballots, Member
+from earlyvote.members.panel import Panel
+from earlyvote.rules.boundary import NEAR_TIE, Boundary
+from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.voting import run_vote
+from earlyvote.threads import count_threads, run_blocks, split_rows
+
+_BATCH_ROWS = 8192
+_BLOCK_BATCHES = 8  # Several, so that the few rows open at a late check share one call.
+_THREAD_ROWS = 256
+_STACK_CELLS = 1 << 22
+
+
+class MembersEngine:
+    def __init__(self, panel: Panel) -> None:
+        self.panel, self.voters = panel, panel.voters
+        self._ballots = Ballots(panel.labels, panel.soft, panel.outputs)
+        self._batch_size = panel.batch_size or _BATCH_ROWS
+        self._has_modules = any(is_module(member.model) for member in panel.members)
+
+    def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
+        X, n_classes = self._read(X), self.voters.n_classes
+        outcome = Outcome.empty(count_items(X), n_classes, with_votes)
+
+        def decide_block(start: int, stop: int) -> None:
+            block, out = pick_items(X, np.arange(start, stop)), outcome.part(start, stop)
+            with self._asking(block):
+                run_vote(partial(self._add_votes, block), n_classes, boundary, out)
+                if len(tied := np.flatnonzero(out.winners == NEAR_TIE)):
+                    out.winners[tied] = self._full_vote(block, tied).argmax(axis=1)
+
+        self._run(decide_block, len(outcome.winners), n_jobs)
+        return outcome
+
+    def probabilities(self, X: Any, n_jobs: int | None) -> NDArray[np.float64]:
+        X = self._read(X)
+        shares = np.empty((count_items(X), self.voters.n_classes))
+
+        def fill_block(start: int, stop: int) -> None:
+            block = pick_items(X, np.arange(start, stop))
+            with self._asking(block):
+                shares[start:stop] = self._full_vote(block, np.arange(stop - start))
+
+        self._run(fill_block, len(shares), n_jobs)
+        if not self.panel.soft:
+            shares /= shares.sum(axis=1, keepdims=True)
+        return shares
+
+    def _read(self, X: Any) -> Any:
+        columns = self.panel.columns
+        return read_items(X) if columns is None else read_table(X, columns, not self.panel.bagged)
+
+    def _run(self, work: Any, n_rows: int, n_jobs: int | None) -> None:
+        n_threads = count_threads(n_jobs, n_rows // _THREAD_ROWS)
+        run_blocks(
+            work, split_rows(n_rows, _BLOCK_BATCHES * self._batch_size, n_threads), n_threads
+        )
+
+    @contextlib.contextmanager
+    def _asking(self, block: Any) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self._has_modules:
+                from earlyvote.members.modules import evaluating
+
+                models = (member.model for member in self.panel.members)
+                stack.enter_context(evaluating(filter(is_module, models)))
+            if self.panel.plain and _is_finite(block):
+                from sklearn import config_context
+
+                # One look at the values serves all members.
+                stack.enter_context(config_context(assume_finite=True))
+            yield
+
+    def _votes(self, member: Member, batch: Any) -> NDArray[Any]:
+        if self._has_modules and is_module(member.model):
+            from earlyvote.members.modules import ask_on_host
+
+            return self._ballots.read(member, ask_on_host(member, batch), count_items(batch))
+        return self._ballots.read(member, member.ask(batch), count_items(batch))
+
+    def _add_votes(self, block: Any, members: Any, rows: Any, tallies: Any) -> None:
+        weights = self.voters.rule_weights
+        for start in range(0, len(rows), self._batch_size):
+            part = rows[start : start + self._batch_size]
+            batch = pick_items(block, part)
+            for index in members.tolist():
+                votes = self._votes(self.panel.members[index], batch)
+                weight = 1.0 if weights is None else weights[index]
+                if votes.ndim == 1:
+                    tallies[part, votes] += weight
+                else:
+                    tallies[part] += votes * weight
+
+    def _full_vote(self, block: Any, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+        """Combine all members with the original's own arithmetic, so that ties fall as its do."""
+        panel, n_classes = self.panel, self.voters.n_classes
+        size = min(self._batch_size, max(_STACK_CELLS // (len(panel.members) * n_classes), 1))
+        scores = np.empty((len(rows), n_classes))
+        for start in range(0, len(rows), size):
+            batch = pick_items(block, rows[start : start + size])
+            votes = (self._votes(member, batch) for member in panel.members)
+            stack = np.asarray(
+                [v[:, None] == np.arange(n_classes) if v.ndim == 1 else v for v in votes],
+                np.float64 if panel.bagged or not panel.soft else None,
+            )
+            if panel.soft:
+                scores[start : start + size] = np.average(stack, axis=0, weights=panel.weights)
+            else:
+                weights = 1.0 if panel.weights is None else panel.weights[:, None, None]
+                scores[start : start + size] = (stack * weights).sum(axis=0)
+        return scores
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"kind": "members", "panel": self.panel.to_plain()}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "MembersEngine":
+        return cls(Panel.from_plain(plain["panel"]))
+
+
+def is_module(model: Any) -> bool:
+    return is_instance(model, "torch.nn", "Module")
+
+
+def _is_finite(block: Any) -> bool:
+    """Whether these are numbers that stay finite in any estimator's own precision."""
+    if not isinstance(block, np.ndarray) or block.dtype.kind not in "fiub":
+        return False
+    return bool(-3e38 < float(block.min()) <= float(block.max()) < 3e38)

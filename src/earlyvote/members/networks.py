@@ -1,0 +1,138 @@
+"""Many small networks of one shape, with their weights stacked for one kernel."""
+
+import itertools
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.compiled.scratch import scratch
+from earlyvote.inputs.columns import Columns
+from earlyvote.inputs.rows import Rows, read_rows
+from earlyvote.members.network_kernel import GROUP, LANES, PANEL, add_network_votes, exp_constants
+from earlyvote.rules.boundary import NEAR_TIE, Boundary
+from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.rule import Electorate
+from earlyvote.rules.voting import run_vote
+from earlyvote.threads import count_threads, run_blocks, split_rows
+
+ACTIVATIONS = ("identity", "relu", "logistic", "tanh")
+NO_SUCH_CLASS = -1e30
+"""The bias of a class that a member never saw."""
+
+_BLOCK_ROWS, _BLOCK_BYTES = 8192, 1 << 23
+_THREAD_WORK = 2_000_000  # The products that a thread must have to be worth waking.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Networks:
+    """Members that end in one logit per class. Every array's first axis is the member."""
+
+    features: NDArray[np.intp]
+    """The column behind each input."""
+    means: NDArray[np.float64]
+    scales: NDArray[np.float64]
+    """An input is ``(value - mean) / scale``. Both are empty where members scale nothing."""
+    layers: tuple[NDArray[Any], ...]
+    """Each of shape (members, 1 + inputs, outputs), the biases first."""
+    activation: str
+    soft: bool
+
+    def __post_init__(self) -> None:
+        n_members, n_inputs = self.features.shape
+        sizes = [n_inputs, *(layer.shape[-1] for layer in self.layers)]
+        shapes = [(n_members, 1 + ins, outs) for ins, outs in itertools.pairwise(sizes)]
+        if not (
+            self.layers
+            and [layer.shape for layer in self.layers] == shapes
+            and self.means.shape == self.scales.shape
+            and self.means.size in (0, self.features.size)
+            and self.activation in ACTIVATIONS
+        ):
+            raise ValueError("The networks are damaged: their arrays do not fit together.")
+
+
+class NetworkEngine:
+    def __init__(self, networks: Networks, columns: Columns) -> None:
+        if not 0 <= networks.features.min() <= networks.features.max() < columns.count:
+            raise ValueError("The networks are damaged: they read columns that do not exist.")
+        self.networks, self.columns = networks, columns
+        n_members, _, n_classes = networks.layers[-1].shape
+        self.voters = Electorate(n_members, n_classes, not networks.soft)
+        self._every_member = Boundary.every_member(n_members)
+        self._layouts: dict[type, tuple[Any, ...]] = {}
+
+    def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
+        rows = read_rows(X, self.columns)
+        outcome = Outcome.empty(rows.n_rows, self.voters.n_classes, with_votes)
+        products = sum(layer[0].size for layer in self.networks.layers)
+        n_threads = count_threads(
+            n_jobs, rows.n_rows * products * int(boundary.checks[0]) // _THREAD_WORK
+        )
+        largest = min(_BLOCK_ROWS, max(_BLOCK_BYTES // (8 * self.columns.count), 1))
+
+        def decide_block(start: int, stop: int) -> None:
+            self._decide_block(rows, start, stop, boundary, outcome.part(start, stop))
+
+        run_blocks(decide_block, split_rows(rows.n_rows, largest, n_threads), n_threads)
+        return outcome
+
+    def probabilities(self, X: Any, n_jobs: int | None) -> NDArray[np.float64]:
+        votes = self.decide(X, self._every_member, n_jobs, with_votes=True).votes
+        votes /= self.voters.n_members
+        return votes
+
+    def _decide_block(
+        self, rows: Rows, start: int, stop: int, boundary: Boundary, out: Outcome
+    ) -> None:
+        X = rows.block(start, stop, rows.float_type)
+        rows.check_values(X, start)
+        tallies = self._vote(X, boundary, out)
+        if np.isnan(tallies[:, 0]).any():
+            row = start + np.isnan(tallies[:, 0]).argmax()
+            raise ValueError(f"The networks overflow on row {row}. Scale its values down.")
+        if len(tied := np.flatnonzero(out.winners == NEAR_TIE)):
+            X, again = X[tied], Outcome.empty(len(tied), self.voters.n_classes, with_votes=True)
+            X.flags.writeable = False
+            self._vote(X, self._every_member, again)
+            out.winners[tied] = (again.votes / self.voters.n_members).argmax(axis=1)
+
+    def _vote(self, X: NDArray[Any], boundary: Boundary, out: Outcome) -> NDArray[np.float64]:
+        dtype = X.dtype.type
+        if dtype not in self._layouts:
+            self._layouts[dtype] = self._lay_out(dtype)
+        stack, inputs = self._layouts[dtype]
+        units = (LANES * (int(stack[1].max()) + PANEL), stack[0].dtype.type)
+        group, n_classes = min(GROUP, len(X) + -len(X) % LANES), self.voters.n_classes
+        request = (group * X.shape[1], dtype), (group * n_classes, np.float64), units, units
+
+        def add_votes(members: Any, rows: Any, tallies: Any) -> None:
+            add_network_votes(X, stack, inputs, members, rows, tallies, scratch(*request))
+
+        return run_vote(add_votes, n_classes, boundary, out)
+
+    def _lay_out(self, row_type: type) -> tuple[Any, ...]:
+        """Pack the weights into panels, in the precision that scikit-learn would use."""
+        networks, panels = self.networks, []
+        dtype = np.result_type(row_type, networks.layers[0])
+        for layer in networks.layers:
+            padded = np.pad(layer, [(0, 0), (0, 0), (0, -layer.shape[2] % PANEL)])
+            by_panel = padded.reshape(*layer.shape[:2], -1, PANEL).swapaxes(1, 2)
+            panels.append(by_panel.reshape(len(layer), -1))
+        weights = np.concatenate(panels, axis=1, dtype=dtype)
+        # Decay leaves dead units with subnormal weights, which add nothing and are very slow.
+        weights[np.abs(weights) < np.finfo(dtype).tiny / np.finfo(dtype).eps] = 0
+        sizes = np.array([networks.features.shape[1], *(w.shape[2] for w in networks.layers)])
+        activation = ACTIVATIONS.index(networks.activation)
+        scaling: Any = networks.means.astype(row_type).ravel(), networks.scales.astype(row_type).ravel()
+        stack = weights, sizes, activation, networks.soft, exp_constants(dtype)
+        return stack, (networks.features.astype(np.intp).ravel(), *scaling)
+
+    def to_plain(self) -> dict[str, Any]:
+        networks = {field.name: getattr(self.networks, field.name) for field in fields(Networks)}
+        return {"kind": "networks", "networks": networks, "columns": vars(self.columns)}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "NetworkEngine":
+        return cls(Networks(**plain["networks"]), Columns(**plain["columns"]))

@@ -1,0 +1,23 @@
+"""What a predictor needs from an engine."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.rules.boundary import Boundary
+from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.rule import Electorate
+
+
+class Engine(Protocol):
+    voters: Electorate
+
+    def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
+        """Check the rows, and ask members about each until ``boundary`` stops it."""
+
+    def probabilities(self, X: Any, n_jobs: int | None) -> NDArray[np.float64]:
+        """Give the mean vote of all members."""
+
+    def to_plain(self) -> dict[str, Any]:
+        """Give the state to pickle, with a ``kind``, and without any class of ours."""
