@@ -32,7 +32,10 @@ def ours(answers: list, confidence: float) -> tuple[object, int]:
 RULES = {
     "fixed majority": (fixed_majority, (3, 5, 10, 15, 20, 30, MAX_VOTES)),
     PEER: (adaptive_consistency.poll, LEVELS),
-    "earlyvote": (ours, (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, *np.arange(88, 100) / 100, 0.995, 0.999, 1.0)),
+    "earlyvote": (
+        ours,
+        (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, *np.arange(88, 100) / 100, 0.995, 0.999, 1.0),
+    ),
 }
 
 

@@ -6,12 +6,15 @@ import math
 import os
 import subprocess
 import sys
+import warnings
 from fractions import Fraction
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 from sklearn.datasets import make_classification
+from sklearn.utils.estimator_checks import check_estimator
 
 from earlyvote.forest import kernels
 from earlyvote.forest.walk import Walk
@@ -111,3 +114,33 @@ def majority(answers, classes, weights=None):
         for c in classes
     ]
     return np.take(classes, np.argmax(votes, axis=0))
+
+
+def brute_neighbours(X, queries, k, nominal=None):
+    """Sum float32 squares column by column, and sort them all. The earlier row wins a tie."""
+    total = np.zeros((len(queries), len(X)), np.float32)
+    for column in range(X.shape[1]):
+        gap = queries[:, column, None] - X[:, column]
+        total += gap != 0 if nominal is not None and nominal[column] else gap * gap
+    return np.argsort(total, axis=1, kind="stable")[:, :k]
+
+
+def mixed_table(n_rows=600, seed=0):
+    """The class follows ``size`` and ``colour``. Other columns are noise, and cells are missing."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "noise": random.normal(size=n_rows) * 1000,
+            "size": random.random(n_rows),
+            "shape": pd.Categorical(random.choice(["round", "flat"], n_rows)),
+            "colour": random.choice(["red", "green", "blue"], n_rows),
+            "constant": 1,
+        }
+    )
+    y = np.where(frame["colour"] == "red", "stop", np.where(frame["size"] > 0.5, "big", "small"))
+    return frame.mask(random.random(frame.shape) < 0.03), y
+
+
+def passed_checks(estimator):
+    with warnings.catch_warnings(action="ignore"):
+        return sum(result["status"] == "passed" for result in check_estimator(estimator))

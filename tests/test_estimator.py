@@ -11,10 +11,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
-from sklearn.utils.estimator_checks import check_estimator
 
 import earlyvote as ev
-from tests.support import blobs
+from tests.support import blobs, passed_checks
 
 X, y = blobs(300)
 FOREST = RandomForestClassifier(15, random_state=0)
@@ -29,10 +28,8 @@ FOREST = RandomForestClassifier(15, random_state=0)
     ],
     ids=lambda ensemble: type(ensemble).__name__,
 )
-@pytest.mark.filterwarnings("ignore")
 def test_check_estimator(ensemble):
-    results = check_estimator(ev.EarlyVoteClassifier(ensemble))
-    assert sum(result["status"] == "passed" for result in results) > 45
+    assert passed_checks(ev.EarlyVoteClassifier(ensemble)) > 45
 
 
 def test_cross_validation_scores_as_the_original():

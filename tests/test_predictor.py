@@ -8,7 +8,7 @@ import weakref
 import joblib
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import earlyvote as ev
@@ -77,6 +77,13 @@ print(decision.labels.tolist() == labels, decision.n_members.tolist() == n_membe
 print("sklearn" in sys.modules)
 """
     assert run_python("-c", code).split() == ["True", "True", "False"]
+
+
+@pytest.mark.parametrize("name", ["networks", "members", "knn", "info-fuzzy-network"])
+def test_other_pickles_of_format_1_open(name):
+    model, X, shares = pickle.loads((ROOT / f"tests/fixtures/{name}-format-1.pkl").read_bytes())
+    assert_allclose(model.predict_proba(X), shares)
+    assert_array_equal(model.predict(X), model.classes_[np.argmax(shares, axis=1)])
 
 
 def test_a_newer_pickle_is_refused(digits):

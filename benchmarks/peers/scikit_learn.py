@@ -1,8 +1,26 @@
 import copy
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.neighbors import KNeighborsClassifier
+
+from benchmarks.timing import median_seconds
 
 
 def forest(model: RandomForestClassifier, n_threads: int) -> Callable:
     return copy.copy(model).set_params(n_jobs=n_threads).predict
+
+
+def neighbours(
+    X: np.ndarray, y: np.ndarray, k: int, sample: np.ndarray, n_threads: int
+) -> Callable:
+    """Take whichever of its algorithms is the quickest on ``sample``."""
+    models = {
+        name: KNeighborsClassifier(k, algorithm=name, n_jobs=n_threads).fit(X, y)
+        for name in ("brute", "kd_tree", "ball_tree")
+    }
+    calls = {name: partial(model.predict, sample) for name, model in models.items()}
+    seconds = median_seconds(calls, 1, "algorithms")
+    return models[min(seconds, key=seconds.get)].predict

@@ -4,31 +4,63 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from earlyvote.cascade.classifier import CascadeClassifier
+    from earlyvote.cascade.display import TradeOffDisplay
+    from earlyvote.cascade.indices import (
+        accuracy_index,
+        complexity_index,
+        efficiency_ratio,
+        performance_index,
+    )
+    from earlyvote.cascade.knn import TwoStageKNNClassifier
     from earlyvote.estimator import EarlyVoteClassifier
     from earlyvote.members.polls import apoll, poll
     from earlyvote.predictor import Predictor, accelerate
     from earlyvote.rules.agreement import agreement_probability
     from earlyvote.rules.table import StoppingTable
+    from earlyvote.selection.ifn import InfoFuzzyNetwork
+    from earlyvote.selection.ifn_relief import IFNRelief
+    from earlyvote.selection.relief import Relief
 
 __version__ = "0.1.0"
 __all__ = [
+    "CascadeClassifier",
     "EarlyVoteClassifier",
+    "IFNRelief",
+    "InfoFuzzyNetwork",
     "Predictor",
+    "Relief",
     "StoppingTable",
+    "TradeOffDisplay",
+    "TwoStageKNNClassifier",
     "accelerate",
+    "accuracy_index",
     "agreement_probability",
     "apoll",
+    "complexity_index",
+    "efficiency_ratio",
+    "performance_index",
     "poll",
 ]
 
 # Numba and scikit-learn are slow to import, so each name is fetched when first touched.
 _HOMES = {
+    "CascadeClassifier": "cascade.classifier",
     "EarlyVoteClassifier": "estimator",
+    "IFNRelief": "selection.ifn_relief",
+    "InfoFuzzyNetwork": "selection.ifn",
     "Predictor": "predictor",
+    "Relief": "selection.relief",
     "StoppingTable": "rules.table",
+    "TradeOffDisplay": "cascade.display",
+    "TwoStageKNNClassifier": "cascade.knn",
     "accelerate": "predictor",
+    "accuracy_index": "cascade.indices",
     "agreement_probability": "rules.agreement",
     "apoll": "members.polls",
+    "complexity_index": "cascade.indices",
+    "efficiency_ratio": "cascade.indices",
+    "performance_index": "cascade.indices",
     "poll": "members.polls",
 }
 

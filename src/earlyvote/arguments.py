@@ -22,8 +22,24 @@ def check_integer(name: str, value: Any, minimum: int, otherwise: str = "") -> i
     return int(value)
 
 
+def _is_real(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def check_positive(name: str, value: Any) -> float:
+    if not (_is_real(value) and 0 < value < np.inf):
+        raise ValueError(f"{name} must be a number above 0; got {value!r}.")
+    return float(value)
+
+
+def check_share(name: str, value: Any, hint: str) -> float:
+    if not (_is_real(value) and 0 <= value <= 1):
+        raise ValueError(f"{name} must be a number from 0 to 1 ({hint}); got {value!r}.")
+    return float(value)
+
+
 def check_confidence(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
+    if not (_is_real(value) and 0 < value <= 1):
         raise ValueError(
             f"confidence must be a probability above 0 and at most 1; got {value!r}. "
             "Use 0.99 for 99%, or 1.0 for labels identical to the original's."

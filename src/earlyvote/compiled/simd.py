@@ -290,6 +290,24 @@ def power_of_two(_: Any, exponents: Any) -> Any:
     return exponents(exponents), emit(body)
 
 
+@intrinsic
+def magnitude(_: Any, vector: Any) -> Any:
+    return vector(vector), emit(lambda e: _float_call(e, "fabs", 1))
+
+
+@intrinsic
+def count_lane_bits(_: Any, vector: Any) -> Any:
+    name = f"llvm.ctpop.v{vector.lanes}i{vector.dtype.bitwidth}"
+    return vector(vector), emit(lambda e: e.call(name, e.values[0].type, [e.values[0]]))
+
+
+@intrinsic
+def least_lane(_: Any, vector: Any) -> Any:
+    """The smallest of a vector's signed integers."""
+    name = f"llvm.vector.reduce.smin.v{vector.lanes}i{vector.dtype.bitwidth}"
+    return vector.dtype(vector), emit(lambda e: e.call(name, e.values[0].type.element, e.values))
+
+
 def _extreme(symbol: str) -> Any:
     @intrinsic
     def extreme(_: Any, left: Any, right: Any) -> Any:
@@ -340,6 +358,7 @@ _define_operator(operator.xor, "xor")
 _define_operator(operator.lshift, "shl")
 _define_operator(operator.rshift, "lshr")
 _define_operator(operator.lt, "<")
+_define_operator(operator.le, "<=")
 _define_operator(operator.gt, ">")
 _define_operator(operator.ge, ">=")
 _define_operator(operator.eq, "==")

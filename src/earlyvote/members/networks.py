@@ -125,7 +125,10 @@ class NetworkEngine:
         weights[np.abs(weights) < np.finfo(dtype).tiny / np.finfo(dtype).eps] = 0
         sizes = np.array([networks.features.shape[1], *(w.shape[2] for w in networks.layers)])
         activation = ACTIVATIONS.index(networks.activation)
-        scaling: Any = networks.means.astype(row_type).ravel(), networks.scales.astype(row_type).ravel()
+        scaling: Any = (
+            networks.means.astype(row_type).ravel(),
+            networks.scales.astype(row_type).ravel(),
+        )
         stack = weights, sizes, activation, networks.soft, exp_constants(dtype)
         return stack, (networks.features.astype(np.intp).ravel(), *scaling)
 

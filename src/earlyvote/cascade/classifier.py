@@ -1,0 +1,274 @@
+"""A cascade of any classifiers."""
+
+import contextlib
+import zlib
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import check_cv
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from earlyvote.arguments import check_integer, check_random_state, is_auto, is_integer
+from earlyvote.cascade.costs import check_costs, measure_costs
+from earlyvote.cascade.thresholds import Setting, Trials
+from earlyvote.cascade.trade_off import NEVER, CascadeDecision, TradeOff, check_criteria
+from earlyvote.inputs.items import count_items, pick_items, read_items
+from earlyvote.selection.schema import read_labels
+
+
+class CascadeClassifier(ClassifierMixin, BaseEstimator):
+    """Ask classifiers in turn, and give each row the answer of the first that is sure of it.
+
+    Parameters
+    ----------
+    stages : list of classifiers or pipelines
+        From the cheapest to the dearest. All but the last need ``predict_proba``. `fit` trains
+        clones, except of stages in a ``FrozenEstimator``, which must not have seen its rows.
+    thresholds : list of float or "auto", default="auto"
+        For each stage but the last, the top probability at which it answers. A stage with an
+        infinite one is not run. "auto" chooses them together, on out-of-fold predictions.
+    costs : list of float, optional
+        Each stage's own cost per row, in any one unit. By default it is timed, so two processes
+        may choose different thresholds.
+    alpha, beta : float, default=5 and 1
+        As for `performance_index`, which "auto" maximises.
+    max_accuracy_loss : float, optional
+        In place of the index: take the cheapest thresholds that lose no more accuracy than this
+        against the last stage alone.
+    cv : int or splitter, default=5
+    n_jobs : int, optional
+        The number of folds fitted at once.
+    random_state : int, NumPy generator or None, default=0
+        Seeds the folds.
+
+    Attributes
+    ----------
+    stages_ : list of classifiers
+    thresholds_ : ndarray of shape (n_stages - 1,)
+    costs_ : ndarray of shape (n_stages,)
+        Those used: as given, or in seconds per row.
+    curve_ : TradeOff or None
+        The settings that no other beats in both cost and error. None if thresholds were given.
+    accuracy_loss_ : float or None
+    accuracy_loss_interval_ : tuple of float or None
+        The loss against the last stage, on the predictions that chose the thresholds.
+    classes_ : ndarray of shape (n_classes,)
+    """
+
+    curve_: TradeOff | None
+    accuracy_loss_: float | None
+    accuracy_loss_interval_: tuple[float, float] | None
+
+    def __init__(
+        self,
+        stages: Sequence[Any],
+        thresholds: Sequence[float] | Literal["auto"] = "auto",
+        costs: Sequence[float] | None = None,
+        *,
+        alpha: float = 5,
+        beta: float = 1,
+        max_accuracy_loss: float | None = None,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.stages = stages
+        self.thresholds = thresholds
+        self.costs = costs
+        self.alpha = alpha
+        self.beta = beta
+        self.max_accuracy_loss = max_accuracy_loss
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the stages, and choose their thresholds."""
+        given = self._check_parameters()
+        costs = None if self.costs is None else check_costs(self.costs, len(self.stages))
+        X = _read(X)
+        validate_data(self, X, y, skip_check_array=True)
+        labels, y = read_labels(y, count_items(X))
+        self.stages_ = [clone(stage).fit(X, labels[y]) for stage in self.stages]
+        known = [np.asarray(stage.classes_) for stage in self.stages_]
+        if len({isinstance(own.tolist()[0], str) for own in (labels, *known)}) > 1:
+            raise ValueError(
+                "A frozen stage's classes are not of the same type as the labels in y."
+            )
+        self.classes_ = np.unique(np.concatenate([labels, *known]))
+
+        answers = self._answer_unseen(X, labels[y]) if given is None else np.empty(0)
+        if costs is None:
+            calls = [partial(self._ask, place, stage) for place, stage in enumerate(self.stages_)]
+            key = repr(self.stages), zlib.crc32(answers.tobytes()) if given is None else object()
+            costs = measure_costs(calls, X, key)
+        self.costs_ = costs
+        self.curve_ = self.accuracy_loss_ = self.accuracy_loss_interval_ = None
+        if given is None:
+            right = answers[:, 0] == np.searchsorted(self.classes_, labels)[y]
+            given = self._choose_thresholds(Trials(answers[:-1, 1], right, costs))
+        self.thresholds_ = np.array(given, np.float64)
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Give each row's label, from the first stage that is sure of it."""
+        return self.decide(X).labels
+
+    def decide(self, X: Any) -> CascadeDecision:
+        """Give the labels of `predict`, with each row's stage and the cost."""
+        winners, stage, _ = self._run(X, with_shares=False)
+        paid = np.cumsum(self.costs_ * np.append(self.thresholds_ != NEVER, True))
+        ratio = paid[stage].mean() / self.costs_[-1] if len(stage) else 1.0
+        return CascadeDecision(self.classes_[winners], stage, float(ratio))
+
+    @available_if(lambda self: hasattr(self.stages[-1], "predict_proba"))
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Give the probabilities of the stage that decides each row."""
+        return self._run(X, with_shares=True)[2]
+
+    def _run(self, X: Any, with_shares: bool) -> tuple[Any, NDArray[np.intp], NDArray[np.float64]]:
+        check_is_fitted(self, "thresholds_")
+        X = _read(X)
+        rows = np.arange(count_items(X))
+        winners, deciders = np.empty_like(rows), np.empty_like(rows)
+        shares = np.zeros((len(rows) * with_shares, len(self.classes_)))
+        for place, threshold in enumerate([*self.thresholds_, -np.inf]):
+            if threshold == NEVER or len(rows) == 0:
+                continue
+            stage = self.stages_[place]
+            own, confidence, own_shares = self._ask(place, stage, pick_items(X, rows), with_shares)
+            sure = confidence >= threshold
+            winners[rows[sure]], deciders[rows[sure]] = own[sure], place
+            if with_shares:
+                columns = np.searchsorted(self.classes_, stage.classes_)
+                shares[np.ix_(rows[sure], columns)] = own_shares[sure]
+            rows = rows[~sure]
+        return winners, deciders, shares
+
+    def _ask(
+        self, place: int, stage: Any, X: Any, with_shares: bool = False
+    ) -> tuple[Any, Any, Any]:
+        """Give a stage's class indices, its confidence in them, and its probabilities."""
+        if place == len(self.stages_) - 1 and not with_shares:
+            winners = np.searchsorted(self.classes_, stage.predict(X))
+            return winners, np.ones(len(winners)), None
+        shares = np.asarray(stage.predict_proba(X), np.float64)
+        if not np.isfinite(shares).all():
+            name = type(stage).__name__
+            raise ValueError(f"Stage {place} ({name}) gave probabilities that are NaN or infinite.")
+        own = shares.argmax(axis=1)
+        winners = np.searchsorted(self.classes_, stage.classes_)[own]
+        return winners, shares[np.arange(len(own)), own], shares
+
+    def _answer_unseen(self, X: Any, y: NDArray[Any]) -> NDArray[np.float64]:
+        """Give each stage's class index and confidence for each row, from a fit without it."""
+        answers = np.full((len(self.stages_), 2, len(y)), np.nan)
+        refitted = []
+        for place, stage in enumerate(self.stages_):
+            if isinstance(stage, FrozenEstimator):
+                answers[place] = self._ask(place, stage, X)[:2]
+            else:
+                refitted.append(place)
+        jobs = [
+            (place, *fold) for fold in (self._folds(X, y) if refitted else []) for place in refitted
+        ]
+        fits = Parallel(n_jobs=self.n_jobs, return_as="generator")(
+            delayed(clone(self.stages[place]).fit)(pick_items(X, train), y[train])
+            for place, train, _ in jobs
+        )
+        for (place, _, test), fitted in zip(jobs, fits, strict=True):
+            answers[place][:, test] = self._ask(place, fitted, pick_items(X, test))[:2]
+        if np.isnan(answers).any():
+            raise ValueError("cv must hold every row out once, as KFold does.")
+        return answers
+
+    def _folds(self, X: Any, y: NDArray[Any]) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+        if not is_integer(self.cv):
+            splits = check_cv(self.cv, y, classifier=True).split(X, y)
+            return [(np.sort(train), np.sort(test)) for train, test in splits]
+        if len(y) < 2:
+            raise ValueError("Choosing thresholds needs 2 rows or more, but n_samples=1.")
+        # Dealing each class out in turn stratifies, even where a class has fewer rows than folds.
+        shuffled = check_random_state(self.random_state).permutation(len(y))
+        fold, n_folds = np.empty(len(y), np.intp), min(check_integer("cv", self.cv, 2), len(y))
+        fold[shuffled[np.argsort(y[shuffled], kind="stable")]] = np.arange(len(y)) % n_folds
+        return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_folds)]
+
+    def _choose_thresholds(self, trials: Trials) -> Setting:
+        last_alone = (NEVER,) * (len(self.stages_) - 1)
+        settings = trials.frontier() if last_alone else [last_alone]
+        ratios, losses = zip(*map(trials.measure, settings), strict=True)
+        errors = 1 - trials.right[-1].mean() + np.array([loss.estimate for loss in losses])
+        table = np.array(settings)[:, 0] if len(last_alone) == 1 else np.array(settings)
+        self.curve_ = TradeOff(table, np.array(ratios), errors.clip(0, 1), self.alpha, self.beta)
+        if self.max_accuracy_loss is None:
+            chosen = settings[self.curve_.best]
+        else:
+            points = zip(settings, ratios, losses, strict=True)
+            safe = (
+                s
+                for s, ratio, loss in points
+                if loss.cautious <= self.max_accuracy_loss and ratio < 1
+            )
+            chosen = next(safe, last_alone)
+        loss = trials.measure(chosen)[1]
+        self.accuracy_loss_ = loss.estimate
+        self.accuracy_loss_interval_ = (0.0, 0.0) if chosen == last_alone else loss.interval
+        return chosen
+
+    def _check_parameters(self) -> Setting | None:
+        """Give the user's thresholds, if there are any."""
+        check_criteria(self)
+        if not (isinstance(self.stages, list | tuple) and self.stages):
+            raise ValueError(f"stages must be a list of classifiers; got {self.stages!r}.")
+        for place, stage in enumerate(self.stages):
+            name = f"Stage {place} ({type(stage).__name__})"
+            if not (
+                hasattr(stage, "__sklearn_tags__")
+                and not isinstance(stage, type)
+                and is_classifier(stage)
+            ):
+                raise TypeError(f"{name} is not a scikit-learn classifier.")
+            if place < len(self.stages) - 1 and not hasattr(stage, "predict_proba"):
+                raise TypeError(
+                    f"{name} has no predict_proba, so it cannot say when it is sure. Put it last, "
+                    "or wrap it in CalibratedClassifierCV."
+                )
+        if is_auto(self.thresholds):
+            return None
+        if self.max_accuracy_loss is not None:
+            raise ValueError("max_accuracy_loss chooses the thresholds: give one or the other.")
+        given, n_wanted = np.array([np.nan]), len(self.stages) - 1
+        with contextlib.suppress(TypeError, ValueError):
+            given = np.array(self.thresholds, np.float64, ndmin=1)
+        if (
+            given.shape != (n_wanted,)
+            or not ((given >= 0) & ((given <= 1) | (given == NEVER))).all()
+        ):
+            raise ValueError(
+                f'thresholds must be "auto", or {n_wanted} probabilities, one for each stage but '
+                f"the last (infinity skips a stage); got {self.thresholds!r}."
+            )
+        return tuple(given.tolist())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        with contextlib.suppress(AttributeError, TypeError):  # `fit` explains wrong stages.
+            inputs = [get_tags(stage).input_tags for stage in self.stages]
+            for name in ("allow_nan", "sparse", "string"):
+                setattr(tags.input_tags, name, all(getattr(own, name) for own in inputs))
+            tags.input_tags.positive_only = any(own.positive_only for own in inputs)
+        return tags
+
+
+def _read(X: Any) -> Any:
+    """Leave rows as the stages take them, as long as some can be picked out."""
+    return read_items(np.asarray(X) if hasattr(X, "__array__") and not hasattr(X, "shape") else X)

@@ -1,0 +1,1 @@
+"""Feature selectors for numeric, nominal and missing values."""

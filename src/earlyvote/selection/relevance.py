@@ -1,0 +1,148 @@
+"""Relief's scores: how a feature differs between a row and its nearest hits and misses."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.compiled.jit import helper, inlined, kernel
+from earlyvote.compiled.simd import (
+    full,
+    load,
+    lowest_bit,
+    magnitude,
+    minimum,
+    pointer,
+    select,
+    store,
+    to_bits,
+)
+from earlyvote.threads import count_threads, run_blocks
+
+_LANES = 16
+_BLOCK = 64  # Fixed, so that sums round alike on any number of threads.
+
+
+def relevance(
+    X: NDArray[np.float64],
+    nominal: NDArray[np.bool_],
+    y: NDArray[np.intp],
+    rows: NDArray[np.intp],
+    n_neighbors: int | None,
+    n_jobs: int | None,
+) -> NDArray[np.float64]:
+    """Average over ``rows``: Kira and Rendell's scores, or with ``n_neighbors`` ReliefF's."""
+    squared, k = n_neighbors is None, min(n_neighbors or 1, len(X))
+    X = np.where(nominal, X, scale_to_unit(X))  # Any difference of 1 or more then counts as 1.
+    gaps = np.isnan(X).any(axis=0)
+    blanks = np.zeros(X.shape[1] if gaps.any() else 0)
+    for column in np.flatnonzero(gaps):
+        blanks[column] = _typical_difference(X[:, column], bool(nominal[column]), squared)
+
+    # Each class fills whole tiles of 16 rows, stored by column.
+    groups = [np.flatnonzero(y == label) for label in np.unique(y)]
+    members = np.concatenate([np.pad(g, (0, -len(g) % _LANES), constant_values=-1) for g in groups])
+    members = members.reshape(-1, _LANES)
+    y = np.unique(y, return_inverse=True)[1]
+    tiles = np.ascontiguousarray(X[members].swapaxes(1, 2))
+    table = np.ascontiguousarray(X), y, np.bincount(y) / len(y), tiles, members, blanks
+    sums = np.zeros((-(-len(rows) // _BLOCK), X.shape[1]))
+
+    def score_block(start: int, stop: int) -> None:
+        shape = (stop - start, len(groups), k)
+        nearest = np.full(shape, np.inf), np.full(shape, -1), np.empty(_LANES)
+        _score_rows(table, rows[start:stop], squared, nearest, sums[start // _BLOCK])
+
+    blocks = [(start, min(start + _BLOCK, len(rows))) for start in range(0, len(rows), _BLOCK)]
+    run_blocks(score_block, blocks, count_threads(n_jobs, len(blocks)))
+    return np.asarray(sums.sum(axis=0) / len(rows))
+
+
+def column_ranges(X: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Give half of each column's least value, and of its span. Halves cannot overflow.
+
+    A column without two different values gets an infinite span, which scales it to zero.
+    """
+    low, high = np.nan_to_num(np.fmin.reduce(X)) / 2, np.nan_to_num(np.fmax.reduce(X)) / 2
+    return low, np.where(high > low, high - low, np.inf)
+
+
+def scale_to_unit(X: NDArray[np.float64]) -> NDArray[np.float64]:
+    low, span = column_ranges(X)
+    return (X / 2 - low) / span
+
+
+def _typical_difference(values: NDArray[np.float64], nominal: bool, squared: bool) -> float:
+    """The mean difference between two known values. It stands in where one is missing."""
+    known = np.sort(values[~np.isnan(values)])
+    if len(known) == 0:
+        return 0.0
+    if nominal:
+        return float(1 - np.sum((np.unique(known, return_counts=True)[1] / len(known)) ** 2))
+    if squared:
+        return float(2 * known.var())
+    return float(2 * np.mean(known * (2 * np.arange(len(known)) + 1 - len(known))) / len(known))
+
+
+@kernel
+def _score_rows(table: Any, rows: Any, squared: bool, nearest: Any, scores: Any) -> None:
+    X, y, priors, tiles, members, blanks = table
+    distances, neighbours, spilled = nearest
+    width, k = X.shape[1], distances.shape[2]
+    for tile in range(len(tiles)):
+        points, label = pointer(tiles, tile * width * _LANES), y[members[tile, 0]]
+        for index in range(len(rows)):
+            total = _distances(pointer(X, rows[index] * width), points, width, squared, blanks)
+            start = (index * len(priors) + label) * k
+            best, found = pointer(distances, start), pointer(neighbours, start)
+            near = to_bits(total < best[k - 1])
+            if near:
+                store(spilled, 0, total)
+            while near:
+                lane = lowest_bit(near)
+                near &= near - np.uint64(1)
+                other, place = members[tile, lane], k - 1
+                if other >= 0 and other != rows[index] and spilled[lane] < best[place]:
+                    while place > 0 and best[place - 1] > spilled[lane]:
+                        best[place], found[place] = best[place - 1], found[place - 1]
+                        place -= 1
+                    best[place], found[place] = spilled[lane], other
+
+    for index in range(len(rows)):
+        row, own, rival = rows[index], y[rows[index]], -1
+        for label in range(len(priors)):
+            closest = distances[index, label, 0], neighbours[index, label, 0]
+            if label != own and (
+                rival < 0 or closest < (distances[index, rival, 0], neighbours[index, rival, 0])
+            ):
+                rival = label
+        for label in range(len(priors)):
+            if label == own:
+                weight = -1.0
+            else:
+                weight = 1.0 * (label == rival) if squared else priors[label] / (1 - priors[own])
+            _add_differences(X, row, neighbours[index, label], weight, squared, blanks, scores)
+
+
+@inlined
+def _distances(query: Any, points: Any, width: int, squared: bool, blanks: Any) -> Any:
+    total = full(_LANES, 0, np.float64)
+    for column in range(width):
+        gap = load(points, column * _LANES, _LANES) - query[column]
+        term = minimum(gap * gap if squared else magnitude(gap), 1)
+        total = total + (select(gap == gap, term, blanks[column]) if len(blanks) else term)
+    return total
+
+
+@helper
+def _add_differences(
+    X: Any, row: int, others: Any, weight: float, squared: bool, blanks: Any, scores: Any
+) -> None:
+    count = 0
+    for other in others:
+        count += other >= 0
+    for other in others[: count if weight else 0]:
+        for column in range(X.shape[1]):
+            gap = abs(X[row, column] - X[other, column])
+            term = blanks[column] if np.isnan(gap) else min(gap * gap if squared else gap, 1.0)
+            scores[column] += weight / count * term

@@ -1,0 +1,204 @@
+"""Tables of numeric and nominal columns, read as numbers: codes for categories, NaN for missing."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d, validate_data
+
+from earlyvote.arguments import is_auto, is_integer
+from earlyvote.inputs.columns import Columns
+from earlyvote.inputs.numbers import to_floats
+from earlyvote.inputs.rows import Rows, as_array, is_instance, is_sparse, read_rows
+
+UNSEEN = -1.0
+_DECLARE = "Make it all numbers (NaN for missing), or name it in categorical_features."
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    columns: Columns
+    categories: dict[int, list[Any]]
+    """For each nominal column, the values that its codes stand for."""
+
+    @property
+    def nominal(self) -> NDArray[np.bool_]:
+        return np.isin(np.arange(self.columns.count), list(self.categories))
+
+    def name(self, column: int) -> str:
+        return self.columns.names[column] if self.columns.names else f"x{column}"
+
+    def read(self, X: Any) -> Rows:
+        _refuse_sparse(X)
+        rows = read_rows(X, self.columns)
+        return _CodedRows(rows, self.categories) if self.categories else rows
+
+    def read_whole(self, X: Any) -> NDArray[np.float64]:
+        rows = self.read(X)
+        table = rows.block(0, rows.n_rows, np.float64)
+        rows.check_values(table, 0)
+        return table
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    schema: Schema
+    X: NDArray[np.float64]
+    y: NDArray[np.intp]
+    """Class indices."""
+    classes: NDArray[Any]
+
+
+def read_training(estimator: Any, X: Any, y: Any) -> Training:
+    """Check a fit's input, and note its columns on the estimator as scikit-learn expects."""
+    _refuse_sparse(X)
+    is_frame = is_instance(X, "pandas", "DataFrame") or is_instance(X, "polars", "DataFrame")
+    X = X if is_frame else as_array(X, 0)
+    if len(X.shape) != 2:
+        raise ValueError(f"X must be 2-D (rows by columns), but its shape is {X.shape}.")
+    for count, what in zip(X.shape, ("sample", "feature"), strict=True):
+        if count == 0:
+            raise ValueError(
+                f"X has 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required."
+            )
+    validate_data(estimator, X, y, skip_check_array=True)
+    classes, y = read_labels(y, X.shape[0])
+    names = getattr(estimator, "feature_names_in_", None)
+    names = None if names is None else tuple(names)
+    columns = Columns(X.shape[1], names, True, type(estimator).__name__)
+    declared = estimator.categorical_features
+    nominal = _find_nominal(X, is_frame) if is_auto(declared) else _check_nominal(declared, columns)
+    categories = {column: _list_categories(_cells(X, column), column) for column in nominal}
+    schema = Schema(columns, categories)
+    return Training(schema, schema.read_whole(X), y, classes)
+
+
+def read_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Give the classes, and each row's index among them."""
+    y = column_or_1d(y, warn=True)
+    if len(y) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(y)} labels.")
+    if y.dtype.kind in "fO" and any(_is_missing(label) for label in set(y.tolist())):
+        raise ValueError("y contains NaN or another missing label. Leave those rows out.")
+    if y.dtype.kind == "f" and np.isinf(y).any():
+        raise ValueError("y contains infinity, which is not a label.")
+    check_classification_targets(y)
+    classes, indices = np.unique(y, return_inverse=True)
+    return classes, indices
+
+
+class _CodedRows(Rows):
+    def __init__(self, rows: Rows, categories: dict[int, list[Any]]) -> None:
+        super().__init__(rows.X, rows.columns)
+        self.names, self._categories = rows.names, categories
+
+    @property
+    def float_type(self) -> type:
+        return np.float64
+
+    def _cells(self, start: int, stop: int) -> Any:
+        part = getattr(self.X, "iloc", self.X)[start:stop]
+        table, place = np.empty((stop - start, self.columns.count)), self._place(start)
+        for column in range(self.columns.count):
+            cells = _cells(part, column)
+            if column in self._categories:
+                table[:, column] = _encode(cells.tolist(), self._categories[column], column)
+            else:
+                here = lambda row, _, column=column: place(row, column)  # noqa: E731
+                table[:, column] = to_floats(cells[:, None], np.float64, here)[:, 0]
+        return table
+
+
+def _cells(X: Any, column: int) -> NDArray[Any]:
+    if isinstance(X, np.ndarray):
+        return X[:, column]
+    if hasattr(X, "iloc"):
+        series = X.iloc[:, column]
+        is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub"
+        return np.asarray(series.to_numpy(None if is_plain else object))
+    series = X.to_series(column)
+    if series.dtype.is_float():
+        return np.asarray(series.to_numpy())
+    return np.fromiter(series.to_list(), object, len(series))
+
+
+def _is_missing(value: Any) -> bool:
+    return (
+        value is None or value is getattr(sys.modules.get("pandas"), "NA", None) or value != value
+    )
+
+
+def _distinct(cells: list[Any], column: int) -> list[Any]:
+    try:
+        return list(dict.fromkeys(cells))
+    except TypeError as error:
+        raise TypeError(f"Column {column} holds a value that is not a category: {error}.") from None
+
+
+def _list_categories(cells: NDArray[Any], column: int) -> list[Any]:
+    values = [value for value in _distinct(cells.tolist(), column) if not _is_missing(value)]
+    try:
+        return sorted(values)
+    except TypeError:
+        return values
+
+
+def _encode(cells: list[Any], categories: list[Any], column: int) -> list[float]:
+    codes = {value: np.nan if _is_missing(value) else UNSEEN for value in _distinct(cells, column)}
+    codes.update(zip(categories, range(len(categories)), strict=True))
+    return list(map(codes.__getitem__, cells))
+
+
+def _find_nominal(X: Any, is_frame: bool) -> list[int]:
+    if not is_frame and X.dtype.kind not in "OUS":
+        return []
+    nominal = []
+    for column, dtype in enumerate(X.dtypes if is_frame else [X.dtype] * X.shape[1]):
+        kind = str(dtype).lower()
+        if kind.startswith(("categor", "enum")) or (is_frame and "str" in kind):
+            nominal.append(column)
+        elif getattr(dtype, "kind", "") in ("O", "U", "S"):
+            cells = [cell for cell in _cells(X, column).tolist() if not _is_missing(cell)]
+            texts = {cell for cell in cells if isinstance(cell, str | bytes)}
+            name = X.columns[column] if is_frame else column
+            if texts and not all(isinstance(cell, str | bytes) for cell in cells):
+                raise ValueError(
+                    f"Column {name!r} mixes numbers with text such as {min(texts)!r}. {_DECLARE}"
+                )
+            if texts and not is_frame and all(map(_reads_as_number, texts)):
+                raise ValueError(f"Column {name!r} holds numbers written as text. {_DECLARE}")
+            nominal += [column] * bool(texts)
+    return nominal
+
+
+def _reads_as_number(text: str | bytes) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _check_nominal(declared: Any, columns: Columns) -> list[int]:
+    if declared is None:
+        return []
+    given = [] if isinstance(declared, str) or not np.iterable(declared) else list(declared)
+    if len(given) == columns.count and all(isinstance(flag, bool | np.bool_) for flag in given):
+        return [column for column, flag in enumerate(given) if flag]
+    places = {name: place for place, name in enumerate(columns.names or ())}
+    found: list[Any] = [places.get(item) if isinstance(item, str) else item for item in given]
+    is_list = np.iterable(declared) and not isinstance(declared, str)
+    if not (is_list and all(is_integer(place) and 0 <= place < columns.count for place in found)):
+        raise ValueError(
+            'categorical_features must be "auto", None, a mask, or a list of the names or '
+            f"positions of X's {columns.count} columns; got {declared!r}."
+        )
+    return sorted(set(map(int, found)))
+
+
+def _refuse_sparse(X: Any) -> None:
+    if is_sparse(X):
+        raise TypeError("Sparse input is not supported here. Pass X.toarray().")
