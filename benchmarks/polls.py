@@ -34,7 +34,7 @@ RULES = {
     PEER: (adaptive_consistency.poll, LEVELS),
     "earlyvote": (
         ours,
-        (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, *np.arange(88, 100) / 100, 0.995, 0.999, 1.0),
+        sorted({*1 - np.geomspace(0.35, 1e-4, 60), 0.95, 0.99, 1.0}),
     ),
 }
 

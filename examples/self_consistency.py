@@ -4,7 +4,8 @@ It works with any OpenAI-compatible server, and needs ``pip install openai``:
 
     python examples/self_consistency.py --base-url URL --model NAME "What is 12 times 12?"
 
-The key, if the server needs one, comes from OPENAI_API_KEY.
+The key, if the server needs one, comes from OPENAI_API_KEY. The server must really sample: one that
+decodes greedily repeats itself, and every poll then looks unanimous.
 """
 
 import argparse
@@ -35,7 +36,13 @@ async def main(given: argparse.Namespace) -> None:
                 temperature=0.8,  # The votes must be independent samples.
                 max_tokens=given.max_tokens,
             )
-            return last_number(reply.choices[0].message.content or "")
+            choice = reply.choices[0]
+            # A reply that was cut off has not reached its answer.
+            return (
+                None
+                if choice.finish_reason == "length"
+                else last_number(choice.message.content or "")
+            )
 
         try:
             result = await earlyvote.apoll(ask, given.max_votes, max_concurrency=given.concurrency)

@@ -4,11 +4,18 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import KFold, ShuffleSplit, cross_val_predict
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GroupKFold,
+    KFold,
+    ShuffleSplit,
+    cross_val_predict,
+)
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -153,6 +160,7 @@ def test_one_stage_one_class_and_no_rows():
             TypeError,
             "Stage 1.*not a scikit-learn classifier",
         ),
+        ([FixedThresholdClassifier(GaussianNB()), SVC()], {}, TypeError, "threshold of its own"),
         ([("name", GaussianNB())], {}, TypeError, "Stage 0"),
         (STAGES, {"thresholds": [0.5]}, ValueError, "2 probabilities"),
         (STAGES, {"thresholds": [0.5, 90]}, ValueError, "2 probabilities"),
@@ -166,3 +174,16 @@ def test_one_stage_one_class_and_no_rows():
 def test_bad_options(stages, options, error, message):
     with pytest.raises(error, match=message):
         Cascade(stages, **options).fit(X, y)
+
+
+def test_a_search_reaches_the_stages_and_groups_reach_the_folds():
+    model = Cascade([GaussianNB(), KNeighborsClassifier()], costs=[1, 9], cv=GroupKFold(3))
+    model = clone(model).set_params(stages__1__n_neighbors=3).fit(X, y, groups=np.arange(700) % 7)
+    assert model.get_params()["stages__1__n_neighbors"] == model.stages_[1].n_neighbors == 3
+    with pytest.raises(ValueError, match="stages__0__C"):
+        model.set_params(stages__5__C=1)
+
+
+def test_labels_that_no_frozen_stage_knows_warn():
+    with pytest.warns(UserWarning, match=r"No stage knows the labels \['z'\]"):
+        Cascade([FrozenEstimator(GaussianNB().fit(X, y))]).fit(X, np.where(y == "a", "z", y))

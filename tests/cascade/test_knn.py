@@ -9,8 +9,10 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
+from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectKBest
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
 import earlyvote as ev
@@ -104,7 +106,8 @@ def test_frames_with_nominal_missing_and_unseen_cells():
         ]
         return np.column_stack([scaled, *codes]).astype(np.float32)
 
-    nearest = brute_neighbours(encode(frame), encode(new), 10, [False, False, True, True])
+    order = np.random.RandomState(0).permutation(len(frame))
+    nearest = order[brute_neighbours(encode(frame)[order], encode(new), 10, [0, 0, 1, 1])]
     expected = (labels[nearest][..., None] == np.unique(labels)).mean(axis=1)
     model = KNN(selector=None).fit(frame, labels)
     cells = new.to_numpy(object, na_value=None)
@@ -197,6 +200,7 @@ def test_degenerate_tables_work(selector, rows, labels):
         ({"n_neighbors": 501}, "n_neighbors=501.*n_samples=500"),
         ({"selector": "best"}, "selector must"),
         ({"threshold": 7}, "threshold must"),
+        ({"selector": ev.Relief(categorical_features=[0])}, "differ from the classifier's"),
         ({"alpha": 0}, "alpha"),
         ({"max_accuracy_loss": -1}, "max_accuracy_loss"),
         ({"threshold": 0.5, "max_accuracy_loss": 0.1}, "one or the other"),
@@ -221,3 +225,23 @@ def test_the_display_draws_the_curve(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"earlyvote\[plot\]"):
         ev.TradeOffDisplay.from_estimator(model)
+
+
+def test_rows_sorted_by_class_do_not_win_the_ties():
+    labels = np.repeat([0, 1], [100, 900])
+    assert KNN(selector=None).fit(np.zeros((1000, 1)), labels).predict([[0]]) == 1
+
+
+def test_a_failed_fit_leaves_no_half_model():
+    model = KNN().fit(X, y).set_params(selector=ev.Relief(0))
+    with pytest.raises(ValueError, match="n_features_to_select"):
+        model.fit(X, y + 7)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+
+
+def test_a_curve_needs_the_same_labels_and_a_cascade():
+    with pytest.raises(ValueError, match="No label in y"):
+        KNN().fit(X, y).trade_off(X, y.astype(str))
+    with pytest.raises(TypeError, match="last step"):
+        ev.TradeOffDisplay.from_estimator(make_pipeline(KNN()).fit(X, y))

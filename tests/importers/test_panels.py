@@ -17,10 +17,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
@@ -206,6 +207,7 @@ FITTED = RidgeClassifier().fit(*TRAIN)
         ([FITTED, "model.pkl"], {}, TypeError, "Member 1.*not callable"),
         ([LinearRegression().fit(*TRAIN)], {}, TypeError, "regressor"),
         ([DecisionTreeClassifier().fit(X, np.c_[y, y])], {}, ValueError, "several outputs"),
+        ([KNeighborsClassifier().fit(X, np.c_[y, y > 5])], {}, ValueError, "several outputs"),
         ([FITTED, len], {}, ValueError, r"Member 1 \(len\).*Pass classes"),
         ([FITTED], {"classes": [3, 5]}, ValueError, "class 4, which is not in classes"),
         ([len], {"classes": [1, 1]}, ValueError, "distinct"),
@@ -224,3 +226,22 @@ FITTED = RidgeClassifier().fit(*TRAIN)
 def test_refusals(model, options, error, message):
     with pytest.raises(error, match=message):
         ev.accelerate(model, **options)
+
+
+def test_bagged_members_that_work_in_place_get_their_own_rows():
+    base = make_pipeline(StandardScaler(copy=False), LogisticRegression())
+    model, rows = BaggingClassifier(base, random_state=0).fit(X * 3 + 5, y), X * 3 + 5
+    assert_exact(model, rows)
+    assert_array_equal(rows, X * 3 + 5)
+
+
+def test_wrappers_do_not_hide_unlike_members():
+    searches = [GridSearchCV(base, {}, cv=2).fit(X, y > 5) for base in (SVC(), GaussianNB())]
+    assert ev.accelerate(searches).rule_.kind == "exact"
+    assert ev.accelerate(searches[:1] * 2).rule_.kind == "bayesian"
+
+
+def test_a_forest_pruned_to_an_array_of_trees():
+    model = RandomForestClassifier(9, random_state=0).fit(*TRAIN)
+    model.estimators_ = np.array(model.estimators_, object)[:5]
+    assert_exact(model, X)

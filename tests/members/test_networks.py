@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.ensemble import BaggingClassifier
+from sklearn.ensemble import BaggingClassifier, VotingClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -99,3 +99,16 @@ def test_huge_logits_do_not_overflow(members):
     rows, full = X * 1e6, members[::3]
     expected = np.mean([member.predict_proba(rows) for member in full], axis=0)
     assert_allclose(ev.accelerate(full, voting="soft").predict_proba(rows), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_ties_between_sure_networks_fall_as_in_the_original(dtype, n_classes):
+    rows = (np.random.default_rng(0).normal(size=(5000, 8)) * 100).astype(dtype)
+    training = (X * 30).astype(dtype), y % n_classes
+    bagged = BaggingClassifier(MLPClassifier(10, max_iter=10), random_state=0).fit(*training)
+    voters = [(str(seed), MLPClassifier(10, max_iter=10, random_state=seed)) for seed in range(4)]
+    for model in (bagged, VotingClassifier(voters, voting="soft").fit(*training)):
+        top_two = np.sort(model.predict_proba(rows))[:, -2:]
+        assert np.sum(np.diff(top_two) < 1e-6) > 20
+        assert_array_equal(ev.accelerate(model, confidence=1.0).predict(rows), model.predict(rows))

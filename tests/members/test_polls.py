@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 from collections import Counter
 from fractions import Fraction
 
@@ -124,3 +125,16 @@ def test_cancelling_apoll_cancels_its_calls():
         assert (server.cancelled, server.in_flight) == (4, 0)
 
     asyncio.run(main())
+
+
+def test_an_error_that_cannot_be_changed_still_surfaces():
+    @dataclasses.dataclass(frozen=True)
+    class Refusal(Exception):
+        code: int
+
+    def ask():
+        raise Refusal(429)
+
+    with pytest.raises(Refusal) as caught:
+        ev.poll(ask)
+    assert caught.value.poll_result.n_calls == 1

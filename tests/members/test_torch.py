@@ -3,6 +3,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -151,3 +152,20 @@ def test_members_on_different_devices_are_refused():
     fast = ev.accelerate([nn.Linear(2, 2), nn.Linear(2, 2, device="meta")], classes=[0, 1])
     with pytest.raises(ValueError, match=r"different devices \(cpu, meta\)"):
         fast.predict([[0.0, 1.0]])
+
+
+def test_a_shared_frozen_backbone_stays_frozen():
+    backbone = nn.Sequential(nn.Linear(2, 2), nn.Dropout())
+    members = [nn.Sequential(backbone, nn.Linear(2, 3)) for _ in range(3)]
+    backbone.eval()
+    before = flags(members)
+    ev.accelerate(members, classes=CLASSES).predict([[0.0, 1.0]])
+    assert flags(members) == before
+
+
+def test_mixed_frames_work_and_integers_get_a_hint():
+    fast = ev.accelerate([nn.Linear(2, 3)], classes=CLASSES)
+    frame = pd.DataFrame({"size": [0.5, -9.0], "flag": [True, False]})
+    assert_array_equal(fast.predict_proba(frame), fast.predict_proba([[0.5, 1], [-9, 0]]))
+    with pytest.raises(RuntimeError, match="int64: pass floats"):
+        fast.predict([[1, 2]])

@@ -68,6 +68,7 @@ def test_every_form_of_a_table_is_read_alike(table, nominal):
         ),
         (X, y, {"categorical_features": None}, "text at row 0, column 'shape'"),
         (X, y, {"categorical_features": ["color"]}, "categorical_features must"),
+        (X, y, {"categorical_features": [0, 0, 1, 1, 0]}, "mask of True and False"),
         (X, y, {"categorical_features": [5]}, "categorical_features must"),
         (X, y, {"categorical_features": "colour"}, "categorical_features must"),
         (X.assign(size=np.inf), y, {}, "infinity.*column 'size'"),
@@ -87,3 +88,15 @@ def test_bad_tables(table, labels, options, message):
 def test_sparse_rows_are_refused():
     with pytest.raises(TypeError, match="toarray"):
         ev.Relief().fit(sparse.eye_array(4), [0, 1, 0, 1])
+
+
+def test_numbers_written_as_text_in_a_frame_warn():
+    with pytest.warns(UserWarning, match="'size' holds numbers written as text"):
+        ev.Relief().fit(X.assign(size=X["size"].map(str).replace("nan", "?")), y)
+
+
+def test_codes_that_change_type_are_refused():
+    coded = pd.DataFrame({"kind": pd.Categorical([1, 2] * 20)})
+    for fitted, given in [(coded, coded.astype(str)), (coded.astype(str), coded)]:
+        with pytest.raises(ValueError, match="Text never equals a number"):
+            ev.InfoFuzzyNetwork().fit(fitted, [0, 1] * 20).predict(given)

@@ -1,6 +1,7 @@
 """A cascade of any classifiers."""
 
 import contextlib
+import warnings
 import zlib
 from collections.abc import Sequence
 from functools import partial
@@ -8,15 +9,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier
-from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import check_cv
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from earlyvote.arguments import check_integer, check_random_state, is_auto, is_integer
+from earlyvote.arguments import is_auto
+from earlyvote.cascade.answers import answer_unseen, ask, check_stages, make_folds
 from earlyvote.cascade.costs import check_costs, measure_costs
 from earlyvote.cascade.thresholds import Setting, Trials
 from earlyvote.cascade.trade_off import NEVER, CascadeDecision, TradeOff, check_criteria
@@ -90,8 +89,9 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit the stages, and choose their thresholds."""
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit the stages, and choose their thresholds. ``groups`` goes to a splitter in ``cv``."""
+        self.__dict__.pop("thresholds_", None)  # A fit that fails must not leave half a model.
         given = self._check_parameters()
         costs = None if self.costs is None else check_costs(self.costs, len(self.stages))
         X = _read(X)
@@ -103,11 +103,16 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(
                 "A frozen stage's classes are not of the same type as the labels in y."
             )
+        if len(unknown := np.setdiff1d(labels, np.concatenate(known))):
+            warnings.warn(f"No stage knows the labels {unknown.tolist()} of y.", stacklevel=2)
         self.classes_ = np.unique(np.concatenate([labels, *known]))
 
-        answers = self._answer_unseen(X, labels[y]) if given is None else np.empty(0)
+        if given is None:
+            folds = partial(make_folds, self.cv, X, labels[y], groups, self.random_state)
+            answers = answer_unseen(self.stages, self.classes_, X, labels[y], folds, self.n_jobs)
         if costs is None:
-            calls = [partial(self._ask, place, stage) for place, stage in enumerate(self.stages_)]
+            last = len(self.stages_) - 1
+            calls = [partial(ask, s, self.classes_, i < last) for i, s in enumerate(self.stages_)]
             key = repr(self.stages), zlib.crc32(answers.tobytes()) if given is None else object()
             costs = measure_costs(calls, X, key)
         self.costs_ = costs
@@ -144,7 +149,8 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
             if threshold == NEVER or len(rows) == 0:
                 continue
             stage = self.stages_[place]
-            own, confidence, own_shares = self._ask(place, stage, pick_items(X, rows), with_shares)
+            by_shares = with_shares or threshold >= 0
+            own, confidence, own_shares = ask(stage, self.classes_, by_shares, pick_items(X, rows))
             sure = confidence >= threshold
             winners[rows[sure]], deciders[rows[sure]] = own[sure], place
             if with_shares:
@@ -152,55 +158,6 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
                 shares[np.ix_(rows[sure], columns)] = own_shares[sure]
             rows = rows[~sure]
         return winners, deciders, shares
-
-    def _ask(
-        self, place: int, stage: Any, X: Any, with_shares: bool = False
-    ) -> tuple[Any, Any, Any]:
-        """Give a stage's class indices, its confidence in them, and its probabilities."""
-        if place == len(self.stages_) - 1 and not with_shares:
-            winners = np.searchsorted(self.classes_, stage.predict(X))
-            return winners, np.ones(len(winners)), None
-        shares = np.asarray(stage.predict_proba(X), np.float64)
-        if not np.isfinite(shares).all():
-            name = type(stage).__name__
-            raise ValueError(f"Stage {place} ({name}) gave probabilities that are NaN or infinite.")
-        own = shares.argmax(axis=1)
-        winners = np.searchsorted(self.classes_, stage.classes_)[own]
-        return winners, shares[np.arange(len(own)), own], shares
-
-    def _answer_unseen(self, X: Any, y: NDArray[Any]) -> NDArray[np.float64]:
-        """Give each stage's class index and confidence for each row, from a fit without it."""
-        answers = np.full((len(self.stages_), 2, len(y)), np.nan)
-        refitted = []
-        for place, stage in enumerate(self.stages_):
-            if isinstance(stage, FrozenEstimator):
-                answers[place] = self._ask(place, stage, X)[:2]
-            else:
-                refitted.append(place)
-        jobs = [
-            (place, *fold) for fold in (self._folds(X, y) if refitted else []) for place in refitted
-        ]
-        fits = Parallel(n_jobs=self.n_jobs, return_as="generator")(
-            delayed(clone(self.stages[place]).fit)(pick_items(X, train), y[train])
-            for place, train, _ in jobs
-        )
-        for (place, _, test), fitted in zip(jobs, fits, strict=True):
-            answers[place][:, test] = self._ask(place, fitted, pick_items(X, test))[:2]
-        if np.isnan(answers).any():
-            raise ValueError("cv must hold every row out once, as KFold does.")
-        return answers
-
-    def _folds(self, X: Any, y: NDArray[Any]) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:
-        if not is_integer(self.cv):
-            splits = check_cv(self.cv, y, classifier=True).split(X, y)
-            return [(np.sort(train), np.sort(test)) for train, test in splits]
-        if len(y) < 2:
-            raise ValueError("Choosing thresholds needs 2 rows or more, but n_samples=1.")
-        # Dealing each class out in turn stratifies, even where a class has fewer rows than folds.
-        shuffled = check_random_state(self.random_state).permutation(len(y))
-        fold, n_folds = np.empty(len(y), np.intp), min(check_integer("cv", self.cv, 2), len(y))
-        fold[shuffled[np.argsort(y[shuffled], kind="stable")]] = np.arange(len(y)) % n_folds
-        return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_folds)]
 
     def _choose_thresholds(self, trials: Trials) -> Setting:
         last_alone = (NEVER,) * (len(self.stages_) - 1)
@@ -227,21 +184,7 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
     def _check_parameters(self) -> Setting | None:
         """Give the user's thresholds, if there are any."""
         check_criteria(self)
-        if not (isinstance(self.stages, list | tuple) and self.stages):
-            raise ValueError(f"stages must be a list of classifiers; got {self.stages!r}.")
-        for place, stage in enumerate(self.stages):
-            name = f"Stage {place} ({type(stage).__name__})"
-            if not (
-                hasattr(stage, "__sklearn_tags__")
-                and not isinstance(stage, type)
-                and is_classifier(stage)
-            ):
-                raise TypeError(f"{name} is not a scikit-learn classifier.")
-            if place < len(self.stages) - 1 and not hasattr(stage, "predict_proba"):
-                raise TypeError(
-                    f"{name} has no predict_proba, so it cannot say when it is sure. Put it last, "
-                    "or wrap it in CalibratedClassifierCV."
-                )
+        check_stages(self.stages)
         if is_auto(self.thresholds):
             return None
         if self.max_accuracy_loss is not None:
@@ -258,6 +201,26 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
                 f"the last (infinity skips a stage); got {self.thresholds!r}."
             )
         return tuple(given.tolist())
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Give the parameters. A stage's own are named like ``stages__0__C``."""
+        params: dict[str, Any] = super().get_params(deep)
+        if deep and isinstance(self.stages, list | tuple):
+            for place, stage in enumerate(self.stages):
+                own = stage.get_params() if isinstance(stage, BaseEstimator) else {}
+                params |= {f"stages__{place}__{name}": value for name, value in own.items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, those of the stages too."""
+        nested = {name: params.pop(name) for name in list(params) if name.startswith("stages__")}
+        super().set_params(**params)
+        for name, value in nested.items():
+            place, _, own = name.removeprefix("stages__").partition("__")
+            if not (place.isdecimal() and int(place) < len(self.stages) and own):
+                raise ValueError(f"Invalid parameter {name!r}. A stage's is like stages__0__C.")
+            self.stages[int(place)].set_params(**{own: value})
+        return self
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -53,11 +53,16 @@ class TradeOffDisplay:
         ax : matplotlib Axes, optional
         """
         check_is_fitted(estimator)
+        if not hasattr(estimator, "curve_"):
+            raise TypeError(
+                f"A {type(estimator).__name__} is not a cascade. From a Pipeline pass its last "
+                "step, and from a search its best_estimator_."
+            )
         if X is not None and (y is None or not hasattr(estimator, "trade_off")):
             raise ValueError(
                 "A curve for other rows needs their labels, and a TwoStageKNNClassifier."
             )
-        curve = getattr(estimator, "curve_", None) if X is None else estimator.trade_off(X, y)
+        curve = estimator.curve_ if X is None else estimator.trade_off(X, y)
         if curve is None:
             raise ValueError("This estimator has no curve: it compared no thresholds in its fit.")
         weights = {"alpha": alpha, "beta": beta}

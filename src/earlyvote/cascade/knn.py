@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from earlyvote.selection.base import TableSelector, accept_tables
 from earlyvote.selection.ifn import InfoFuzzyNetwork
 from earlyvote.selection.ifn_relief import IFNRelief
 from earlyvote.selection.relief import Relief
-from earlyvote.selection.schema import Training, read_labels, read_training
+from earlyvote.selection.schema import Training, check_nominal, read_labels, read_training
 from earlyvote.threads import check_n_jobs
 
 _SELECTORS = ("ifn-relief", "ifn", "relief", "auto")
@@ -32,7 +33,7 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
 
     Features are scaled to [0, 1], and a nominal one adds 0 or 1 to the squared distance. A missing
     number takes its column's mean, and a missing category is one of its own. Between equally near
-    rows the earlier wins; between equal votes, the first class.
+    rows, the earlier in one seeded shuffle of them wins; between equal votes, the first class.
 
     Parameters
     ----------
@@ -52,7 +53,7 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
         The nominal columns. "auto" takes those of text or categories.
     n_jobs : int, optional
     random_state : int, NumPy generator or None, default=0
-        Seeds the samples of rows that choose the first stage.
+        Seeds that shuffle, and the samples of rows that choose the first stage.
 
     Attributes
     ----------
@@ -98,8 +99,12 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Keep the rows, and choose the first stage and its threshold."""
         k, random = self._check_parameters(), check_random_state(self.random_state)
-        training = read_training(self, X, y)
-        n_rows = len(training.y)
+        self.__dict__.pop("summary_", None)  # A fit that fails must not leave half a model.
+        given = read_training(self, X, y)
+        n_rows = len(given.y)
+        # In rows sorted by class, the first class would win every tie of distance.
+        order = random.permutation(n_rows)
+        training = replace(given, X=given.X[order], y=given.y[order])
         if n_rows < max(k, 2):
             raise ValueError(
                 f"n_neighbors={k} needs at least {max(k, 2)} training rows, but "
@@ -114,14 +119,14 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
         self._last = Stage(scaled, training, k)
         self._thresholds = np.arange(math.ceil(k / len(training.classes)), k + 1) / k
 
-        first = self._make_first_stage(X, scaled, training, random)
+        first = self._make_first_stage(given, scaled, training, random)
         self._first, self.curve_, self.threshold_, loss = None, None, NEVER, None
         if isinstance(first, Found):
             self._first, self.threshold_, loss = first
         elif isinstance(first, Stage):
             self._first = first
         if self._first is not None:
-            rows = np.sort(random.permutation(n_rows)[:_MAX_ROWS])
+            rows = np.arange(min(n_rows, _MAX_ROWS))
             votes = self._first.left_out(rows, self.n_jobs), self._last.left_out(rows, self.n_jobs)
             results = votes[0][1], votes[0][0] == training.y[rows], votes[1][0] == training.y[rows]
             self.curve_ = self._curve(*results)
@@ -146,11 +151,13 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
 
     def trade_off(self, X: Any, y: Any) -> TradeOff:
         """Give the curve that ``curve_`` gives for the training rows, for other labelled rows."""
-        check_is_fitted(self)
+        check_is_fitted(self, "summary_")
         if (first := self._first) is None:
             raise ValueError(f"There is no first stage, so there is no curve. {self.summary_}")
         rows = self._schema.read(X)
         labels, y = read_labels(y, rows.n_rows)
+        if set(labels.tolist()).isdisjoint(self.classes_.tolist()):
+            raise ValueError(f"No label in y is one of the classes, {self.classes_.tolist()}.")
         winners, shares = np.empty((2, rows.n_rows), np.intp), np.empty(rows.n_rows)
 
         def vote(start: int, stop: int) -> None:
@@ -199,7 +206,7 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
         return check_integer("n_neighbors", self.n_neighbors, 1)
 
     def _make_first_stage(
-        self, X: Any, scaled: NDArray[np.float32], training: Training, random: Any
+        self, given: Training, scaled: NDArray[np.float32], training: Training, random: Any
     ) -> Found | Stage | str:
         """Give the stage (with its threshold, if that is settled), or why there is none."""
         selector, n_features = self.selector, scaled.shape[1]
@@ -216,7 +223,13 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
             named = IFNRelief(**options), InfoFuzzyNetwork(), Relief(**options)
             selector = named[_SELECTORS.index(selector)]
         if isinstance(selector, TableSelector):  # It shares our reading of the columns.
-            columns = np.sort(clone(selector)._fit(training).selected_features_)
+            own, schema = selector.categorical_features, given.schema
+            if not is_auto(own) and check_nominal(own, schema.columns) != sorted(schema.categories):
+                raise ValueError(
+                    "The selector's categorical_features differ from the classifier's. Set them on "
+                    "the TwoStageKNNClassifier, which reads the columns for both."
+                )
+            columns = np.sort(clone(selector)._fit(given).selected_features_)
         else:
             columns = clone(selector).fit(scaled, training.y).get_support(indices=True)
         if not 0 < len(columns) < n_features:

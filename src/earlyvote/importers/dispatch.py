@@ -65,7 +65,7 @@ def import_model(model: Any, options: ListOptions, batch_size: int | None) -> Im
     for option, value in options._asdict().items():
         if value is not None and not (option == "voting" and value == "hard"):
             raise ValueError(f"{option} is for a list of members. A {name} has its own.")
-    if not getattr(ensemble, "estimators_", None):
+    if len(getattr(ensemble, "estimators_", ())) == 0:
         raise NotFittedError(f"This {name} is not fitted yet. Call its fit, then accelerate it.")
     if getattr(ensemble, "n_outputs_", 1) != 1:
         raise ValueError(

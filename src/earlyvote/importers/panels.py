@@ -25,7 +25,8 @@ def read_bagging(model: Any) -> Panel:
     pairs = zip(model.estimators_, model.estimators_features_, strict=True)
     for index, (estimator, features) in enumerate(pairs):
         name, picked = _name(index, estimator), np.array(features, np.intp)
-        chosen = None if np.array_equal(picked, every_column) else picked
+        # Picking makes a copy, which a member with steps may need: they can work in place.
+        chosen = None if _is_plain(estimator) and np.array_equal(picked, every_column) else picked
         if hasattr(estimator, "predict_proba"):
             places = np.array(estimator.classes_, np.intp)
             members.append(Member(estimator, name, "predict_proba", chosen, places))
@@ -63,7 +64,7 @@ def read_list(
     members = []
     for name, model, method in zip(names, models, methods, strict=True):
         own = [] if method == "__call__" else np.asarray(getattr(model, "classes_", [])).tolist()
-        if unknown := [label for label in own if isinstance(label, list) or label not in index]:
+        if unknown := [label for label in own if label not in index]:
             raise ValueError(
                 f"Member {name} has the class {unknown[0]!r}, which is not in classes."
             )
@@ -76,6 +77,9 @@ def kind_of(model: Any) -> Any:
     """What must be equal for members to count as alike."""
     if isinstance(model, FrozenEstimator):
         return kind_of(model.estimator)
+    for inner in ("best_estimator_", "estimator"):
+        if isinstance(model, BaseEstimator) and getattr(model, inner, None) is not None:
+            return type(model), kind_of(getattr(model, inner))
     if isinstance(model, Pipeline):
         return tuple(kind_of(step) for _, step in model.steps)
     if is_module(model):
@@ -113,7 +117,7 @@ def _method(name: str, model: Any, soft: bool) -> Any:
                 check_is_fitted(model)
             except NotFittedError:
                 raise NotFittedError(f"Member {name} is not fitted yet. Call its fit.") from None
-        if getattr(model, "n_outputs_", 1) > 1 and isinstance(model.classes_, list):
+        if any(np.ndim(label) for label in getattr(model, "classes_", ())[:1]):
             raise ValueError(f"Member {name} has several outputs, which is not supported.")
     if soft and not hasattr(model, "predict_proba"):
         raise TypeError(f'Member {name} has no predict_proba, which voting="soft" needs.')

@@ -51,7 +51,9 @@ def stack_networks(panel: Panel) -> NetworkEngine | None:
     means, scales = np.empty((2, 0))
     if any(scaler is not None for scaler in scalers):
         means, scales = np.stack([_scaling(scaler, n_inputs) for scaler in scalers], axis=1)
-    networks = Networks(np.stack(features), means, scales, layers, nets[0].activation, panel.soft)
+    networks = Networks(
+        np.stack(features), means, scales, layers, nets[0].activation, panel.soft, panel.bagged
+    )
     return NetworkEngine(networks, columns)
 
 

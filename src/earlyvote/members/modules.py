@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from earlyvote.members.member import Member
+from earlyvote.inputs.numbers import to_floats
+from earlyvote.members.member import Member, MemberError
 
 _lock = threading.Lock()
 _borrowed: dict[int, tuple[int, bool]] = {}
@@ -29,17 +30,30 @@ def evaluating(modules: Iterable[Any]) -> Iterator[None]:
         with _lock:
             in_training = [m for m in modules if any(part.training for part in m.modules())]
             for module in in_training:
-                module.eval()
+                _set_mode(module, False)
         with torch.inference_mode():
             yield
     finally:
         with _lock:
-            for key, part in parts.items():  # Parents come before their children.
+            released = []
+            for key, part in parts.items():
                 n_calls, flag = _borrowed.pop(key)
                 if n_calls > 1:
                     _borrowed[key] = n_calls - 1, flag
-                elif part.training != flag:
-                    part.train(flag)
+                else:
+                    released.append((part, flag))
+            for part, flag in released:  # Some modules do more in `train` than set a flag.
+                if part.training != flag:
+                    _set_mode(part, flag)
+            for part, flag in released:  # `train` reached children that other members share.
+                part.training = flag
+            for key in parts.keys() & _borrowed.keys():
+                parts[key].training = False  # Another call is still using it.
+
+
+def _set_mode(module: Any, training: bool) -> None:
+    with contextlib.suppress(NotImplementedError):  # An exported module's mode is fixed.
+        module.train(training)
 
 
 def home_of(module: Any) -> tuple[Any, Any]:
@@ -62,6 +76,8 @@ def to_tensor(X: Any, device: Any, dtype: Any) -> Any:
         X = torch.stack(list(X))
     if not isinstance(X, torch.Tensor):
         array = np.asarray(X.toarray() if hasattr(X, "toarray") else X)
+        if array.dtype == object and array.ndim == 2:  # A frame with columns of several types.
+            array = to_floats(array, np.float64, lambda row, column: f"column {column}")
         if array.dtype.kind not in "fiub":
             raise ValueError(f"PyTorch members need rows of numbers, but X holds {array.dtype}.")
         # PyTorch takes neither read-only memory nor negative strides.
@@ -70,7 +86,12 @@ def to_tensor(X: Any, device: Any, dtype: Any) -> Any:
 
 
 def ask_module(member: Member, batch: Any) -> Any:
-    answer = member.ask(batch)
+    try:
+        answer = member.ask(batch)
+    except MemberError as error:
+        if "dtype" in str(error) and torch.is_tensor(batch) and not batch.is_floating_point():
+            error.args = (f"{error}. The rows are {batch.dtype}: pass floats if it needs them.",)
+        raise
     if not isinstance(answer, torch.Tensor):
         raise member.failure(
             f"returned a {type(answer).__name__}, not a tensor. Wrap it in a module whose forward "

@@ -38,6 +38,8 @@ class Networks:
     """Each of shape (members, 1 + inputs, outputs), the biases first."""
     activation: str
     soft: bool
+    bagged: bool
+    """Whether the original sums probabilities as float64, rather than in their own type."""
 
     def __post_init__(self) -> None:
         n_members, n_inputs = self.features.shape
@@ -52,6 +54,32 @@ class Networks:
         ):
             raise ValueError("The networks are damaged: their arrays do not fit together.")
 
+    def mean_probabilities(self, X: NDArray[Any]) -> NDArray[Any]:
+        """Take scikit-learn's own steps. Where sure networks tie, its rounding picks the label."""
+        from scipy.special import expit, softmax
+
+        squash = {"relu": lambda x: np.maximum(x, 0), "logistic": expit, "tanh": np.tanh}
+        total: Any = 0
+        for member, features in enumerate(self.features):
+            units = X[:, features]
+            if self.means.size:
+                units = (units - self.means[member].astype(X.dtype)) / self.scales[member].astype(
+                    X.dtype
+                )
+            *hidden, last = (layer[member] for layer in self.layers)
+            for layer in hidden:
+                units = squash.get(self.activation, np.asarray)(units @ layer[1:] + layer[0])
+            known = np.flatnonzero(last[0] > NO_SUCH_CLASS / 2)
+            shares = np.zeros((len(X), last.shape[1]), np.result_type(units, last))
+            if len(known) == 2:
+                negative, positive = known[::-1] if last[:, known[0]].any() else known
+                shares[:, positive] = expit(units @ last[1:, positive] + last[0, positive])
+                shares[:, negative] = 1 - shares[:, positive]
+            else:
+                shares[:, known] = softmax(units @ last[1:, known] + last[0, known], axis=1)
+            total = total + (shares.astype(np.float64) if self.bagged else shares)
+        return np.asarray(total / len(self.features))
+
 
 class NetworkEngine:
     def __init__(self, networks: Networks, columns: Columns) -> None:
@@ -59,7 +87,7 @@ class NetworkEngine:
             raise ValueError("The networks are damaged: they read columns that do not exist.")
         self.networks, self.columns = networks, columns
         n_members, _, n_classes = networks.layers[-1].shape
-        self.voters = Electorate(n_members, n_classes, not networks.soft)
+        self.voters = Electorate(n_members, n_classes, not networks.soft, precision=np.float32)
         self._every_member = Boundary.every_member(n_members)
         self._layouts: dict[type, tuple[Any, ...]] = {}
 
@@ -93,10 +121,7 @@ class NetworkEngine:
             row = start + np.isnan(tallies[:, 0]).argmax()
             raise ValueError(f"The networks overflow on row {row}. Scale its values down.")
         if len(tied := np.flatnonzero(out.winners == NEAR_TIE)):
-            X, again = X[tied], Outcome.empty(len(tied), self.voters.n_classes, with_votes=True)
-            X.flags.writeable = False
-            self._vote(X, self._every_member, again)
-            out.winners[tied] = (again.votes / self.voters.n_members).argmax(axis=1)
+            out.winners[tied] = self.networks.mean_probabilities(X[tied]).argmax(axis=1)
 
     def _vote(self, X: NDArray[Any], boundary: Boundary, out: Outcome) -> NDArray[np.float64]:
         dtype = X.dtype.type

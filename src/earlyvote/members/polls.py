@@ -181,9 +181,8 @@ class _Count:
 
     def attach_to(self, error: BaseException) -> None:
         vars(error)["poll_result"] = self.result()
-        error.add_note(
-            f"The poll's {self._n_votes} vote(s) so far are in this error's poll_result."
-        )
+        with contextlib.suppress(AttributeError):  # A frozen dataclass takes no notes.
+            error.add_note(f"The poll's {self._n_votes} vote(s) are in this error's poll_result.")
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -1,6 +1,7 @@
 """Tables of numeric and nominal columns, read as numbers: codes for categories, NaN for missing."""
 
 import sys
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,7 +71,7 @@ def read_training(estimator: Any, X: Any, y: Any) -> Training:
     names = None if names is None else tuple(names)
     columns = Columns(X.shape[1], names, True, type(estimator).__name__)
     declared = estimator.categorical_features
-    nominal = _find_nominal(X, is_frame) if is_auto(declared) else _check_nominal(declared, columns)
+    nominal = _find_nominal(X, is_frame) if is_auto(declared) else check_nominal(declared, columns)
     categories = {column: _list_categories(_cells(X, column), column) for column in nominal}
     schema = Schema(columns, categories)
     return Training(schema, schema.read_whole(X), y, classes)
@@ -148,6 +149,13 @@ def _list_categories(cells: NDArray[Any], column: int) -> list[Any]:
 
 def _encode(cells: list[Any], categories: list[Any], column: int) -> list[float]:
     codes = {value: np.nan if _is_missing(value) else UNSEEN for value in _distinct(cells, column)}
+    kinds = {isinstance(value, str) for value in categories}
+    for value, code in codes.items():
+        if code == UNSEEN and kinds == {not isinstance(value, str)}:
+            raise ValueError(
+                f"Column {column} holds {value!r}, but was fitted on values such as "
+                f"{categories[0]!r}. Text never equals a number: give it the type that it had."
+            )
     codes.update(zip(categories, range(len(categories)), strict=True))
     return list(map(codes.__getitem__, cells))
 
@@ -158,20 +166,29 @@ def _find_nominal(X: Any, is_frame: bool) -> list[int]:
     nominal = []
     for column, dtype in enumerate(X.dtypes if is_frame else [X.dtype] * X.shape[1]):
         kind = str(dtype).lower()
-        if kind.startswith(("categor", "enum")) or (is_frame and "str" in kind):
+        if kind.startswith(("categor", "enum")) or (
+            (kind.startswith("str") or getattr(dtype, "kind", "") in ("O", "U", "S"))
+            and _holds_text(_cells(X, column), X.columns[column] if is_frame else column, is_frame)
+        ):
             nominal.append(column)
-        elif getattr(dtype, "kind", "") in ("O", "U", "S"):
-            cells = [cell for cell in _cells(X, column).tolist() if not _is_missing(cell)]
-            texts = {cell for cell in cells if isinstance(cell, str | bytes)}
-            name = X.columns[column] if is_frame else column
-            if texts and not all(isinstance(cell, str | bytes) for cell in cells):
-                raise ValueError(
-                    f"Column {name!r} mixes numbers with text such as {min(texts)!r}. {_DECLARE}"
-                )
-            if texts and not is_frame and all(map(_reads_as_number, texts)):
-                raise ValueError(f"Column {name!r} holds numbers written as text. {_DECLARE}")
-            nominal += [column] * bool(texts)
     return nominal
+
+
+def _holds_text(column: NDArray[Any], name: Any, is_frame: bool) -> bool:
+    cells = [cell for cell in column.tolist() if not _is_missing(cell)]
+    texts = {cell for cell in cells if isinstance(cell, str | bytes)}
+    if texts and not all(isinstance(cell, str | bytes) for cell in cells):
+        raise ValueError(
+            f"Column {name!r} mixes numbers with text such as {min(texts)!r}. {_DECLARE}"
+        )
+    n_numbers = sum(map(_reads_as_number, texts))
+    # NumPy turns a whole array to text for one word. In a frame, a few numerals are likely codes.
+    if texts and not is_frame and n_numbers == len(texts):
+        raise ValueError(f"Column {name!r} holds numbers written as text. {_DECLARE}")
+    if n_numbers > max(10, 0.8 * len(texts)):
+        message = f"Column {name!r} holds numbers written as text, and is read as categories."
+        warnings.warn(f"{message} {_DECLARE}", stacklevel=5)
+    return bool(texts) or not cells
 
 
 def _reads_as_number(text: str | bytes) -> bool:
@@ -182,7 +199,7 @@ def _reads_as_number(text: str | bytes) -> bool:
     return True
 
 
-def _check_nominal(declared: Any, columns: Columns) -> list[int]:
+def check_nominal(declared: Any, columns: Columns) -> list[int]:
     if declared is None:
         return []
     given = [] if isinstance(declared, str) or not np.iterable(declared) else list(declared)
@@ -191,10 +208,14 @@ def _check_nominal(declared: Any, columns: Columns) -> list[int]:
     places = {name: place for place, name in enumerate(columns.names or ())}
     found: list[Any] = [places.get(item) if isinstance(item, str) else item for item in given]
     is_list = np.iterable(declared) and not isinstance(declared, str)
-    if not (is_list and all(is_integer(place) and 0 <= place < columns.count for place in found)):
+    if not (
+        is_list
+        and all(is_integer(place) and 0 <= place < columns.count for place in found)
+        and len(set(found)) == len(found)
+    ):
         raise ValueError(
-            'categorical_features must be "auto", None, a mask, or a list of the names or '
-            f"positions of X's {columns.count} columns; got {declared!r}."
+            'categorical_features must be "auto", None, a mask of True and False, or a list of '
+            f"distinct names or positions among X's {columns.count} columns; got {declared!r}."
         )
     return sorted(set(map(int, found)))
 
