@@ -88,7 +88,7 @@ def train_network(split: data.Split, seed: int) -> nn.Module:
 
 def main() -> None:
     parser = data.make_parser(__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     given = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     torch.set_num_threads(1)
