@@ -10,6 +10,7 @@ from sklearn.datasets import fetch_openml
 from sklearn.model_selection import train_test_split
 
 OPENML_IDS = {
+    "adult": 1590,
     "chess": 3,
     "covertype-sample": 1596,
     "credit": 40981,

@@ -7,11 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from earlyvote.arguments import check_batch_size
+from earlyvote.arguments import check_batch_size, check_share
+from earlyvote.calibration.audit import Audit
+from earlyvote.calibration.bounds import rows_needed
+from earlyvote.calibration.calibrate import Budget
+from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.predictor import Decision, Predictor, accelerate
 from earlyvote.rules.rule import Rule, RuleOptions
 from earlyvote.threads import check_n_jobs
@@ -27,6 +32,10 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         existing fit, wrap it in ``sklearn.frozen.FrozenEstimator``.
     confidence, check_every, max_voted_classes, n_jobs, random_state, exchangeable, batch_size
         As for `accelerate`.
+    max_disagreement, calibration_confidence, per_class
+        Likewise, with calibration rows that `fit` holds out of the training.
+    calibration_fraction : float, default=0.25
+        The share held out. With a frozen estimator all rows calibrate, and must be new to it.
 
     Attributes
     ----------
@@ -46,6 +55,10 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         estimator: Any,
         *,
         confidence: float | Literal["auto"] = "auto",
+        max_disagreement: float | None = None,
+        calibration_fraction: float = 0.25,
+        calibration_confidence: float = 0.95,
+        per_class: bool = False,
         check_every: int | Literal["auto"] = "auto",
         max_voted_classes: int | None = None,
         n_jobs: int | None = None,
@@ -55,6 +68,10 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     ) -> None:
         self.estimator = estimator
         self.confidence = confidence
+        self.max_disagreement = max_disagreement
+        self.calibration_fraction = calibration_fraction
+        self.calibration_confidence = calibration_confidence
+        self.per_class = per_class
         self.check_every = check_every
         self.max_voted_classes = max_voted_classes
         self.n_jobs = n_jobs
@@ -65,13 +82,18 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
         """Fit the estimator, passing ``fit_params`` on to it, and accelerate the result."""
         # A mistake should show before the training, not after it.
-        RuleOptions.checked(
+        checked = RuleOptions.checked(
             self.confidence,
             self.check_every,
             self.max_voted_classes,
             self.random_state,
             self.exchangeable,
         )
+        if self.max_disagreement is not None:
+            Budget.checked(
+                self.max_disagreement, self.calibration_confidence, self.per_class, checked
+            )
+            check_share("calibration_fraction", self.calibration_fraction, "such as 0.25")
         check_n_jobs(self.n_jobs)
         check_batch_size(self.batch_size)
         if not hasattr(self.estimator, "fit"):
@@ -81,9 +103,13 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             )
         if get_config()["enable_metadata_routing"]:
             fit_params = process_routing(self, "fit", **fit_params).estimator.fit
-        estimator = clone(self.estimator).fit(X, y, **fit_params)
         options = self.get_params(deep=False)
-        del options["estimator"]
+        del options["estimator"], options["calibration_fraction"]
+        if self.max_disagreement is not None:
+            X, y, fit_params, options["calibration"] = self._hold_out(
+                X, y, fit_params, checked.random
+            )
+        estimator = clone(self.estimator).fit(X, y, **fit_params)
         self.predictor_ = accelerate(estimator, **options)
         self.estimator_, self.classes_ = estimator, self.predictor_.classes_
         return self
@@ -100,6 +126,10 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         """Give the labels of `predict`, with the members asked and their votes."""
         return self._fitted().decide(X)
 
+    def audit(self, X: Any, max_rows: int | None = 10_000, random_state: Any = 0) -> Audit:
+        """Compare the labels with the full model's, as `Predictor.audit` does."""
+        return self._fitted().audit(X, max_rows, random_state)
+
     @property
     def rule_(self) -> Rule:
         return self._fitted().rule_
@@ -111,6 +141,27 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     @property
     def feature_names_in_(self) -> Any:
         return self.estimator_.feature_names_in_
+
+    def _hold_out(self, X: Any, y: Any, fit_params: Any, random: Any) -> tuple[Any, ...]:
+        if isinstance(self.estimator, FrozenEstimator):
+            return X, y, fit_params, X
+        X = read_items(X)
+        check_consistent_length(X, y)
+        n_rows = count_items(X)
+        n_held = min(round(self.calibration_fraction * n_rows), n_rows - 1)
+        needed = rows_needed(float(self.max_disagreement or 0), self.calibration_confidence)
+        if n_held < needed:
+            raise ValueError(
+                f"max_disagreement={self.max_disagreement} needs at least {needed:,} calibration "
+                f"rows, but calibration_fraction holds out {n_held:,}. Raise either, or give "
+                "more rows."
+            )
+        held, kept = map(np.sort, np.split(random.permutation(n_rows), [n_held]))
+        fit_params = {
+            name: np.asarray(value)[kept] if np.shape(value)[:1] == (n_rows,) else value
+            for name, value in fit_params.items()
+        }
+        return pick_items(X, kept), np.asarray(y)[kept], fit_params, pick_items(X, held)
 
     def _fitted(self) -> Predictor:
         if not hasattr(self, "predictor_"):  # The full check is slow beside a single row.

@@ -1,18 +1,23 @@
 """`accelerate`, and the predictor that it gives."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.arguments import check_batch_size
+from earlyvote.arguments import check_batch_size, check_integer
+from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.rules.engine import Engine
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.rule import Rule, RuleOptions, choose_rule
 from earlyvote.threads import check_n_jobs
+
+if TYPE_CHECKING:
+    from earlyvote.calibration.audit import Audit
 
 _PICKLE_FORMAT = 1
 _ENGINES = {  # By name, so that a pickle imports only the libraries that it needs.
@@ -79,16 +84,43 @@ class Predictor:
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Give the original's probabilities, of shape (n_rows, n_classes), from every member."""
-        return self._engine.probabilities(self._transform(X), check_n_jobs(self.n_jobs))
+        return self._engine.probabilities(
+            _transform(self._transformers, X), check_n_jobs(self.n_jobs)
+        )
+
+    def audit(self, X: Any, max_rows: int | None = 10_000, random_state: Any = 0) -> "Audit":
+        """Compare the labels with the full model's, to watch for drift. It needs no true labels.
+
+        Parameters
+        ----------
+        X : rows, as for `predict`
+        max_rows : int or None, default=10_000
+            From more rows than this, a random sample is taken.
+        random_state : int, NumPy generator or None, default=0
+            Seeds that sample.
+
+        Returns
+        -------
+        Audit
+            With ``disagreement``, its 95% ``interval``, ``n_rows``, and the same ``by_class``.
+        """
+        from earlyvote.calibration.audit import compare  # SciPy's functions are slow to import.
+
+        X, options = read_items(X), RuleOptions.checked(1.0, "auto", None, random_state)
+        if (n_rows := count_items(X)) == 0:
+            raise ValueError("X has no rows, so there is nothing to audit.")
+        if max_rows is not None and check_integer("max_rows", max_rows, 1, "None") < n_rows:
+            X = pick_items(X, np.sort(options.random.permutation(n_rows)[:max_rows]))
+        X, n_jobs = _transform(self._transformers, X), check_n_jobs(self.n_jobs)
+        rules = self._rule, choose_rule(self._engine.voters, options)
+        early, full = (self._engine.decide(X, r.boundary, n_jobs, False).winners for r in rules)
+        return compare(early, full, self.classes_)
 
     def _vote(self, X: Any, with_votes: bool) -> Outcome:
         n_jobs = check_n_jobs(self.n_jobs)
-        return self._engine.decide(self._transform(X), self._rule.boundary, n_jobs, with_votes)
-
-    def _transform(self, X: Any) -> Any:
-        for transformer in self._transformers:
-            X = transformer.transform(X)
-        return X
+        return self._engine.decide(
+            _transform(self._transformers, X), self._rule.boundary, n_jobs, with_votes
+        )
 
     def _set_parts(
         self,
@@ -131,10 +163,20 @@ class Predictor:
         self._set_parts(engine, rule, state["classes"], state["transformers"], state["n_jobs"])
 
 
+def _transform(transformers: list[Any], X: Any) -> Any:
+    for transformer in transformers:
+        X = transformer.transform(X)
+    return X
+
+
 def accelerate(
     model: Any,
     *,
     confidence: float | Literal["auto"] = "auto",
+    max_disagreement: float | None = None,
+    calibration: Any = None,
+    calibration_confidence: float = 0.95,
+    per_class: bool = False,
     check_every: int | Literal["auto"] = "auto",
     max_voted_classes: int | None = None,
     n_jobs: int | None = None,
@@ -158,6 +200,15 @@ def accelerate(
         A row stops once its label has this probability of being the whole ensemble's. "auto" is
         0.99 where the members are exchangeable, and otherwise 1.0, with which every label equals
         the original's.
+    max_disagreement : float, optional
+        In place of ``confidence``: a tested bound on the share of labels that differ from the
+        original's, on data like ``calibration``.
+    calibration : rows, optional
+        Unlabelled rows for that test: independent, and not among those that trained the model.
+    calibration_confidence : float, default=0.95
+        The probability with which the bound holds.
+    per_class : bool, default=False
+        Whether it must hold within each class of the original's labels.
     check_every : int or "auto", default="auto"
         The number of members between tests of the rule. 1 asks the fewest; "auto" is quicker.
     max_voted_classes : int, optional
@@ -195,16 +246,37 @@ def accelerate(
     [0, 1, 2]
     """
     # Imported here, since a forest predicts without scikit-learn.
+    from earlyvote.calibration.calibrate import Budget, calibrate
     from earlyvote.importers.dispatch import ListOptions, import_model
 
     options = RuleOptions.checked(
         confidence, check_every, max_voted_classes, random_state, exchangeable
     )
-    n_jobs = check_n_jobs(n_jobs)
+    n_jobs, budget = check_n_jobs(n_jobs), None
+    if max_disagreement is not None:
+        budget = Budget.checked(max_disagreement, calibration_confidence, per_class, options)
+    if (budget is None) != (calibration is None) or (per_class and budget is None):
+        raise ValueError(
+            "A calibrated rule needs both max_disagreement and calibration, some unlabelled rows "
+            "that the model was not trained on."
+        )
     read = import_model(
         model, ListOptions(classes, voting, outputs, weights), check_batch_size(batch_size)
     )
     predictor = Predictor.__new__(Predictor)
-    rule = choose_rule(read.engine.voters, options, read.unlike, read.assumed_alike)
-    predictor._set_parts(read.engine, rule, read.classes, read.transformers, n_jobs or read.n_jobs)
+    voters, n_jobs = read.engine.voters, n_jobs or read.n_jobs
+    if budget is None:
+        rule = choose_rule(voters, options, read.unlike, read.assumed_alike)
+    else:
+        rows = _transform(read.transformers, read_items(calibration))
+        if count_items(rows) == read.n_training_rows:
+            warnings.warn(
+                "There are as many calibration rows as training rows. If they are the same, the "
+                "bound does not hold: a model's members agree far more on rows that trained them.",
+                stacklevel=2,
+            )
+        alike = not read.unlike if options.exchangeable is None else options.exchangeable
+        alike = alike and voters.rule_weights is None
+        rule = calibrate(read.engine, rows, read.classes, budget, options, alike, n_jobs)
+    predictor._set_parts(read.engine, rule, read.classes, read.transformers, n_jobs)
     return predictor

@@ -53,6 +53,7 @@ class Imported(NamedTuple):
     """Why the members do not look exchangeable, if they do not."""
     assumed_alike: bool
     """Whether nothing shows how they were trained."""
+    n_training_rows: int | None = None
 
 
 def import_model(model: Any, options: ListOptions, batch_size: int | None) -> Imported:
@@ -81,7 +82,13 @@ def import_model(model: Any, options: ListOptions, batch_size: int | None) -> Im
         engine = _choose_engine((read_voting if votes else read_bagging)(ensemble), batch_size)
     unlike = "a VotingClassifier's members are not trained alike" if votes else None
     return Imported(
-        engine, np.array(ensemble.classes_), transformers, ensemble.n_jobs, unlike, votes
+        engine,
+        np.array(ensemble.classes_),
+        transformers,
+        ensemble.n_jobs,
+        unlike,
+        votes,
+        getattr(ensemble, "_n_samples", None),
     )
 
 

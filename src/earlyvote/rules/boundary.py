@@ -1,6 +1,6 @@
 """A rule as engines see it: plain arrays, and the compiled test of one row against them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -75,6 +75,11 @@ class Boundary:
             self._memo.append(np.zeros(_MEMO_SIZE, np.uint64))
         work = np.empty(n_classes, np.int64), risk_workspace(len(self.order))
         return self.too_few_below, self.budget, self._memo[0], *work
+
+    def with_checks(self, kept: NDArray[np.intp]) -> "Boundary":
+        """Keep some of the checks of a boundary that does not use Eq. 2 itself."""
+        checks, margins, enough = self.checks[kept], self.margins[kept], self.enough[kept]
+        return replace(self, checks=checks, margins=margins, enough=enough)
 
     def is_a_table(self, n_classes: int) -> bool:
         """Whether `whole_votes_needed` is all that there is to the rule."""

@@ -42,6 +42,10 @@ class Electorate:
         """What each vote is multiplied by in a tally. Equal weights change no outcome."""
         return None if self.weights is None or not np.ptp(self.weights) else self.weights
 
+    @property
+    def vote_sizes(self) -> NDArray[np.float64]:
+        return np.ones(self.n_members) if self.rule_weights is None else self.rule_weights
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rule:
@@ -49,20 +53,27 @@ class Rule:
 
     Attributes
     ----------
-    kind : {"bayesian", "exact"}
+    kind : {"bayesian", "exact", "calibrated"}
     confidence : float
-        1.0 for the exact rule.
+        1.0 for the exact rule. For a calibrated one, the probability that its budget holds.
     n_members : int
     checks : tuple of int
         The numbers of members after which a row can stop.
     order : tuple of int
         The members' positions in the original, in the order in which they are asked.
+    max_disagreement, n_rows, disagreement, bound : float, int, float, float, or None
+        For a calibrated rule: its budget, the calibration rows, and the disagreement and its upper
+        bound on those of them that tested it (in the worst class, for a budget per class).
     """
 
-    kind: Literal["bayesian", "exact"]
+    kind: Literal["bayesian", "exact", "calibrated"]
     confidence: float
     notes: tuple[str, ...]
     boundary: Boundary
+    max_disagreement: float | None = None
+    n_rows: int | None = None
+    disagreement: float | None = None
+    bound: float | None = None
 
     @property
     def n_members(self) -> int:
@@ -82,6 +93,8 @@ class Rule:
                 f"exact rule: a row stops once the rest of the {self.n_members} members cannot "
                 "change its label, so every label equals the original's."
             )
+        elif self.kind == "calibrated":
+            promise = "calibrated rule:"
         else:
             promise = (
                 f"bayesian rule: a row stops once its label has probability {self.confidence} or "
@@ -132,12 +145,17 @@ def choose_rule(
 ) -> Rule:
     """Build the rule. ``unlike`` says why the members do not look exchangeable, if they do not."""
     confidence, notes = _valid_confidence(voters, options, unlike, assumed_alike)
-    boundary = _exact_boundary(voters, options)
+    order = options.random.permutation(voters.n_members).astype(np.int32)
+    order = order[
+        np.argsort(-voters.vote_sizes[order], kind="stable")
+    ]  # Heavy members settle most.
+    boundary = exact_boundary(voters, options, order)
     if confidence < 1 and voters.n_classes > 1:
         boundary, more = _add_eq2(boundary, voters, confidence, options.check_every is not None)
         notes += more
     if options.check_every is None:
-        boundary = _keep_checks(boundary, _worthwhile_checks(boundary, voters))
+        first = _first_useful_check(boundary, voters)
+        boundary = boundary.with_checks(spaced_checks(boundary, voters, first, least_step=3))
     if boundary.max_voted < voters.n_classes:
         notes.append(f"Rows with votes in over {boundary.max_voted} classes ask every member.")
     return Rule("bayesian" if confidence < 1 else "exact", confidence, tuple(notes), boundary)
@@ -167,11 +185,8 @@ def _valid_confidence(
     return 1.0, [note]
 
 
-def _exact_boundary(voters: Electorate, options: RuleOptions) -> Boundary:
-    n_members, check_every = voters.n_members, options.check_every
-    weights = np.ones(n_members) if voters.rule_weights is None else voters.rule_weights
-    order = options.random.permutation(n_members).astype(np.int32)
-    order = order[np.argsort(-weights[order], kind="stable")]  # Heavy members settle most.
+def exact_boundary(voters: Electorate, options: RuleOptions, order: NDArray[np.int32]) -> Boundary:
+    n_members, check_every, weights = voters.n_members, options.check_every, voters.vote_sizes
     checks = np.arange(1, n_members + 1, dtype=np.int32)
     if check_every is not None:
         checks = checks[(checks % min(check_every, n_members) == 0) | (checks == n_members)]
@@ -212,19 +227,20 @@ def _add_eq2(
     return boundary, ["It uses a bound that may stop later than Eq. 2 allows, never sooner."]
 
 
-def _worthwhile_checks(boundary: Boundary, voters: Electorate) -> NDArray[np.intp]:
-    """Pick the first check at which a unanimous row stops, then ever wider steps, or them all."""
-    checks, n_members = boundary.checks, len(boundary.order)
-    weights = voters.rule_weights
-    unanimous = checks if weights is None else np.cumsum(weights[boundary.order])[checks - 1]
-    can_stop = (unanimous > boundary.margins) | (boundary.enough[:, 0] <= checks)
-    chosen = [int(can_stop.argmax())]
+def _first_useful_check(boundary: Boundary, voters: Electorate) -> int:
+    """The first at which a unanimous row stops."""
+    unanimous = np.cumsum(voters.vote_sizes[boundary.order])[boundary.checks - 1]
+    return int(
+        ((unanimous > boundary.margins) | (boundary.enough[:, 0] <= boundary.checks)).argmax()
+    )
+
+
+def spaced_checks(
+    boundary: Boundary, voters: Electorate, first: int, least_step: int
+) -> NDArray[np.intp]:
+    """Pick checks from ``first`` on, in ever wider steps, or all of them for dear members."""
+    checks, n_members, chosen = boundary.checks, len(boundary.order), [first]
     while (asked := int(checks[chosen[-1]])) < n_members:
-        step = 1 if voters.dear else max(3, min(math.ceil(asked * 0.3), n_members // 10))
+        step = 1 if voters.dear else max(least_step, min(math.ceil(asked * 0.3), n_members // 10))
         chosen.append(min(int(np.searchsorted(checks, asked + step)), len(checks) - 1))
     return np.array(chosen)
-
-
-def _keep_checks(boundary: Boundary, kept: NDArray[np.intp]) -> Boundary:
-    checks, margins, enough = boundary.checks, boundary.margins, boundary.enough
-    return replace(boundary, checks=checks[kept], margins=margins[kept], enough=enough[kept])

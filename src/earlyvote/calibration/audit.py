@@ -1,0 +1,39 @@
+"""Measuring how often a rule changes labels."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.calibration.bounds import interval
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A predictor's labels beside the full model's, on the same rows.
+
+    Attributes
+    ----------
+    disagreement : float
+        The share of rows whose labels differ.
+    interval : tuple of float
+        An exact 95% interval for it.
+    n_rows : int
+    by_class : dict
+        An `Audit` for each label that the full model gave, over the rows that it gave it to.
+    """
+
+    disagreement: float
+    interval: tuple[float, float]
+    n_rows: int
+    by_class: dict[Any, "Audit"] = field(default_factory=dict)
+
+
+def compare(early: NDArray[np.intp], full: NDArray[np.intp], classes: NDArray[Any]) -> Audit:
+    def summarise(changed: NDArray[np.bool_]) -> tuple[float, tuple[float, float], int]:
+        return float(changed.mean()), interval(int(changed.sum()), len(changed)), len(changed)
+
+    changed, labels = early != full, classes.tolist()
+    by_class = {labels[own]: Audit(*summarise(changed[full == own])) for own in np.unique(full)}
+    return Audit(*summarise(changed), by_class)
