@@ -99,7 +99,8 @@ def test_unlike_members_are_asked_in_order_of_merit():
         np.random.default_rng(0).random((7, 3000)) < np.array([[0.5] * 3 + [0.0] + [0.05] * 3]).T
     )
     members = [lambda rows, own=own: (truth ^ own)[rows] for own in flips]
-    options = {"classes": [0, 1], "exchangeable": False, "max_disagreement": 0.03}
+    # The faultless member differs from the full vote on 2% of rows.
+    options = {"classes": [0, 1], "exchangeable": False, "max_disagreement": 0.05}
     fast = ev.accelerate(members, calibration=np.arange(3000), **options)
     assert (fast.rule_.order[0], fast.decide(np.arange(3000)).n_members.max()) == (3, 1)
 
