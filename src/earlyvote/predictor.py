@@ -13,7 +13,7 @@ from earlyvote.arguments import check_batch_size, check_integer
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.rules.engine import Engine
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.rule import Rule, RuleOptions, choose_rule
+from earlyvote.rules.rule import Rule, RuleOptions, choose_rule, why_not_exchangeable
 from earlyvote.threads import check_n_jobs
 
 if TYPE_CHECKING:
@@ -275,8 +275,7 @@ def accelerate(
                 "bound does not hold: a model's members agree far more on rows that trained them.",
                 stacklevel=2,
             )
-        alike = not read.unlike if options.exchangeable is None else options.exchangeable
-        alike = alike and voters.rule_weights is None
+        alike = why_not_exchangeable(voters, options, read.unlike) is None
         rule = calibrate(read.engine, rows, read.classes, budget, options, alike, n_jobs)
     predictor._set_parts(read.engine, rule, read.classes, read.transformers, n_jobs)
     return predictor

@@ -41,7 +41,7 @@ class ForestEngine:
         rows = read_rows(X, self.columns)
         outcome = Outcome.empty(rows.n_rows, self.voters.n_classes, with_votes)
         kernels = self._sparse[0] if isinstance(rows, SparseRows) else self._dense
-        if 0 < rows.n_rows <= 8:
+        if 0 < rows.n_rows <= 8:  # Single requests skip the planning of blocks and threads.
             self._decide_block(rows, 0, rows.n_rows, kernels, boundary, outcome)
             return outcome
 

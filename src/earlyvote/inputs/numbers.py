@@ -51,8 +51,13 @@ def _from_objects(cells: NDArray[Any], place: Place) -> NDArray[np.float64]:
     return numbers
 
 
+def is_null(cell: Any) -> bool:
+    """Whether this is None or pandas's NA, which no comparison can test for."""
+    return cell is None or cell is getattr(sys.modules.get("pandas"), "NA", None)
+
+
 def _to_number(cell: Any) -> float:
-    if cell is None or cell is getattr(sys.modules.get("pandas"), "NA", None):
+    if is_null(cell):
         return np.nan
     if isinstance(cell, str | bytes | np.complexfloating | np.datetime64 | np.timedelta64):
         raise TypeError

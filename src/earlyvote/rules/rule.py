@@ -161,6 +161,19 @@ def choose_rule(
     return Rule("bayesian" if confidence < 1 else "exact", confidence, tuple(notes), boundary)
 
 
+def why_not_exchangeable(
+    voters: Electorate, options: RuleOptions, unlike: str | None
+) -> str | None:
+    """Give the reason, with the way out if there is one, or None for exchangeable members."""
+    if voters.rule_weights is not None:
+        return "the members are weighted."
+    if options.exchangeable is False:
+        return "exchangeable=False was given."
+    if unlike and not options.exchangeable:
+        return f"{unlike}. If they are in fact alike, pass exchangeable=True."
+    return None
+
+
 def _valid_confidence(
     voters: Electorate, options: RuleOptions, unlike: str | None, assumed_alike: bool
 ) -> tuple[float, list[str]]:
@@ -168,16 +181,10 @@ def _valid_confidence(
     confidence = 0.99 if options.confidence is None else options.confidence
     if confidence == 1:
         return confidence, []
-    if voters.rule_weights is not None:
-        reason, way_out = "the members are weighted", ""
-    elif options.exchangeable is False:
-        reason, way_out = "exchangeable=False was given", ""
-    elif unlike and not options.exchangeable:
-        reason, way_out = unlike, " If they are in fact alike, pass exchangeable=True."
-    else:
+    if (reason := why_not_exchangeable(voters, options, unlike)) is None:
         assumption = "The members are assumed to be alike (exchangeable)."
         return confidence, [assumption] if assumed_alike else []
-    note = f"The statistical rule needs exchangeable members, but {reason}.{way_out}"
+    note = f"The statistical rule needs exchangeable members, but {reason}"
     if options.confidence is not None:
         warnings.warn(
             f"confidence={confidence} cannot apply, so the exact rule runs. {note}", stacklevel=4

@@ -1,6 +1,5 @@
 """Tables of numeric and nominal columns, read as numbers: codes for categories, NaN for missing."""
 
-import sys
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 
 from earlyvote.arguments import is_auto, is_integer
 from earlyvote.inputs.columns import Columns
-from earlyvote.inputs.numbers import to_floats
+from earlyvote.inputs.numbers import is_null, to_floats
 from earlyvote.inputs.rows import Rows, as_array, is_instance, is_sparse, read_rows
 
 UNSEEN = -1.0
@@ -127,9 +126,7 @@ def _cells(X: Any, column: int) -> NDArray[Any]:
 
 
 def _is_missing(value: Any) -> bool:
-    return (
-        value is None or value is getattr(sys.modules.get("pandas"), "NA", None) or value != value
-    )
+    return is_null(value) or value != value
 
 
 def _distinct(cells: list[Any], column: int) -> list[Any]:
