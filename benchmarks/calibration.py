@@ -23,8 +23,7 @@ def fit_and_pool(name: str, data_dir) -> tuple[RandomForestClassifier, np.ndarra
         X, y = random.normal(size=(100_000, 10)), random.integers(0, 2, 100_000)
     else:
         frame, y = data.load_frame(name, data_dir)
-        text = frame.select_dtypes(exclude="number")
-        X = frame.assign(**{c: text[c].astype("category").cat.codes for c in text}).to_numpy()
+        X = data.as_numbers(frame)
     order = random.permutation(len(y))
     X, y, size = X[order].astype(np.float32), y[order], min(TRAINING_ROWS, len(y) // 3)
     return RandomForestClassifier(101, random_state=0).fit(X[:size], y[:size]), X[size:], y[size:]
@@ -64,15 +63,17 @@ def measure_saving(name: str, forest, X, y) -> list[str]:
             fast.decide(X[rest]),
             ev.accelerate(forest, check_every=1, random_state=seed).decide(X[rest]),
         )
+        default = ev.accelerate(forest, random_state=seed).decide(X[rest]).n_members
         changed, right = ours.labels != full[rest], ours.labels == y[rest]
-        runs.append([part.mean() for part in (papers.n_members, ours.n_members, changed, right)])
-    papers, ours, changed, right = np.mean(runs, axis=0)
+        parts = papers.n_members, default, ours.n_members, changed, right
+        runs.append([part.mean() for part in parts])
+    papers, default, ours, changed, right = np.mean(runs, axis=0)
     seconds = median_seconds({name: partial(draw, forest, X, 10_000, 0)}, 3, name)[name]
     accuracy = f"{np.mean(full == y):.2%} / {right:.2%}"
     return [
         name,
-        f"{papers:.1f} / {ours:.1f}",
-        f"{1 - ours / papers:.0%}",
+        f"{papers:.1f} / {default:.1f} / {ours:.1f}",
+        f"{1 - ours / papers:.0%} / {1 - ours / default:.0%}",
         f"{changed:.2%}",
         accuracy,
         f"{seconds:.1f}",
@@ -87,7 +88,12 @@ def main() -> None:
     savings = [measure_saving(name, *pools[name]) for name in SAVINGS]
     promises = [try_promise(name, *pools[name][:2], given.draws) for name in LARGE]
     first = ["set", "unseen rows", "mean disagreement", "highest", "draws over the budget"]
-    second = ["set", "trees, Eq. 2 at 0.99 / calibrated", "saved", "disagreement"]
+    second = [
+        "set",
+        "trees: Eq. 2 at 0.99 / default rule / calibrated",
+        "saved on each",
+        "disagreement",
+    ]
     second += ["accuracy, full / calibrated", "seconds to calibrate 10,000 rows"]
     report.publish(
         given.out, "calibration", [report.table(first, promises), report.table(second, savings)]

@@ -78,8 +78,14 @@ def _fetch(name: str) -> tuple[pd.DataFrame, pd.Series]:
 def split_numbers(name: str, data_dir: Path | None, seed: int = 0) -> Split:
     """Give float32 rows, with a third held out."""
     X, y = load_frame(name, data_dir)
-    X = np.ascontiguousarray(X.astype(np.float32))
-    return Split(*train_test_split(X, y, test_size=1 / 3, random_state=seed))
+    return Split(*train_test_split(as_numbers(X), y, test_size=1 / 3, random_state=seed))
+
+
+def as_numbers(frame: pd.DataFrame) -> np.ndarray:
+    """Give float32 rows, with text as codes, which every peer can take."""
+    text = frame.select_dtypes(exclude="number")
+    coded = frame.assign(**{name: text[name].astype("category").cat.codes for name in text})
+    return np.ascontiguousarray(coded.astype(np.float32))
 
 
 def draw_rows(split: Split, n_rows: int) -> tuple[np.ndarray, np.ndarray]:

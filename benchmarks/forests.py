@@ -51,7 +51,7 @@ def measure(name: str, split: data.Split, n_rows: int, rounds: int) -> Result:
     engines, trees = {}, dict.fromkeys(PEERS, float(TREES))
     for threads in (1, 2):
         engines["scikit-learn", threads] = scikit_learn.forest(forest, threads)
-        engines["ONNX Runtime", threads] = onnx_runtime.forest(converted, threads)
+        engines["ONNX Runtime", threads] = onnx_runtime.predictor(converted, threads)
         engines["oneDAL", threads] = onedal.forest(own_fit, threads)
         for rule, options in OURS.items():
             fast = ev.accelerate(forest, n_jobs=threads, **options)

@@ -16,6 +16,8 @@ import pandas as pd
 from sklearn.datasets import make_classification
 from sklearn.utils.estimator_checks import check_estimator
 
+import earlyvote as ev
+from earlyvote.boosting.engine import BoostedKernels
 from earlyvote.forest import kernels
 from earlyvote.forest.walk import Walk
 
@@ -74,7 +76,10 @@ def replay(forest, X, rule):
             tally = tallies[count - 1, row]
             top, second, *_ = *sorted(tally, reverse=True), 0
             enough = b.enough[k, min(math.ceil(second), b.enough.shape[1] - 1)]
-            if (top - second > b.margins[k] or top >= enough) and (tally > 0).sum() <= b.max_voted:
+            stops = top - second > b.margins[k] or top >= enough
+            if b.cuts is not None:
+                stops = not b.cuts[k, 0] <= tally[1] <= b.cuts[k, 1]
+            if stops and (tally > 0).sum() <= b.max_voted:
                 asked[row] = count
                 break
     return asked, tallies[asked - 1, np.arange(len(X))]
@@ -144,3 +149,51 @@ def mixed_table(n_rows=600, seed=0):
 def passed_checks(estimator):
     with warnings.catch_warnings(action="ignore"):
         return sum(result["status"] == "passed" for result in check_estimator(estimator))
+
+
+@contextlib.contextmanager
+def forced_boosting_kernel(name):
+    def choose(self, X, boundary, missing):
+        return self.steps(X.dtype.type, missing) if name == "byte-parallel" else None
+
+    with mock.patch.object(BoostedKernels, "choose_steps", choose):
+        yield
+
+
+def assert_same(model, rows, original=None, **options):
+    """On both boosting kernels: the original's labels and, to its own precision, probabilities."""
+    original = model if original is None else original
+    labels, shares = original.predict(rows), original.predict_proba(rows)
+    decisions = []
+    for name in ("walk", "byte-parallel"):
+        with forced_boosting_kernel(name):
+            fast = ev.accelerate(model, **options)
+            decisions.append(fast.decide(rows))
+            own = fast.predict_proba(rows)
+        np.testing.assert_array_equal(decisions[-1].labels, labels)
+        if len(fast.classes_) > 1:
+            assert own.dtype == shares.dtype
+            np.testing.assert_allclose(own, shares, rtol=4 * np.finfo(own.dtype).eps, atol=1e-36)
+    np.testing.assert_array_equal(decisions[0].n_members, decisions[1].n_members)
+    np.testing.assert_array_equal(decisions[0].votes, decisions[1].votes)
+    return fast
+
+
+def edge_rows(fast, X, specials=(), seed=0):
+    """Rows whose cells sit on thresholds, one float32 or float64 step beside them, or are odd."""
+    trees, random = fast._engine.model, np.random.default_rng(seed)
+    rows = np.array(X[random.integers(len(X), size=400)], np.float64)
+    for column in range(rows.shape[1]):
+        cuts = trees.threshold[(trees.feature == column) & np.isfinite(trees.threshold)]
+        near = [
+            np.nextafter(cuts.astype(t), t(to))
+            for t in (np.float32, np.float64)
+            for to in (-np.inf, np.inf)
+        ]
+        for pool, share in (
+            (np.concatenate([cuts, cuts.astype(np.float32), *near]), 0.6),
+            (specials, 0.15),
+        ):
+            chosen = np.flatnonzero(random.random(len(rows)) < share * bool(len(pool)))
+            rows[chosen, column] = random.choice(pool, len(chosen)) if len(pool) else 0
+    return rows

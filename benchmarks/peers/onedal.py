@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 
+import daal4py
 import numpy as np
 from sklearnex.ensemble import RandomForestClassifier
 
@@ -18,3 +19,10 @@ def forest(model: RandomForestClassifier, n_threads: int) -> Callable:
     model = copy.copy(model)
     model.n_jobs = n_threads
     return model.predict
+
+
+def boosted(model) -> Callable:
+    """It does load boosted models."""
+    daal4py.daalinit(1)
+    booster = model.get_booster() if hasattr(model, "get_booster") else model.booster_
+    return daal4py.mb.convert_model(booster).predict

@@ -47,6 +47,11 @@ def check_confidence(value: Any) -> float:
     return float(value)
 
 
+def check_decision_threshold(value: Any) -> None:
+    if value is not None:
+        check_share("decision_threshold", value, "the second class's probability")
+
+
 def check_max_voted_classes(value: Any) -> int | None:
     return None if value is None else check_integer("max_voted_classes", value, 1, "None")
 

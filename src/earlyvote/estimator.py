@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from earlyvote.arguments import check_batch_size, check_share
+from earlyvote.arguments import check_batch_size, check_decision_threshold, check_share
 from earlyvote.calibration.audit import Audit
 from earlyvote.calibration.bounds import rows_needed
 from earlyvote.calibration.calibrate import Budget
@@ -30,8 +30,10 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     estimator : estimator
         Anything that `accelerate` takes once it is fitted. `fit` trains a clone. To keep an
         existing fit, wrap it in ``sklearn.frozen.FrozenEstimator``.
-    confidence, check_every, max_voted_classes, n_jobs, random_state, exchangeable, batch_size
+    confidence, decision_threshold, check_every, max_voted_classes, exchangeable
         As for `accelerate`.
+    n_jobs, random_state, batch_size
+        Likewise.
     max_disagreement, calibration_confidence, per_class
         Likewise, with calibration rows that `fit` holds out of the training.
     calibration_fraction : float, default=0.25
@@ -59,6 +61,7 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         calibration_fraction: float = 0.25,
         calibration_confidence: float = 0.95,
         per_class: bool = False,
+        decision_threshold: float | None = None,
         check_every: int | Literal["auto"] = "auto",
         max_voted_classes: int | None = None,
         n_jobs: int | None = None,
@@ -72,6 +75,7 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self.calibration_fraction = calibration_fraction
         self.calibration_confidence = calibration_confidence
         self.per_class = per_class
+        self.decision_threshold = decision_threshold
         self.check_every = check_every
         self.max_voted_classes = max_voted_classes
         self.n_jobs = n_jobs
@@ -94,6 +98,7 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
                 self.max_disagreement, self.calibration_confidence, self.per_class, checked
             )
             check_share("calibration_fraction", self.calibration_fraction, "such as 0.25")
+        check_decision_threshold(self.decision_threshold)
         check_n_jobs(self.n_jobs)
         check_batch_size(self.batch_size)
         if not hasattr(self.estimator, "fit"):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.arguments import check_batch_size, check_integer
+from earlyvote.arguments import check_batch_size, check_decision_threshold, check_integer
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.rules.engine import Engine
 from earlyvote.rules.outcome import Outcome
@@ -19,8 +19,9 @@ from earlyvote.threads import check_n_jobs
 if TYPE_CHECKING:
     from earlyvote.calibration.audit import Audit
 
-_PICKLE_FORMAT = 1
+_PICKLE_FORMAT = 2
 _ENGINES = {  # By name, so that a pickle imports only the libraries that it needs.
+    "boosted": ("boosting.engine", "BoostedEngine"),
     "forest": ("forest.engine", "ForestEngine"),
     "members": ("members.engine", "MembersEngine"),
     "networks": ("members.networks", "NetworkEngine"),
@@ -38,7 +39,8 @@ class Decision:
     n_members : ndarray of shape (n_rows,)
         How many members each row asked.
     votes : ndarray of shape (n_rows, n_classes)
-        Each row's tally when it stopped, in the order of ``classes_``.
+        Each row's tally when it stopped, in the order of ``classes_``. For boosting, its margins so
+        far: a binary model's one margin is in the second column, and the first is zero.
     """
 
     labels: NDArray[Any]
@@ -112,6 +114,7 @@ class Predictor:
         if max_rows is not None and check_integer("max_rows", max_rows, 1, "None") < n_rows:
             X = pick_items(X, np.sort(options.random.permutation(n_rows)[:max_rows]))
         X, n_jobs = _transform(self._transformers, X), check_n_jobs(self.n_jobs)
+        options = options._replace(threshold=self._rule.boundary.threshold)
         rules = self._rule, choose_rule(self._engine.voters, options)
         early, full = (self._engine.decide(X, r.boundary, n_jobs, False).winners for r in rules)
         return compare(early, full, self.classes_)
@@ -177,6 +180,7 @@ def accelerate(
     calibration: Any = None,
     calibration_confidence: float = 0.95,
     per_class: bool = False,
+    decision_threshold: float | None = None,
     check_every: int | Literal["auto"] = "auto",
     max_voted_classes: int | None = None,
     n_jobs: int | None = None,
@@ -192,10 +196,12 @@ def accelerate(
 
     Parameters
     ----------
-    model : estimator or list
-        A fitted random forest, extra trees, BaggingClassifier or VotingClassifier, alone or inside
-        a Pipeline, a search such as GridSearchCV, or a FrozenEstimator. Or a list of members:
-        fitted estimators, PyTorch modules or callables. It is not changed.
+    model : estimator, path or list
+        A fitted random forest, extra trees, boosted trees (XGBoost, LightGBM or scikit-learn's),
+        BaggingClassifier or VotingClassifier, alone or inside a Pipeline, a search such as
+        GridSearchCV, a FrozenEstimator or a threshold classifier. Or the path of an XGBoost or
+        LightGBM model file. Or a list of members: fitted estimators, PyTorch modules or callables.
+        It is not changed.
     confidence : float or "auto", default="auto"
         A row stops once its label has this probability of being the whole ensemble's. "auto" is
         0.99 where the members are exchangeable, and otherwise 1.0, with which every label equals
@@ -209,6 +215,9 @@ def accelerate(
         The probability with which the bound holds.
     per_class : bool, default=False
         Whether it must hold within each class of the original's labels.
+    decision_threshold : float, optional
+        For two classes: the original's label becomes the second where
+        ``predict_proba(X)[:, 1] >= decision_threshold``.
     check_every : int or "auto", default="auto"
         The number of members between tests of the rule. 1 asks the fewest; "auto" is quicker.
     max_voted_classes : int, optional
@@ -224,7 +233,8 @@ def accelerate(
         The most rows that a member is given in one call.
     classes : list, optional
         For a list: the labels, in the order of the members' scores. A tie goes to the earlier. By
-        default, the sorted ``classes_`` of the estimators.
+        default, the sorted ``classes_`` of the estimators. For a Booster or a model file: the
+        labels to give in place of 0, 1 and so on.
     voting : {"hard", "soft"}, default="hard"
         For a list: the majority of the members' labels, or the mean of their probabilities.
     outputs : {"logits", "probabilities"}, optional
@@ -260,15 +270,16 @@ def accelerate(
             "A calibrated rule needs both max_disagreement and calibration, some unlabelled rows "
             "that the model was not trained on."
         )
-    read = import_model(
-        model, ListOptions(classes, voting, outputs, weights), check_batch_size(batch_size)
-    )
+    check_decision_threshold(decision_threshold)
+    list_options = ListOptions(classes, voting, outputs, weights)
+    read = import_model(model, list_options, check_batch_size(batch_size), decision_threshold)
+    options, transformers = options._replace(threshold=read.threshold), list(read.transformers)
     predictor = Predictor.__new__(Predictor)
     voters, n_jobs = read.engine.voters, n_jobs or read.n_jobs
     if budget is None:
         rule = choose_rule(voters, options, read.unlike, read.assumed_alike)
     else:
-        rows = _transform(read.transformers, read_items(calibration))
+        rows = _transform(transformers, read_items(calibration))
         if count_items(rows) == read.n_training_rows:
             warnings.warn(
                 "There are as many calibration rows as training rows. If they are the same, the "
@@ -277,5 +288,5 @@ def accelerate(
             )
         alike = why_not_exchangeable(voters, options, read.unlike) is None
         rule = calibrate(read.engine, rows, read.classes, budget, options, alike, n_jobs)
-    predictor._set_parts(read.engine, rule, read.classes, read.transformers, n_jobs)
+    predictor._set_parts(read.engine, rule, read.classes, transformers, n_jobs)
     return predictor

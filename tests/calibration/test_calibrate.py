@@ -118,7 +118,7 @@ def test_a_budget_per_class_protects_a_rare_one():
 
 
 def test_where_nothing_passes_the_exact_rule_runs(monkeypatch):
-    monkeypatch.setattr(calibrate, "unlearned_family", lambda asked, *_: [0 * asked])
+    monkeypatch.setattr(calibrate, "unlearned_family", lambda gates, *_: [0 * gates.asked])
     with pytest.warns(UserWarning, match="exact rule runs"):
         fast = ev.accelerate(FOREST, max_disagreement=0.01, calibration=X[:299])
     assert (fast.rule_.kind, "No boundary" in repr(fast.rule_)) == ("exact", True)

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -103,7 +103,6 @@ def test_a_subclass_that_predicts_as_its_parent_is_taken():
         (lambda: RandomForestRegressor(2).fit(X, y), TypeError, "regressor"),
         (lambda: forest().fit(X, np.c_[y, y]), ValueError, "several outputs"),
         (lambda: CalibratedClassifierCV(forest()).fit(X, y), TypeError, "CalibratedC.*labels"),
-        (lambda: FixedThresholdClassifier(forest()).fit(X, y), TypeError, "changes the labels"),
         (lambda: Contrary(3).fit(X, y), TypeError, "Contrary has its own predict"),
         (lambda: LogisticRegression().fit(X, y), TypeError, "LogisticRegression"),
         (lambda: RandomForestClassifier, TypeError, "a class, not a model"),

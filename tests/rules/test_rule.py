@@ -3,7 +3,8 @@ import itertools
 import pytest
 
 import earlyvote as ev
-from earlyvote.rules.rule import Electorate, RuleOptions, choose_rule
+from earlyvote.rules.rule import RuleOptions, choose_rule
+from earlyvote.rules.voters import Electorate
 from tests.support import meets
 
 

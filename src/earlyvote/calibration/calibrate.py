@@ -15,18 +15,20 @@ from numpy.typing import NDArray
 from earlyvote.arguments import check_share
 from earlyvote.calibration.bounds import rows_needed, upper_bound
 from earlyvote.calibration.families import learned_family, unlearned_family
-from earlyvote.calibration.traces import Traces, ask_each, trace
+from earlyvote.calibration.traces import Gates, Traces, add_up, ask_each, trace, with_limits
 from earlyvote.inputs.items import pick_items, read_items
 from earlyvote.rules.boundary import Boundary
 from earlyvote.rules.engine import Engine
+from earlyvote.rules.exact import with_cuts
 from earlyvote.rules.rule import (
-    Electorate,
     Rule,
     RuleOptions,
     choose_rule,
-    exact_boundary,
+    every_check,
     spaced_checks,
+    useful_checks,
 )
+from earlyvote.rules.voters import Electorate
 
 _LEARNING_SHARE, _FEWEST_LEARNING_ROWS = 0.2, 100
 _LEARNING_CELLS, _TRACE_CELLS = 1 << 24, 1 << 20
@@ -69,29 +71,26 @@ def calibrate(
     learning, testing = _split(groups, classes, budget, options.random)
     learning = learning[: _LEARNING_CELLS // (voters.n_members * voters.n_classes)]
     base = _base_boundary(voters, options, exact.boundary.order)
-    if len(base.checks) == 1 or voters.n_classes == 1:
+    gates = Gates.of(base, voters)
+    if voters.n_classes == 1 or not np.isfinite(gates.limits).any():
         return replace(exact, notes=("There is nothing to calibrate.",))
 
-    weights = voters.vote_sizes
     if len(learning) >= _FEWEST_LEARNING_ROWS:
         learning = np.sort(learning)
-        votes = np.array(
-            list(ask_each(engine, pick_items(X, learning), range(len(weights)), n_jobs))
-        )
-        if not exchangeable:  # The members that add most to the final winners go first.
-            support = votes[:, np.arange(len(learning)), full[learning]].sum(axis=1)
-            order = base.order[np.argsort(-support[base.order], kind="stable")]
-            base = _base_boundary(voters, options, order)
-        random = options.random if exchangeable else None
-        family = _learn(votes, full[learning], groups[learning], base, budget, random)
+        rows, winners = pick_items(X, learning), full[learning]
+        if voters.rounds is None:
+            base, traces = _replay_votes(engine, rows, winners, base, options, exchangeable, n_jobs)
+            gates = Gates.of(base, voters)
+        else:
+            traces = _follow(engine, rows, winners, base, n_jobs)
+        importance = len(learning) / np.bincount(groups[learning])[groups[learning]]
+        importance = np.resize(importance, traces.scores.shape[1])
+        family = learned_family(traces, gates, voters.n_members, importance, budget.disagreement)
     else:
-        testing, asked = np.arange(len(full)), np.cumsum(weights[base.order])[base.checks[:-1] - 1]
-        family = unlearned_family(asked, weights.sum(), weights.mean())
+        testing, family = np.arange(len(full)), unlearned_family(gates, base, voters)
 
-    traces = trace(
-        ask_each(engine, pick_items(X, testing), base.order, n_jobs), full[testing], base
-    )
-    family = [np.minimum(margins, base.margins[:-1]) for margins in family]
+    traces = _follow(engine, pick_items(X, testing), full[testing], base, n_jobs)
+    family = [np.minimum(gates.origins + leads, gates.limits) for leads in family]
     found = _last_to_pass(family, traces, groups[testing], budget)
     if found is None:
         note = (
@@ -100,12 +99,13 @@ def calibrate(
         )
         warnings.warn(note, stacklevel=3)
         return replace(exact, notes=(note,))
-    margins, seen, bound = found
+    limits, seen, bound = found
+    boundary = with_limits(base, limits)
     return Rule(
         kind="calibrated",
         confidence=budget.confidence,
         notes=(_describe(budget, len(full), len(testing), seen, bound),),
-        boundary=_with_margins(base, margins, np.cumsum(weights[base.order])),
+        boundary=boundary.with_checks(useful_checks(boundary, voters)),
         max_disagreement=budget.disagreement,
         n_rows=len(full),
         disagreement=seen,
@@ -115,7 +115,10 @@ def calibrate(
 
 def _base_boundary(voters: Electorate, options: RuleOptions, order: NDArray[np.int32]) -> Boundary:
     """The exact rule, with checks from the very first member."""
-    base = exact_boundary(voters, options, order)
+    base = every_check(voters, options, order)
+    # Cuts let each class have its own. A callable's scores need not sum to 1, as they assume.
+    if voters.n_classes == 2 and voters.rounds is None and (voters.whole_votes or not voters.dear):
+        base = with_cuts(base, voters)
     if options.check_every is None:
         return base.with_checks(spaced_checks(base, voters, first=0, least_step=1))
     return base
@@ -142,43 +145,52 @@ def _split(
     return order[learns[order]], np.flatnonzero(~learns)
 
 
-def _learn(
-    votes: NDArray[np.float64], full: Any, groups: Any, base: Boundary, budget: Budget, random: Any
-) -> list[NDArray[np.float64]]:
-    """Given ``random``, members could have come in any order, so a row stands for many votes."""
-    n_orders = min(_TRACE_CELLS // (len(full) * len(base.checks)), 32) if random else 1
-    orders = [base.order, *(random.permutation(base.order) for _ in range(n_orders - 1))]
-    parts = [trace((votes[member] for member in order), full, base) for order in orders]
-    traces = Traces(*map(np.hstack, zip(*parts, strict=True)))
-    importance = np.tile(len(full) / np.bincount(groups)[groups], len(orders))
-    return learned_family(traces, base.checks, importance, budget.disagreement)
+def _follow(engine: Any, X: Any, full: Any, base: Boundary, n_jobs: int | None) -> Traces:
+    if engine.voters.rounds is not None:
+        return trace(engine.running_margins(X, base.checks[:-1], n_jobs), full, base)
+    return trace(add_up(ask_each(engine, X, base.order, n_jobs), base.checks[:-1]), full, base)
+
+
+def _replay_votes(
+    engine: Engine,
+    X: Any,
+    full: NDArray[np.intp],
+    base: Boundary,
+    options: RuleOptions,
+    exchangeable: bool,
+    n_jobs: int | None,
+) -> tuple[Boundary, Traces]:
+    """Put first the members that add most to the final winners, and trace the votes.
+
+    Exchangeable members could have come in any order, so there a row stands for many votes.
+    """
+    votes = np.array(list(ask_each(engine, X, range(engine.voters.n_members), n_jobs)))
+    support = votes[:, np.arange(len(full)), full].sum(axis=1)
+    best_first = base.order[np.argsort(-support[base.order], kind="stable")]
+    base = _base_boundary(engine.voters, options, best_first)
+    n_orders = min(_TRACE_CELLS // (len(full) * len(base.checks)), 32) if exchangeable else 1
+    orders = [base.order, *(options.random.permutation(base.order) for _ in range(n_orders - 1))]
+    parts = [trace(add_up((votes[m] for m in o), base.checks[:-1]), full, base) for o in orders]
+    return base, Traces(*map(np.hstack, zip(*parts, strict=True)))
 
 
 def _last_to_pass(
     family: list[NDArray[np.float64]], traces: Traces, groups: NDArray[np.intp], budget: Budget
 ) -> tuple[NDArray[np.float64], float, float] | None:
-    """Give the margins, with the highest disagreement and bound of any group.
+    """Give the limits, with the highest disagreement and bound of any group.
 
     A boundary must pass in every group, so one that is over the budget in any is still one test.
     """
     found, sizes = None, np.bincount(groups)
-    for margins in family:
-        changed = np.bincount(groups[traces.changes(margins)], minlength=len(sizes))
+    for limits in family:
+        changed = np.bincount(groups[traces.changes(limits)], minlength=len(sizes))
         bound = max(
             upper_bound(*pair, budget.confidence) for pair in zip(changed, sizes, strict=True)
         )
         if bound > budget.disagreement:
             break
-        found = margins, float((changed / sizes).max()), bound
+        found = limits, float((changed / sizes).max()), bound
     return found
-
-
-def _with_margins(base: Boundary, margins: Any, unanimous: NDArray[np.float64]) -> Boundary:
-    """Leave out the checks at which no row could stop."""
-    useful = np.append(unanimous[base.checks[:-1] - 1] > margins, True)
-    return replace(base, margins=np.append(margins, base.margins[-1])).with_checks(
-        np.flatnonzero(useful)
-    )
 
 
 def _describe(budget: Budget, n_rows: int, n_tested: int, seen: float, bound: float) -> str:

@@ -1,51 +1,80 @@
-"""Families of boundaries, from cautious to bold. A boundary is the lead needed at each check."""
+"""Families of boundaries, from cautious to bold. A boundary is the lead needed at each gate."""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
-from earlyvote.calibration.traces import Traces
+from earlyvote.calibration.traces import Gates, Traces
+from earlyvote.rules.boundary import Boundary
+from earlyvote.rules.voters import Electorate
 
 _LEVELS = 128
 _PRICES = 80
+_EDGES = np.linspace(0, 1, _LEVELS + 1) ** 2  # Finest among the small leads, which are at stake.
 
 
-def unlearned_family(
-    asked: NDArray[np.float64], total: float, unit: float
-) -> list[NDArray[np.float64]]:
-    """Multiples of the spread of a lead in a tied vote. It needs no rows."""
-    spread = np.sqrt(unit * asked * np.maximum(total - asked, 0) / total)
+def unlearned_family(gates: Gates, base: Boundary, voters: Electorate) -> list[NDArray[np.float64]]:
+    """It needs no rows: shares of what rounds can still add, or multiples of a tie's spread."""
+    if voters.rounds is not None:
+        room = np.maximum(gates.limits - gates.origins, 0)
+        return [share * room for share in np.geomspace(0.5, 0.001, 60)]
+    weights = voters.vote_sizes
+    cast, total = np.cumsum(weights[base.order])[gates.asked - 1], weights.sum()
+    spread = np.sqrt(weights.mean() * cast * np.maximum(total - cast, 0) / total)
+    spread /= 1 if base.cuts is None else 2  # One class's votes move half as far as the lead.
     return [multiple * spread for multiple in np.linspace(4, 0, 41)]
 
 
 def learned_family(
-    traces: Traces, checks: NDArray[np.int32], importance: NDArray[np.float64], budget: float
+    traces: Traces, gates: Gates, n_members: int, importance: NDArray[np.float64], budget: float
 ) -> list[NDArray[np.float64]]:
-    """For each price of a changed label, in members, give margins that keep the total cost low.
+    """For each price of a changed label, in members, give leads that keep the total cost low.
 
-    Each check's margin is set in turn, from the last, to the best for the rows that reach it. Each
-    price starts from the margins of the one before, so the family grows bolder by small steps.
+    Each gate's lead is set in turn, from the last, to the best for the rows that reach it. Each
+    price starts from the leads of the one before, so the family grows bolder by small steps.
     """
-    steps = np.maximum(traces.gaps.max(axis=1, keepdims=True), 1e-9) / _LEVELS
-    levels = np.ceil(traces.gaps / steps).clip(0, _LEVELS).astype(np.uint8)
-    chosen = np.full(len(levels), _LEVELS)
+    leads = traces.scores - gates.origins[:, None]
+    edges = np.maximum(leads.max(axis=1, keepdims=True), 1e-9) * _EDGES
+    levels = np.array([np.searchsorted(*pair) for pair in zip(edges, leads, strict=True)], np.uint8)
+    risks = [importance * _smooth(*pair) for pair in zip(levels, traces.wrong, strict=True)]
+    every_gate, chosen = np.arange(len(levels)), np.full(len(levels), _LEVELS)
     family: list[NDArray[np.float64]] = []
-    for price in np.geomspace(5 * checks[-1] / budget, 1, _PRICES):
+    for price in np.geomspace(5 * n_members / budget, 1, _PRICES):
         stops = levels > chosen[:, None]
         first_stop = np.where(stops.any(axis=0), stops.argmax(axis=0), len(levels))
-        onward = np.full(levels.shape[1], float(checks[-1]))  # A row's cost if it goes on.
-        for check in reversed(range(len(levels))):
-            here = checks[check] + price * importance * traces.wrong[check]
-            savings = np.bincount(
-                levels[check], (onward - here) * (first_stop >= check), _LEVELS + 2
-            )
+        onward = np.full(levels.shape[1], float(n_members))  # A row's cost if it goes on.
+        for gate in every_gate[::-1]:
+            here = gates.asked[gate] + price * risks[gate]
+            savings = np.bincount(levels[gate], (onward - here) * (first_stop >= gate), _LEVELS + 2)
             # By the level to be exceeded, from the highest: among equals, the most cautious.
-            chosen[check] = _LEVELS - savings[:0:-1].cumsum().argmax()
-            onward = np.where(levels[check] > chosen[check], here, onward)
+            chosen[gate] = _LEVELS - savings[:0:-1].cumsum().argmax()
+            onward = np.where(levels[gate] > chosen[gate], here, onward)
         # A lead beyond any that was seen is no evidence, so the top level stays out of reach.
-        margins = np.where(chosen < _LEVELS, chosen * steps[:, 0], np.inf)
-        family = family or [margins]
-        # One check changes at a time, so that testing can end close to the budget.
-        for check in np.argsort(family[-1] < margins, kind="stable")[::-1]:
-            if margins[check] != family[-1][check]:
-                family.append(np.where(np.arange(len(margins)) == check, margins, family[-1]))
+        needed = np.where(chosen < _LEVELS, edges[every_gate, chosen], np.inf)
+        # Testing ends at the first failure, so it begins well short of what few rows suggest.
+        family = family or [caution * needed for caution in np.geomspace(4, 1, 15)]
+        # One gate changes at a time, so that testing can end close to the budget.
+        for gate in np.argsort(family[-1] < needed, kind="stable")[::-1]:
+            if needed[gate] != family[-1][gate]:
+                family.append(np.where(every_gate == gate, needed, family[-1]))
     return family
+
+
+def _smooth(levels: NDArray[np.uint8], wrong: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Blend each row's luck with a logistic curve of the risk against the lead.
+
+    On luck alone, every gate would sit just above its last wrong row, and all would leak.
+    """
+    rows = np.bincount(levels, minlength=_LEVELS + 1).astype(float)
+    misses = np.bincount(levels, wrong, _LEVELS + 1)
+    rows[0] = misses[0] = 0  # These lean the other way.
+    # Half a row each way, so that the curve is defined where no row is wrong.
+    low = max(int(np.searchsorted(np.cumsum(rows), 0.02 * rows.sum())), 1)
+    rows[[0, low]] += 0.5
+    misses[low] += 0.5
+    terms, slope = np.column_stack([np.ones(_LEVELS + 1), _EDGES]), np.zeros(2)
+    for _ in range(15):
+        risk = expit(terms @ slope)
+        curvature = (terms.T * (rows * risk * (1 - risk))) @ terms + 1e-6 * np.eye(2)
+        slope += np.linalg.solve(curvature, terms.T @ (misses - rows * risk) - 1e-6 * slope)
+    return np.asarray((expit(terms @ slope)[levels] + wrong) / 2)

@@ -93,6 +93,11 @@ def emit(body: Callable[[Emitter], Any]) -> Callable[..., Any]:
     return generate
 
 
+def has_feature(e: Emitter, name: str) -> bool:
+    """Whether the processor that is being compiled for has an extension."""
+    return f"+{name}" in e.context.codegen().magic_tuple()[2].split(",")
+
+
 # Memory
 
 
@@ -272,6 +277,11 @@ def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
 @intrinsic
 def nearest_whole(_: Any, vector: Any) -> Any:
     return vector(vector), emit(lambda e: _float_call(e, "rint", 1))
+
+
+@intrinsic
+def ceiling(_: Any, vector: Any) -> Any:
+    return vector(vector), emit(lambda e: _float_call(e, "ceil", 1))
 
 
 @intrinsic

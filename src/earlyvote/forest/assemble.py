@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.forest.model import LEAF, Forest
+from earlyvote.forest.model import LEAF, Forest, round_down
 
 _LARGEST = np.finfo(np.float32).max
 
@@ -41,7 +41,8 @@ def assemble(trees: Iterable[LinkedTree], n_features: int, n_classes: int) -> Fo
             (
                 np.column_stack([tree.left, tree.right]) + starts[-1],
                 np.where(is_leaf, LEAF, tree.feature).astype(np.int32),
-                _round_down(np.where(is_leaf, 0.0, tree.threshold)),
+                # A split on NaN alone has an infinite threshold.
+                round_down(np.where(is_leaf, 0.0, np.minimum(tree.threshold, _LARGEST))),
                 ~tree.missing_left & ~is_leaf,
                 value,
                 (tree.weight / (tree.weight[0] or 1.0)).astype(np.float32),
@@ -50,7 +51,7 @@ def assemble(trees: Iterable[LinkedTree], n_features: int, n_classes: int) -> Fo
         starts.append(starts[-1] + len(is_leaf))
 
     children, *per_node = map(np.concatenate, zip(*parts, strict=True))
-    order, sizes = _breadth_first(children, per_node[0] != LEAF, np.array(starts))
+    order, sizes = breadth_first(children, per_node[0] != LEAF, np.array(starts))
     feature, threshold, missing_right, value, reach = (array[order] for array in per_node)
     distinct, new_row = _distinct_rows(np.concatenate(fractional))
     value = np.concatenate([np.arange(n_classes), n_classes + new_row]).astype(np.int32)[value]
@@ -59,14 +60,7 @@ def assemble(trees: Iterable[LinkedTree], n_features: int, n_classes: int) -> Fo
     return Forest(n_features, tree_starts, feature, threshold, missing_right, value, values, reach)
 
 
-def _round_down(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Narrow thresholds so that every finite float32 stays on its side."""
-    clipped = np.minimum(thresholds, _LARGEST)  # A split on NaN alone has an infinite one.
-    narrow = clipped.astype(np.float32)
-    return np.where(narrow > clipped, np.nextafter(narrow, -_LARGEST), narrow)
-
-
-def _breadth_first(
+def breadth_first(
     children: NDArray[np.intp], is_split: NDArray[np.bool_], starts: NDArray[np.intp]
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Order the nodes by tree, then by level, and count each tree's. All trees go at once."""

@@ -9,21 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import helper
+from earlyvote.compiled.jit import helper, inlined
 from earlyvote.compiled.simd import (
+    ceiling,
     convert,
     full,
     gather,
     load,
     maximum,
     minimum,
+    multiply_add,
     pointer,
     prefetch,
     select,
     store,
     to_bits,
     transpose,
-    view,
 )
 
 MAX_CUTS = 2**15
@@ -31,7 +32,8 @@ UNUSED, ONE_CUT, GRID, SEARCH = range(4)
 COLUMN = np.dtype(
     [
         *((name, np.int32) for name in ("kind", "plane", "n_bits", "cells", "cuts", "stride")),
-        *((name, np.float32) for name in ("low", "scale", "top")),
+        *((name, np.float32) for name in ("scale", "top")),
+        ("low", np.float64),
     ],
     align=True,
 )
@@ -48,7 +50,7 @@ class Coding(NamedTuple):
     top: float = 0.0
     cells: NDArray[np.uint16] = np.empty(0, np.uint16)
     """For each cell of an even grid, the number of thresholds in earlier cells."""
-    cuts: NDArray[np.float32] = np.empty(0, np.float32)
+    cuts: NDArray[np.floating] = np.empty(0, np.float32)
     stride: int = 0
     """The first step of the binary search within a cell."""
 
@@ -57,7 +59,8 @@ class Coding(NamedTuple):
         return int(self.needed.max(initial=0)).bit_length()
 
 
-def choose_coding(cuts: NDArray[np.float32]) -> Coding:
+@np.errstate(all="ignore")
+def choose_coding(cuts: NDArray[np.floating], widest_grid: int = MAX_CUTS) -> Coding:
     """Pick the quickest exact coding for a column's sorted, distinct thresholds."""
     ranks = np.arange(1, len(cuts) + 1)
     if len(cuts) <= 1:
@@ -66,7 +69,7 @@ def choose_coding(cuts: NDArray[np.float32]) -> Coding:
         # Counts and the like are split at halves, so scaling and rounding up give a code.
         steps = cuts.astype(np.float64) * scale
         span = steps[-1] - steps[0] + 1
-        is_small = span < min(max(16 * len(cuts), 256), MAX_CUTS) and abs(steps[0]) < 2**23
+        is_small = span < min(max(16 * len(cuts), 256), widest_grid) and abs(steps[0]) < 2**23
         if is_small and (steps == np.floor(steps)).all():
             return Coding(
                 GRID, (steps - steps[0] + 1).astype(np.int64), steps[0], scale, steps[-1] + 1
@@ -74,13 +77,13 @@ def choose_coding(cuts: NDArray[np.float32]) -> Coding:
 
     # Any map that keeps the order will do, if thresholds and values go through the same one. A few
     # far thresholds are left to the end cells, so that they do not crowd the rest together.
-    low, high, top = cuts[len(cuts) // 1000], cuts[-1 - len(cuts) // 1000], 2 * len(cuts)
-    scale = float(np.clip(top / (float(high) - float(low)), 1e-30, 1e30))
-    with np.errstate(over="ignore", under="ignore"):
-        cell = np.clip((cuts - low) * np.float32(scale), 0, top).astype(np.int32)
+    low, high = cuts[[len(cuts) // 1000, -1 - len(cuts) // 1000]].clip(-1e38, 1e38)
+    top = 2 * len(cuts)
+    scale = float(np.clip(top / (np.float64(high) - low), 1e-30, 1e30))
+    cell = np.clip((cuts - low) * np.float32(scale), 0, top).astype(np.int32)
     crowd = int(np.bincount(cell).max())
     cells = np.searchsorted(cell, np.arange(top + 1)).astype(np.uint16)
-    padded = np.append(cuts, np.full(2 * crowd, np.inf, np.float32))
+    padded = np.append(cuts, np.full(2 * crowd, np.inf, cuts.dtype))
     return Coding(SEARCH, ranks, float(low), scale, top, cells, padded, 1 << crowd.bit_length() - 1)
 
 
@@ -88,14 +91,14 @@ def pack_codings(codings: list[Coding]) -> tuple[NDArray[Any], ...]:
     """Give what `bin_word` takes as ``tables``. Columns get their planes in order, from 0."""
     records, plane, cells, cuts = [], 0, 0, 0
     for c in codings:
-        records.append((c.kind, plane, c.n_bits, cells, cuts, c.stride, c.low, c.scale, c.top))
+        records.append((c.kind, plane, c.n_bits, cells, cuts, c.stride, c.scale, c.top, c.low))
         plane, cells, cuts = plane + c.n_bits, cells + len(c.cells), cuts + len(c.cuts)
     tables = np.concatenate([c.cells for c in codings]), np.concatenate([c.cuts for c in codings])
     return np.array(records, COLUMN), *tables
 
 
-def binning_scratch(n_features: int) -> tuple[tuple[int, type], ...]:
-    return (64 * n_features + 8, np.float32), (8 * 64, np.float32), (64, np.int32)
+def binning_scratch(n_features: int, dtype: type = np.float32) -> tuple[tuple[int, type], ...]:
+    return (64 * n_features + 8, dtype), (8 * 64, dtype), (64, np.int32)
 
 
 @helper
@@ -103,16 +106,9 @@ def bin_word(X: Any, first: int, tables: Any, planes: Any, work: Any) -> Any:
     """Fill the planes of 64 rows from ``first`` on. Give the mask of those that are all finite."""
     columns, cells, cuts = tables
     padded, turned, codes = work
-    n_rows, width = min(64, len(X) - first), X.shape[1]
-    rows = pointer(X, first * width)
-    if (first + 64) * width + 8 > X.size:  # Squares are read whole, and would pass the end.
-        for index in range(len(padded)):
-            padded[index] = rows[index] if index < n_rows * width else 0.0
-        rows = pointer(padded, 0)
-
+    rows, n_rows, width = whole_rows(X, first, padded), min(64, len(X) - first), X.shape[1]
     for group in range(0, width, 8):
-        for row in range(0, 64, 8):
-            transpose(pointer(rows, row * width + group), width, pointer(turned, row), 64, 8)
+        turn_columns(rows, width, group, turned)
         for index in range(group, min(group + 8, width)):
             for line in range(0, 64, 16):
                 prefetch(X, (first + 64) * width + 64 * index + line)
@@ -120,21 +116,45 @@ def bin_word(X: Any, first: int, tables: Any, planes: Any, work: Any) -> Any:
             if column.kind == ONE_CUT:
                 planes[column.plane] = to_bits(load(values, 0, 64) > column.low)
             elif column.kind != UNUSED:
-                if column.kind == GRID:
-                    _round_up(values, column, codes)
-                else:
-                    _search(values, column, cells, cuts, pointer(codes, 0))
+                code_column(values, column, cells, cuts, codes)
                 _slice_bits(codes, column.n_bits, pointer(planes, column.plane))
-    return _finite_rows(rows, width) & (~np.uint64(0) >> np.uint64(64 - n_rows))
+    return finite_rows(rows, width) & (~np.uint64(0) >> np.uint64(64 - n_rows))
+
+
+@helper
+def whole_rows(X: Any, first: int, padded: Any) -> Any:
+    """Point at 64 rows from ``first`` on. Squares are read whole, so the last rows are copied."""
+    rows = pointer(X, first * X.shape[1])
+    if (first + 64) * X.shape[1] + 8 <= X.size:
+        return rows
+    for index in range(len(padded)):
+        padded[index] = rows[index] if index < X.size - first * X.shape[1] else 0.0
+    return pointer(padded, 0)
+
+
+@helper
+def turn_columns(rows: Any, width: int, first: int, turned: Any) -> None:
+    """Lay eight columns of 64 rows one after another."""
+    for row in range(0, 64, 8):
+        transpose(pointer(rows, row * width + first), width, pointer(turned, row), 64, 8)
+
+
+@inlined
+def code_column(values: Any, column: Any, cells: Any, cuts: Any, codes: Any) -> None:
+    """Code 64 values. NaN gets 0."""
+    if column.kind == SEARCH:
+        _search(values, column, cells, cuts, pointer(codes, 0))
+    elif column.kind == GRID:
+        _round_up(values, column, codes)
+    else:
+        store(codes, 0, convert(load(values, 0, 64) > column.low, np.int32))
 
 
 @helper
 def _round_up(values: Any, column: Any, codes: Any) -> None:
     for row in range(0, 64, 16):
         scaled = minimum(maximum(load(values, row, 16) * column.scale, column.low), column.top)
-        whole = convert(scaled, np.int32)
-        above = convert(scaled > convert(whole, np.float32), np.int32)
-        store(codes, row, whole + above - np.int32(column.low))
+        store(codes, row, convert(ceiling(scaled), np.int32) - np.int32(column.low))
 
 
 @helper
@@ -172,12 +192,15 @@ def _slice_bits(codes: Any, n_bits: int, planes: Any) -> None:
 
 
 @helper
-def _finite_rows(rows: Any, width: int) -> Any:
-    largest = full(32, 0, np.int32)
-    for index in range(0, 64 * width, 32):
-        largest = maximum(largest, view(load(rows, index, 32), np.int32) & 0x7FFFFFFF)
+def finite_rows(rows: Any, width: int) -> Any:
+    """Give a mask of 64 rows."""
+    spoilt_lanes = (
+        load(rows, 0, 64) * 0
+    )  # Zero times NaN or infinity is NaN, and stays so in a sum.
+    for index in range(64, 64 * width, 64):
+        spoilt_lanes = multiply_add(load(rows, index, 64), 0, spoilt_lanes)
     finite = ~np.uint64(0)
-    if to_bits(largest >= 0x7F800000):
+    if ~to_bits(spoilt_lanes == 0):
         for row in range(64):
             spoilt = False
             for index in range(row * width, (row + 1) * width):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from earlyvote.compiled.jit import helper, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import (
+    convert,
     from_bits,
     full,
     load,
@@ -30,7 +31,7 @@ from earlyvote.forest.program import TILE, WORDS, Program
 from earlyvote.rules.boundary import OPEN, Boundary
 from earlyvote.rules.outcome import Outcome
 
-MAX_TREES = 2**15 - 1
+MAX_TREES = 2**15 - 2
 
 
 def run_program(
@@ -51,7 +52,7 @@ def run_program(
         *binning_scratch(X.shape[1]),
     )
     sizes = n_classes, p.n_tallies, p.n_sinks, p.n_code_planes, p.n_planes
-    rule = boundary.order, boundary.checks, boundary.whole_votes_needed
+    rule = boundary.order, boundary.checks, boundary.whole_votes_needed, boundary.cuts is not None
     _vote(X, p.tables, (p.recipes, p.steps, p.starts), sizes, rule, outcome[:], work, fewest_rows)
 
 
@@ -61,7 +62,7 @@ def _vote(
 ) -> None:
     recipes, steps, starts = code
     n_classes, n_tallies, n_sinks, n_code_planes, stride = sizes
-    order, checks, needed = rule
+    order, checks, needed, are_cuts = rule
     state, sets, rows, lanes = work[0], pointer(work[1], 0), pointer(work[2], 0), work[3]
     planes = pointer(sets, (n_sinks + 2) * WORDS)
     counters = pointer(planes, n_code_planes * WORDS)
@@ -102,16 +103,16 @@ def _vote(
                 )
 
             for start in range(first, min(first + TILE, n_open), 64):
-                counts = pointer(counters, (start - first) >> 6)
+                counts, n_rows = pointer(counters, (start - first) >> 6), min(64, n_open - start)
                 _rank_tallies(counts, n_classes, n_tallies, n_bits, lanes)
                 keep = _settle(
                     lanes,
                     n_classes,
                     n_tallies,
-                    pointer(needed, check * needed.shape[1]),
+                    _test(lanes, pointer(needed, check * needed.shape[1]), are_cuts, n_rows),
                     checks[check],
                     pointer(rows, start),
-                    min(64, n_open - start),
+                    n_rows,
                     outcome,
                 )
                 n_kept = _keep(state, stride, n_live, rows, start >> 6, keep, n_kept)
@@ -195,11 +196,24 @@ def _rank_tallies(counters: Any, n_classes: int, n_tallies: int, n_bits: int, la
 
 
 @helper
+def _test(lanes: Any, needed: Any, are_cuts: bool, n_rows: int) -> Any:
+    """Give the mask of the rows that the rule stops. Under cuts, set their leaders too."""
+    if are_cuts:
+        votes = load(lanes, 4 * 64, 64)
+        store(lanes, 0, convert(votes > needed[1], np.int16))
+        return to_bits((votes > needed[1]) | (votes < needed[0]))
+    lane_of, stops = pointer(lanes, 0), np.uint64(0)
+    for lane in range(n_rows - 1, -1, -1):
+        stops = stops + stops + np.uint64(lane_of[64 + lane] >= needed[lane_of[128 + lane]])
+    return stops
+
+
+@helper
 def _settle(
     lanes: Any,
     n_classes: int,
     n_tallies: int,
-    needed: Any,
+    stops: Any,
     asked: int,
     rows: Any,
     n_rows: int,
@@ -210,10 +224,7 @@ def _settle(
     present = ~np.uint64(0) >> np.uint64(64 - n_rows)
     if n_tallies > n_classes:
         present &= to_bits(load(lanes, (3 + n_classes) * 64, 64) == 0)
-    lane_of, stops = pointer(lanes, 0), np.uint64(0)
-    for lane in range(n_rows - 1, -1, -1):
-        stops = stops + stops + np.uint64(lane_of[64 + lane] >= needed[lane_of[128 + lane]])
-    waiting = stops & present
+    lane_of, waiting = pointer(lanes, 0), stops & present
     while waiting:
         lane = lowest_bit(waiting)
         waiting &= waiting - np.uint64(1)

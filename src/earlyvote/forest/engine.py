@@ -12,7 +12,7 @@ from earlyvote.inputs.columns import Columns
 from earlyvote.inputs.rows import Rows, SparseRows, read_rows
 from earlyvote.rules.boundary import NEAR_TIE, Boundary
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.rule import Electorate
+from earlyvote.rules.voters import Electorate, pick_winners
 from earlyvote.threads import count_threads, run_blocks, split_rows
 
 _BLOCK_ROWS = 1 << 15  # Large, so that the few rows open at a late check still fill tiles.
@@ -31,11 +31,9 @@ class ForestEngine:
 
     @cached_property
     def _sparse(self) -> tuple[Kernels, NDArray[np.int32]]:
-        """Kernels for just the columns in use, and each column's place among those."""
+        """Kernels for just the columns in use, and those columns."""
         narrow, used = self.forest.on_used_columns()
-        places = np.full(self.forest.n_features, -1, np.int32)
-        places[used] = np.arange(len(used))
-        return Kernels(narrow), places
+        return Kernels(narrow), used
 
     def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
         rows = read_rows(X, self.columns)
@@ -65,7 +63,7 @@ class ForestEngine:
         self, rows: Rows, start: int, stop: int, kernels: Kernels, boundary: Boundary, out: Outcome
     ) -> None:
         if isinstance(rows, SparseRows):
-            X = rows.dense_block(start, stop, self._sparse[1], kernels.forest.n_features)
+            X = rows.dense_block(start, stop, self._sparse[1])
         else:
             X = rows.block(start, stop)
         missing = not kernels.run(X, boundary, out, missing=False)
@@ -78,7 +76,9 @@ class ForestEngine:
             X, again = X[tied], Outcome.empty(len(tied), self.voters.n_classes, with_votes=True)
             X.flags.writeable = False
             kernels.run(X, self._every_tree, again, missing)
-            out.winners[tied] = (again.votes / self.voters.n_members).argmax(axis=1)
+            out.winners[tied] = pick_winners(
+                again.votes / self.voters.n_members, boundary.threshold
+            )
 
     def to_plain(self) -> dict[str, Any]:
         return {"kind": "forest", "forest": self.forest.to_plain(), "columns": vars(self.columns)}

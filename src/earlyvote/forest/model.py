@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,16 @@ def are_shares(values: NDArray[np.float64]) -> bool:
     return bool(((values >= 0) & (values <= 1 + 2 * np.finfo(float).eps)).all())
 
 
+def round_down(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Narrow thresholds so that every float32 stays on its side."""
+    with np.errstate(over="ignore", under="ignore"):
+        narrow = thresholds.astype(np.float32)
+        return np.where(narrow > thresholds, np.nextafter(narrow, np.float32(-np.inf)), narrow)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Forest:
-    """Trees that each add one row of ``values`` to a row's tally.
+class Trees:
+    """Binary trees, without what their leaves hold.
 
     Tree ``t`` has the nodes from ``starts[t]`` to ``starts[t + 1]``, breadth first. So the children
     of its k-th split are its nodes ``2k + 1`` and ``2k + 2``, and no links need be stored.
@@ -28,9 +35,50 @@ class Forest:
     starts: NDArray[np.int64]
     feature: NDArray[np.int32]
     """The column that a split reads, or `LEAF`."""
-    threshold: NDArray[np.float32]
-    """A value goes right if it is greater. Finite."""
+    threshold: NDArray[np.floating]
+    """A value goes right if it is greater."""
     missing_right: NDArray[np.bool_]
+
+    def are_trees(self) -> bool:
+        per_node = self.feature, self.threshold, self.missing_right
+        if not (
+            self.starts.ndim == 1
+            and len(self.starts) > 1
+            and self.starts[0] == 0
+            and (self.starts[1:] > self.starts[:-1]).all()
+            and self.starts[-1] < _MAX_NODES
+            and all(array.shape == (self.starts[-1],) for array in per_node)
+            and LEAF <= self.feature.min() <= self.feature.max() < self.n_features
+        ):
+            return False
+        n_splits = np.add.reduceat(self.feature != LEAF, self.starts[:-1], dtype=np.int64)
+        splits, left = self.splits()
+        return bool((np.diff(self.starts) == 2 * n_splits + 1).all() and (left > splits).all())
+
+    def splits(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Give the nodes that split, and the left child of each. The right one follows it."""
+        splits = np.flatnonzero(self.feature != LEAF)
+        tree = np.repeat(np.arange(self.n_trees), np.diff(np.searchsorted(splits, self.starts)))
+        return splits, 2 * np.arange(len(splits)) + tree + 1
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.starts) - 1
+
+    def on_used_columns(self) -> tuple[Self, NDArray[np.int32]]:
+        """Give the same trees over only the columns that they read, and those columns."""
+        used = np.union1d(self.feature, [LEAF, 0]).astype(np.int32)[1:]  # Never empty.
+        feature = np.where(self.feature == LEAF, LEAF, np.searchsorted(used, self.feature))
+        return replace(self, n_features=len(used), feature=feature.astype(np.int32)), used
+
+    def to_plain(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forest(Trees):
+    """Trees that each add one row of ``values`` to a tally. Thresholds are finite float32."""
+
     value: NDArray[np.int32]
     """A leaf's row of ``values``."""
     values: NDArray[np.float64]
@@ -39,39 +87,20 @@ class Forest:
     """The share of training rows that came to a node. It guides speed, never results."""
 
     def __post_init__(self) -> None:
-        if not (self._arrays_fit() and self._nodes_form_trees()):
+        if not (self.are_trees() and self._arrays_fit()):
             raise ValueError("The forest is damaged: its arrays do not describe trees.")
 
     def _arrays_fit(self) -> bool:
-        per_node = self.feature, self.threshold, self.missing_right, self.value, self.reach
         return bool(
-            len(self.starts) > 1
-            and self.starts[0] == 0
-            and (np.diff(self.starts) > 0).all()
-            and self.starts[-1] < _MAX_NODES
-            and all(array.shape == (self.starts[-1],) for array in per_node)
-            and LEAF <= self.feature.min() <= self.feature.max() < self.n_features
+            self.value.shape == self.reach.shape == self.feature.shape
+            and self.values.ndim == 2
+            and 0 < self.n_classes <= len(self.values)
             and 0 <= self.value.min() <= self.value.max() < len(self.values)
             and np.isfinite(self.threshold).all()
             and np.isfinite(self.reach).all()
             and np.array_equal(self.values[: self.n_classes], np.eye(self.n_classes))
             and are_shares(self.values)
         )
-
-    def _nodes_form_trees(self) -> bool:
-        n_splits = np.add.reduceat(self.feature != LEAF, self.starts[:-1], dtype=np.int64)
-        splits, left = self.splits()
-        return bool((np.diff(self.starts) == 2 * n_splits + 1).all() and (left > splits).all())
-
-    def splits(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Give the nodes that split, and the left child of each. The right one follows it."""
-        splits = np.flatnonzero(self.feature != LEAF)
-        tree = np.searchsorted(self.starts, splits, "right") - 1
-        return splits, 2 * np.arange(len(splits)) + tree + 1
-
-    @property
-    def n_trees(self) -> int:
-        return len(self.starts) - 1
 
     @property
     def n_classes(self) -> int:
@@ -90,12 +119,3 @@ class Forest:
     def fractional_share(self) -> float:
         """The share of votes that come from impure leaves."""
         return float(self.reach[self.value >= self.n_classes].sum()) / self.n_trees
-
-    def on_used_columns(self) -> tuple["Forest", NDArray[np.int32]]:
-        """Give the same forest over only the columns that it reads, and those columns."""
-        used = np.union1d(self.feature, [0]).astype(np.int32)[1:]  # Never empty, and without LEAF.
-        feature = np.where(self.feature == LEAF, LEAF, np.searchsorted(used, self.feature))
-        return replace(self, n_features=len(used), feature=feature.astype(np.int32)), used
-
-    def to_plain(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -59,7 +59,7 @@ def read_list(
         raise ValueError("The list of members is empty.")
     names = [_name(index, model) for index, model in enumerate(models)]
     methods = [_method(name, model, soft) for name, model in zip(names, models, strict=True)]
-    labels = _infer_classes(names, models) if classes is None else _check_classes(classes)
+    labels = _infer_classes(names, models) if classes is None else check_classes(classes)
     index = {label: place for place, label in enumerate(labels.tolist())}
     members = []
     for name, model, method in zip(names, models, methods, strict=True):
@@ -137,7 +137,7 @@ def _infer_classes(names: list[str], models: Sequence[Any]) -> NDArray[Any]:
     return np.unique(np.concatenate(own))
 
 
-def _check_classes(classes: Any) -> NDArray[Any]:
+def check_classes(classes: Any) -> NDArray[Any]:
     ordered = hasattr(classes, "__getitem__") and not isinstance(classes, str | bytes | dict)
     try:
         given = classes.tolist() if hasattr(classes, "tolist") else list(classes)

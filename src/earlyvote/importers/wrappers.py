@@ -5,15 +5,20 @@ from typing import Any
 
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
+from earlyvote.arguments import is_auto
 from earlyvote.inputs.rows import is_instance
 
+_LABELLERS = FixedThresholdClassifier, TunedThresholdClassifierCV
 
-def unwrap(model: Any) -> tuple[Any, list[Any]]:
-    """Give the innermost model, and copies of the transformers that its rows go through."""
+
+def unwrap(model: Any) -> tuple[Any, list[Any], Any]:
+    """Give the innermost model, copies of its transformers, and any threshold classifier."""
     transformers: list[Any] = []
+    labeller = None
     while True:
         if isinstance(model, FrozenEstimator):
             model = model.estimator
@@ -22,8 +27,30 @@ def unwrap(model: Any) -> tuple[Any, list[Any]]:
         elif _is_pipeline(model):
             *steps, model = (step for _, step in model.steps)
             transformers += [step for step in steps if not _is_idle(step)]
+        elif any(predicts_like(model, kind) for kind in _LABELLERS):
+            labeller = model if labeller is None else labeller  # Outer ones read only scores.
+            model = getattr(model, "estimator_", model.estimator)
         else:
-            return model, copy.deepcopy(transformers)  # A later `fit` must not reach ours.
+            return (
+                model,
+                copy.deepcopy(transformers),
+                labeller,
+            )  # A later `fit` must not reach ours.
+
+
+def read_threshold(labeller: Any, classes: list[Any]) -> tuple[Any, int, bool]:
+    """Give a wrapper's threshold, its positive class's place, and whether it cuts the margin."""
+    on_margin = labeller.response_method == "decision_function"
+    if isinstance(labeller, FixedThresholdClassifier):
+        positive, value = labeller.pos_label, labeller.threshold
+        value = (0.0 if on_margin else 0.5) if is_auto(value) else value
+    elif hasattr(labeller, "best_threshold_"):
+        positive, value = labeller._curve_scorer._get_pos_label(), labeller.best_threshold_
+    else:
+        raise NotFittedError("This TunedThresholdClassifierCV is not fitted yet. Call its fit.")
+    if positive is not None and positive not in classes:
+        raise ValueError(f"pos_label={positive!r} is not one of the classes, {classes}.")
+    return value, 1 if positive is None else classes.index(positive), on_margin
 
 
 def bare(member: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.inputs.columns import Columns
-from earlyvote.inputs.rows import as_array, is_instance, is_sparse, read_rows
+from earlyvote.inputs.rows import as_array, is_arrow, is_instance, is_sparse, read_rows
 
 
 def read_items(X: Any) -> Any:
@@ -33,7 +33,7 @@ def read_items(X: Any) -> Any:
 def read_table(X: Any, columns: Columns, keep_frames: bool) -> Any:
     """Check the columns, and give an array or a CSR matrix of the same values, or the frame."""
     rows = read_rows(X, columns)
-    if rows.names is None or keep_frames:
+    if rows.names is None or (keep_frames and not is_arrow(X)):
         return rows.X
     if is_instance(X, "pandas", "DataFrame"):
         dtypes = X.dtypes.tolist()

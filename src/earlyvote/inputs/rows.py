@@ -87,6 +87,22 @@ class _PolarsRows(Rows):
         return self.X.slice(start, stop - start).to_numpy()
 
 
+class _ArrowRows(Rows):
+    def __init__(self, X: Any, columns: Columns) -> None:
+        self.names = X.column_names
+        columns.check_names(X.column_names)
+        super().__init__(X, columns)
+
+    @property
+    def float_type(self) -> type:
+        return np.float32 if set(map(str, self.X.schema.types)) == {"float"} else np.float64
+
+    def _cells(self, start: int, stop: int) -> Any:
+        parts = [np.asarray(column) for column in self.X.slice(start, stop - start).columns]
+        is_plain = all(part.dtype.kind in "fiub" for part in parts)
+        return np.array(parts if is_plain else [part.astype(object) for part in parts]).T
+
+
 class SparseRows(Rows):
     """Rows of a SciPy matrix. Only the columns wanted are made dense, a block at a time."""
 
@@ -100,9 +116,15 @@ class SparseRows(Rows):
         return self.X[start:stop].toarray()
 
     def dense_block(
-        self, start: int, stop: int, places: NDArray[np.int32], width: int
-    ) -> NDArray[np.float32]:
-        """Put column ``c`` at ``places[c]``, or leave it out where that is negative."""
+        self,
+        start: int,
+        stop: int,
+        used: NDArray[np.int32],
+        dtype: type = np.float32,
+        absent: float = 0.0,
+        finite: bool = True,
+    ) -> NDArray[Any]:
+        """Give the ``used`` columns, with ``absent`` for what the matrix does not hold."""
         part = self.X[start:stop]
         if part.dtype != np.float32:
             part.sum_duplicates()  # As scikit-learn's conversion does. Otherwise the last counts.
@@ -111,10 +133,13 @@ class SparseRows(Rows):
         def place(_: int, entry: int) -> str:
             return f"row {start + rows[entry]}, column {part.indices[entry]}"
 
-        values = to_floats(part.data[None], np.float32, place)
-        refuse_non_finite(values, "Missing values need dense input.", place)
+        values = to_floats(part.data[None], dtype, place)
+        if finite:
+            refuse_non_finite(values, "Missing values need dense input.", place)
+        places = np.full(self.columns.count, -1, np.int32)
+        places[used] = np.arange(len(used))
         wanted = np.flatnonzero(places[part.indices] >= 0)
-        block = np.zeros((stop - start, width), np.float32)
+        block: NDArray[Any] = np.full((stop - start, len(used)), absent, dtype)
         block[rows[wanted], places[part.indices[wanted]]] = values[0, wanted]
         block.flags.writeable = False
         return block
@@ -138,6 +163,18 @@ def is_instance(X: Any, module: str, name: str) -> bool:
     return isinstance(X, getattr(sys.modules.get(module), name, ()))
 
 
+def is_arrow(X: Any) -> bool:
+    return is_instance(X, "pyarrow", "Table") or is_instance(X, "pyarrow", "RecordBatch")
+
+
+def is_frame(X: Any) -> bool:
+    return (
+        is_instance(X, "pandas", "DataFrame")
+        or is_instance(X, "polars", "DataFrame")
+        or is_arrow(X)
+    )
+
+
 def is_sparse(X: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
 
@@ -151,9 +188,9 @@ def read_rows(X: Any, columns: Columns) -> Rows:
         return _PolarsRows(X, columns)
     if is_sparse(X):
         return SparseRows(X, columns)
-    if is_instance(X, "pyarrow", "Table") or is_instance(X, "pyarrow", "RecordBatch"):
-        columns.check_names(X.column_names)
-    elif hasattr(X, "columns") and not is_instance(X, "polars", "LazyFrame"):
+    if is_arrow(X):
+        return _ArrowRows(X, columns)
+    if hasattr(X, "columns") and not is_instance(X, "polars", "LazyFrame"):
         columns.check_names(list(X.columns))
     return Rows(as_array(X, columns.count), columns)
 

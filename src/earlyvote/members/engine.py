@@ -39,7 +39,8 @@ class MembersEngine:
             with self._asking(block):
                 run_vote(partial(self._add_votes, block), n_classes, boundary, out)
                 if len(tied := np.flatnonzero(out.winners == NEAR_TIE)):
-                    out.winners[tied] = self._full_vote(block, tied).argmax(axis=1)
+                    full_vote = self._full_vote(block, tied)
+                    out.winners[tied] = self.panel.winners(full_vote, boundary.threshold)
 
         self._run(decide_block, len(outcome.winners), n_jobs)
         return outcome
@@ -54,9 +55,7 @@ class MembersEngine:
                 shares[start:stop] = self._full_vote(block, np.arange(stop - start))
 
         self._run(fill_block, len(shares), n_jobs)
-        if not self.panel.soft:
-            shares /= shares.sum(axis=1, keepdims=True)
-        return shares
+        return self.panel.shares(shares)
 
     def _read(self, X: Any) -> Any:
         columns = self.panel.columns

@@ -13,7 +13,7 @@ from earlyvote.inputs.rows import Rows, read_rows
 from earlyvote.members.network_kernel import GROUP, LANES, PANEL, add_network_votes, exp_constants
 from earlyvote.rules.boundary import NEAR_TIE, Boundary
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.rule import Electorate
+from earlyvote.rules.voters import Electorate, pick_winners
 from earlyvote.rules.voting import run_vote
 from earlyvote.threads import count_threads, run_blocks, split_rows
 
@@ -121,7 +121,8 @@ class NetworkEngine:
             row = start + np.isnan(tallies[:, 0]).argmax()
             raise ValueError(f"The networks overflow on row {row}. Scale its values down.")
         if len(tied := np.flatnonzero(out.winners == NEAR_TIE)):
-            out.winners[tied] = self.networks.mean_probabilities(X[tied]).argmax(axis=1)
+            shares = self.networks.mean_probabilities(X[tied])
+            out.winners[tied] = pick_winners(shares, boundary.threshold)
 
     def _vote(self, X: NDArray[Any], boundary: Boundary, out: Outcome) -> NDArray[np.float64]:
         dtype = X.dtype.type

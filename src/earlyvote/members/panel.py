@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.columns import Columns
 from earlyvote.members.member import Member, Outputs
-from earlyvote.rules.rule import Electorate
+from earlyvote.rules.voters import Electorate, Threshold, pick_winners
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,16 @@ class Panel:
         return Electorate(
             len(self.members), len(self.labels), whole, self.weights, np.float32, dear=True
         )
+
+    def shares(self, full_vote: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Turn all members' mean probabilities, or the sum of their hard votes, into shares."""
+        return full_vote if self.soft else full_vote / full_vote.sum(axis=1, keepdims=True)
+
+    def winners(
+        self, full_vote: NDArray[np.float64], threshold: Threshold | None
+    ) -> NDArray[np.intp]:
+        # Dividing could make two hard tallies equal.
+        return pick_winners(full_vote if threshold is None else self.shares(full_vote), threshold)
 
     def to_plain(self) -> dict[str, Any]:
         plain = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -40,7 +40,7 @@ class TorchEngine:
                 out = outcome.part(start, stop)
                 vote.run(boundary, out)
                 if len(tied := np.flatnonzero(out.winners == NEAR_TIE)):
-                    out.winners[tied] = vote.full_vote(tied).argmax(axis=1)
+                    out.winners[tied] = self.panel.winners(vote.full_vote(tied), boundary.threshold)
         return outcome
 
     def probabilities(self, X: Any, n_jobs: int | None) -> NDArray[np.float64]:
@@ -49,9 +49,7 @@ class TorchEngine:
         with evaluating(member.model for member in self.panel.members):
             for start, stop, vote in self._blocks(X):
                 shares[start:stop] = vote.full_vote(np.arange(stop - start))
-        if not self.panel.soft:
-            shares /= shares.sum(axis=1, keepdims=True)
-        return shares
+        return self.panel.shares(shares)
 
     def _blocks(self, X: Any) -> Iterator[tuple[int, int, "_BlockVote"]]:
         n_rows = count_items(X)
@@ -157,9 +155,12 @@ class _BlockVote:
 
     def _judge(self, tallies: Any, boundary: Boundary, check: int, enough: Any) -> Any:
         """The test that `Boundary` describes, in tensors."""
-        leader = tallies.argmax(1)
         top, second = torch.nn.functional.pad(tallies, (0, 1)).topk(2).values.unbind(1)
-        stops = top - second > float(boundary.margins[check])
+        if boundary.cuts is None:
+            leader, stops = tallies.argmax(1), top - second > float(boundary.margins[check])
+        else:
+            above = tallies[:, 1] > float(boundary.cuts[check, 1])
+            leader, stops = above.long(), above | (tallies[:, 1] < float(boundary.cuts[check, 0]))
         if check == len(boundary.checks) - 1:
             return torch.where(stops, leader, NEAR_TIE)
         column = second.ceil().long().clamp(0, len(enough) - 1)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from earlyvote.compiled.jit import helper, inlined
 from earlyvote.rules.agreement import overturn_risk, risk_workspace
 from earlyvote.rules.pairwise import NEVER
+from earlyvote.rules.voters import Threshold
 
 OPEN = -1
 """In place of a class index: the row needs more members."""
@@ -32,6 +33,9 @@ class Boundary:
     unless more than ``max_voted`` classes have votes. Columns past a table's end repeat its last.
     The last check is after the last member. There every row stops, and the margin is the rounding
     error within which the original's own arithmetic must decide (negative if there is none).
+
+    A rule for two classes may have ``cuts`` in place of all that. The first class then wins if the
+    second's tally is below ``cuts[k, 0]``, and the second if it is above ``cuts[k, 1]``.
     """
 
     order: NDArray[np.int32]
@@ -41,6 +45,9 @@ class Boundary:
     max_voted: int = NEVER
     too_few_below: NDArray[np.int32] | None = None
     budget: float = 0.0
+    cuts: NDArray[np.float64] | None = None
+    threshold: Threshold | None = None
+    """How the original labels a row, if not by its most probable class."""
     _memo: list[NDArray[np.uint64]] = field(default_factory=list, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -53,6 +60,7 @@ class Boundary:
             and self.checks[-1] == n_members
             and self.margins.shape == (n_checks,)
             and all(table.shape == (n_checks, max(self.enough.shape[-1], 1)) for table in tables)
+            and (self.cuts is None or self.cuts.shape == (n_checks, 2))
         ):
             raise ValueError("The stopping rule is damaged: its arrays do not fit together.")
 
@@ -65,7 +73,8 @@ class Boundary:
     @cached_property
     def arrays(self) -> tuple[Any, ...]:
         """What `verdict` takes as ``boundary``."""
-        return self.checks, self.margins, self.enough, self.max_voted
+        cuts = np.empty((0, 2)) if self.cuts is None else self.cuts
+        return self.checks, self.margins, self.enough, self.max_voted, cuts
 
     def refinement(self, n_classes: int) -> tuple[Any, ...] | None:
         """What `verdict` takes as ``refinement``, for one thread. None compiles Eq. 2 out."""
@@ -79,7 +88,8 @@ class Boundary:
     def with_checks(self, kept: NDArray[np.intp]) -> "Boundary":
         """Keep some of the checks of a boundary that does not use Eq. 2 itself."""
         checks, margins, enough = self.checks[kept], self.margins[kept], self.enough[kept]
-        return replace(self, checks=checks, margins=margins, enough=enough)
+        cuts = None if self.cuts is None else self.cuts[kept]
+        return replace(self, checks=checks, margins=margins, enough=enough, cuts=cuts)
 
     def is_a_table(self, n_classes: int) -> bool:
         """Whether `whole_votes_needed` is all that there is to the rule."""
@@ -87,7 +97,13 @@ class Boundary:
 
     @cached_property
     def whole_votes_needed(self) -> NDArray[np.int32]:
-        """The first two tests as one table for whole votes, with a column for every runner-up."""
+        """The first two tests as one table for whole votes, with a column for every runner-up.
+
+        Or the cuts, as whole numbers.
+        """
+        if self.cuts is not None:
+            cuts = self.cuts.clip(-1, len(self.order) + 1)
+            return np.column_stack([np.ceil(cuts[:, 0]), np.floor(cuts[:, 1])]).astype(np.int32)
         second = np.arange(len(self.order) // 2 + 1)
         by_margin = second + np.floor(self.margins)[:, None] + 1
         by_table = self.enough[:, np.minimum(second, self.enough.shape[1] - 1)]
@@ -99,11 +115,17 @@ class Boundary:
 @inlined
 def verdict(tally: Any, n_classes: int, check: int, boundary: Any, refinement: Any) -> int:
     """Give the class index at which a row stops, or `OPEN`, or `NEAR_TIE`."""
-    checks, margins, enough, max_voted = boundary
-    top = second = 0.0
-    leader = 0
-    for index in range(n_classes):
-        votes = tally[index]
+    checks, margins, enough, max_voted, cuts = boundary
+    if len(cuts):
+        is_last, above = check == len(checks) - 1, tally[1] > cuts[check, 1]
+        stops = above | (tally[1] < cuts[check, 0])
+        if is_last:
+            return int(above) if stops else NEAR_TIE
+        stops &= (max_voted > 1) | (tally[0] == 0) | (tally[1] == 0)
+        return int((above - OPEN) * stops + OPEN)
+    top, second, leader = float(tally[0]), -np.inf if n_classes > 1 else 0.0, 0
+    for index in range(1, n_classes):
+        votes = float(tally[index])
         leader += (index - leader) * (votes > top)
         lesser = votes if votes < top else top
         second = lesser if lesser > second else second
@@ -117,8 +139,8 @@ def verdict(tally: Any, n_classes: int, check: int, boundary: Any, refinement: A
             voted += tally[index] > 0
         if voted > max_voted:
             return OPEN
-    column = min(int(second) + (int(second) < second), enough.shape[1] - 1)
-    stops = ahead | (top >= enough[check, column])
+    column = min(max(int(second) + (int(second) < second), 0), enough.shape[1] - 1)
+    stops = ahead | ((top >= enough[check, column]) & (enough[check, column] != NEVER))
     if refinement is not None and not stops and top >= refinement[0][check, column]:
         stops = _meets_eq2(tally, n_classes, checks[len(checks) - 1], refinement)
     return int((leader - OPEN) * stops + OPEN)

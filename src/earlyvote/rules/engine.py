@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from earlyvote.rules.boundary import Boundary
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.rule import Electorate
+from earlyvote.rules.voters import Electorate
 
 
 class Engine(Protocol):

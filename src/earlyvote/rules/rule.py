@@ -3,7 +3,6 @@
 import math
 import warnings
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,33 +17,14 @@ from earlyvote.arguments import (
 )
 from earlyvote.rules.agreement import risk_budget
 from earlyvote.rules.boundary import Boundary
-from earlyvote.rules.pairwise import NEVER, is_affordable, leader_bounds
+from earlyvote.rules.exact import exact_boundary
+from earlyvote.rules.pairwise import is_affordable, leader_bounds
+from earlyvote.rules.tail import add_tail
+from earlyvote.rules.voters import Electorate, Threshold
 
 _MAX_EQ2_WORK = 1e9  # Past this, one evaluation of Eq. 2 takes over 10 ms.
-
-
-@dataclass(frozen=True, eq=False)
-class Electorate:
-    """What a rule needs to know about an ensemble."""
-
-    n_members: int
-    n_classes: int
-    whole_votes: bool
-    """Whether each member gives all of its vote to one class."""
-    weights: NDArray[np.float64] | None = None
-    precision: type = np.float64
-    """The coarsest in which the original may add up fractional votes."""
-    dear: bool = False
-    """Whether asking a member costs far more than a check."""
-
-    @cached_property
-    def rule_weights(self) -> NDArray[np.float64] | None:
-        """What each vote is multiplied by in a tally. Equal weights change no outcome."""
-        return None if self.weights is None or not np.ptp(self.weights) else self.weights
-
-    @property
-    def vote_sizes(self) -> NDArray[np.float64]:
-        return np.ones(self.n_members) if self.rule_weights is None else self.rule_weights
+_LATE_CHECKS = 0.7, 0.8, 0.9, 1.0  # The rounds to come can add so much that few rows stop sooner.
+_SOFT = "Votes are fractional (soft), so the probability is a heuristic, not Eq. 2"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +41,8 @@ class Rule:
         The numbers of members after which a row can stop.
     order : tuple of int
         The members' positions in the original, in the order in which they are asked.
+    decision_threshold : float or None
+        The score at which a binary model's label changes, where one was set.
     max_disagreement, n_rows, disagreement, bound : float, int, float, float, or None
         For a calibrated rule: its budget, the calibration rows, and the disagreement and its upper
         bound on those of them that tested it (in the worst class, for a budget per class).
@@ -87,6 +69,10 @@ class Rule:
     def order(self) -> tuple[int, ...]:
         return tuple(self.boundary.order.tolist())
 
+    @property
+    def decision_threshold(self) -> float | None:
+        return None if self.boundary.threshold is None else self.boundary.threshold.value
+
     def __repr__(self) -> str:
         if self.kind == "exact":
             promise = (
@@ -101,16 +87,27 @@ class Rule:
                 f"more of being that of all {self.n_members} members. That is a belief under a "
                 "uniform prior, not a bound: noisy data and rare classes change more often."
             )
-        return f"<{' '.join([promise, *self.notes])}>"
+        sentences = [promise, *self.notes]
+        if (threshold := self.boundary.threshold) is not None:
+            sentences.append(
+                f"The original's label is the {('first', 'second')[threshold.place]} class where "
+                f"that has a {'margin' if threshold.on_margin else 'probability'} of "
+                f"{threshold.value:g} or more."
+            )
+        return f"<{' '.join(sentences)}>"
 
     def to_plain(self) -> dict[str, Any]:
         """Give the whole rule as built-in values and arrays, so that any release can replay it."""
         boundary = {f.name: getattr(self.boundary, f.name) for f in fields(Boundary) if f.init}
+        threshold = self.boundary.threshold
+        boundary["threshold"] = None if threshold is None else threshold._asdict()
         return {**vars(self), "boundary": boundary}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Rule":
-        return cls(**{**plain, "boundary": Boundary(**plain["boundary"])})
+        threshold = plain["boundary"].get("threshold")
+        boundary = {**plain["boundary"], "threshold": threshold and Threshold(**threshold)}
+        return cls(**{**plain, "boundary": Boundary(**boundary)})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Rule.from_plain, (self.to_plain(),)
@@ -124,6 +121,7 @@ class RuleOptions(NamedTuple):
     max_voted_classes: int | None
     random: np.random.RandomState | np.random.Generator
     exchangeable: bool | None
+    threshold: Threshold | None = None
 
     @classmethod
     def checked(
@@ -145,26 +143,41 @@ def choose_rule(
 ) -> Rule:
     """Build the rule. ``unlike`` says why the members do not look exchangeable, if they do not."""
     confidence, notes = _valid_confidence(voters, options, unlike, assumed_alike)
+    if voters.rounds is not None:
+        return Rule("exact", 1.0, tuple(notes), _boundary_for_rounds(voters, options))
     order = options.random.permutation(voters.n_members).astype(np.int32)
-    order = order[
-        np.argsort(-voters.vote_sizes[order], kind="stable")
-    ]  # Heavy members settle most.
-    boundary = exact_boundary(voters, options, order)
+    heavy_first = np.argsort(-voters.vote_sizes[order], kind="stable")  # They settle most.
+    boundary = every_check(voters, options, order[heavy_first])
     if confidence < 1 and voters.n_classes > 1:
         boundary, more = _add_eq2(boundary, voters, confidence, options.check_every is not None)
         notes += more
     if options.check_every is None:
-        first = _first_useful_check(boundary, voters)
+        first = int(useful_checks(boundary, voters)[0])
         boundary = boundary.with_checks(spaced_checks(boundary, voters, first, least_step=3))
     if boundary.max_voted < voters.n_classes:
         notes.append(f"Rows with votes in over {boundary.max_voted} classes ask every member.")
     return Rule("bayesian" if confidence < 1 else "exact", confidence, tuple(notes), boundary)
 
 
+def _boundary_for_rounds(voters: Electorate, options: RuleOptions) -> Boundary:
+    if options.max_voted_classes is not None:
+        raise ValueError("max_voted_classes counts votes, and a boosted model casts none.")
+    boundary = every_check(voters, options, np.arange(voters.n_members, dtype=np.int32))
+    if options.check_every is not None:
+        return boundary
+    wanted = np.multiply(_LATE_CHECKS, voters.n_members)
+    return boundary.with_checks(np.unique(np.searchsorted(boundary.checks, wanted)))
+
+
 def why_not_exchangeable(
     voters: Electorate, options: RuleOptions, unlike: str | None
 ) -> str | None:
     """Give the reason, with the way out if there is one, or None for exchangeable members."""
+    if voters.rounds is not None:
+        return (
+            "boosted rounds are not. The exact rule saves few of them: to stop much sooner, pass "
+            "max_disagreement and calibration."
+        )
     if voters.rule_weights is not None:
         return "the members are weighted."
     if options.exchangeable is False:
@@ -192,40 +205,23 @@ def _valid_confidence(
     return 1.0, [note]
 
 
-def exact_boundary(voters: Electorate, options: RuleOptions, order: NDArray[np.int32]) -> Boundary:
-    n_members, check_every, weights = voters.n_members, options.check_every, voters.vote_sizes
-    checks = np.arange(1, n_members + 1, dtype=np.int32)
-    if check_every is not None:
-        checks = checks[(checks % min(check_every, n_members) == 0) | (checks == n_members)]
-    elif n_members > 128:
-        # The bounds for each check cost time, and a late one saves a small share of the members.
-        checks = np.unique(np.geomspace(1, n_members, 256).round().astype(np.int32))
-
-    no_rounding = (
-        voters.whole_votes and (weights == weights.round()).all() and weights.sum() < 2**24
-    )
-    # Two sums of n terms, taken in two orders, then divided: this covers all of their error.
-    rounding = (
-        0.0 if no_rounding else 4 * n_members * weights.sum() * np.finfo(voters.precision).eps
-    )
-    to_come = np.append(np.cumsum(weights[order][::-1])[::-1], 0.0)
-    margins = to_come[checks] + rounding
-    margins[-1] = -1.0 if no_rounding else rounding
-    never = np.full((len(checks), 1), NEVER, np.int32)
-    return Boundary(order, checks, margins, never, min(options.max_voted_classes or NEVER, NEVER))
+def every_check(voters: Electorate, options: RuleOptions, order: NDArray[np.int32]) -> Boundary:
+    """The exact rule, with all the checks that the options allow."""
+    cap = options.max_voted_classes
+    return exact_boundary(voters, order, options.check_every, cap, options.threshold)
 
 
 def _add_eq2(
     boundary: Boundary, voters: Electorate, confidence: float, refine: bool
 ) -> tuple[Boundary, list[str]]:
     n_members, n_classes, budget = voters.n_members, voters.n_classes, risk_budget(confidence)
+    if boundary.cuts is not None:
+        notes = [] if voters.whole_votes else [f"{_SOFT}: they are rounded towards the threshold."]
+        return add_tail(boundary, voters, budget), notes
     enough, too_few_below = leader_bounds(n_members, n_classes, budget, boundary.checks)
     boundary = replace(boundary, enough=enough)
     if not voters.whole_votes:
-        return boundary, [
-            "Votes are fractional (soft), so the probability is a heuristic, not Eq. 2: the "
-            "leader's votes are rounded down and the runner-up's up."
-        ]
+        return boundary, [f"{_SOFT}: the leader's votes are rounded down and the runner-up's up."]
     if is_affordable(n_members, n_classes):
         if n_classes == 2:  # With one rival, the bound is Eq. 2.
             return boundary, []
@@ -234,12 +230,17 @@ def _add_eq2(
     return boundary, ["It uses a bound that may stop later than Eq. 2 allows, never sooner."]
 
 
-def _first_useful_check(boundary: Boundary, voters: Electorate) -> int:
-    """The first at which a unanimous row stops."""
+def useful_checks(boundary: Boundary, voters: Electorate) -> NDArray[np.intp]:
+    """Those at which some row could stop, and the last."""
     unanimous = np.cumsum(voters.vote_sizes[boundary.order])[boundary.checks - 1]
-    return int(
-        ((unanimous > boundary.margins) | (boundary.enough[:, 0] <= boundary.checks)).argmax()
-    )
+    if voters.rounds is not None:
+        useful = np.isfinite(boundary.margins if boundary.cuts is None else boundary.cuts)
+        useful = useful.reshape(len(unanimous), -1).any(axis=1)
+    elif boundary.cuts is not None:
+        useful = (boundary.cuts[:, 0] > 0) | (boundary.cuts[:, 1] < unanimous)
+    else:
+        useful = (unanimous > boundary.margins) | (boundary.enough[:, 0] <= boundary.checks)
+    return np.flatnonzero(np.append(useful[:-1], True))
 
 
 def spaced_checks(

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from earlyvote.arguments import is_auto, is_integer
+from earlyvote.inputs.categories import (
+    CodedRows,
+    cells_of,
+    factorise,
+    find_codes,
+    is_missing,
+    split_columns,
+)
 from earlyvote.inputs.columns import Columns
-from earlyvote.inputs.numbers import is_null, to_floats
 from earlyvote.inputs.rows import Rows, as_array, is_instance, is_sparse, read_rows
 
 UNSEEN = -1.0
@@ -34,7 +42,8 @@ class Schema:
     def read(self, X: Any) -> Rows:
         _refuse_sparse(X)
         rows = read_rows(X, self.columns)
-        return _CodedRows(rows, self.categories) if self.categories else rows
+        coders = {c: partial(_encode, known, c) for c, known in self.categories.items()}
+        return CodedRows(rows, coders) if coders else rows
 
     def read_whole(self, X: Any) -> NDArray[np.float64]:
         rows = self.read(X)
@@ -71,7 +80,8 @@ def read_training(estimator: Any, X: Any, y: Any) -> Training:
     columns = Columns(X.shape[1], names, True, type(estimator).__name__)
     declared = estimator.categorical_features
     nominal = _find_nominal(X, is_frame) if is_auto(declared) else check_nominal(declared, columns)
-    categories = {column: _list_categories(_cells(X, column), column) for column in nominal}
+    cells = split_columns(X) if nominal else []
+    categories = {column: _list_categories(cells[column]) for column in nominal}
     schema = Schema(columns, categories)
     return Training(schema, schema.read_whole(X), y, classes)
 
@@ -81,7 +91,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
     y = column_or_1d(y, warn=True)
     if len(y) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(y)} labels.")
-    if y.dtype.kind in "fO" and any(_is_missing(label) for label in set(y.tolist())):
+    if y.dtype.kind in "fO" and any(is_missing(label) for label in set(y.tolist())):
         raise ValueError("y contains NaN or another missing label. Leave those rows out.")
     if y.dtype.kind == "f" and np.isinf(y).any():
         raise ValueError("y contains infinity, which is not a label.")
@@ -90,89 +100,38 @@ def read_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
     return classes, indices
 
 
-class _CodedRows(Rows):
-    def __init__(self, rows: Rows, categories: dict[int, list[Any]]) -> None:
-        super().__init__(rows.X, rows.columns)
-        self.names, self._categories = rows.names, categories
-
-    @property
-    def float_type(self) -> type:
-        return np.float64
-
-    def _cells(self, start: int, stop: int) -> Any:
-        part = getattr(self.X, "iloc", self.X)[start:stop]
-        table, place = np.empty((stop - start, self.columns.count)), self._place(start)
-        for column in range(self.columns.count):
-            cells = _cells(part, column)
-            if column in self._categories:
-                table[:, column] = _encode(cells.tolist(), self._categories[column], column)
-            else:
-                here = lambda row, _, column=column: place(row, column)  # noqa: E731
-                table[:, column] = to_floats(cells[:, None], np.float64, here)[:, 0]
-        return table
-
-
-def _cells(X: Any, column: int) -> NDArray[Any]:
-    if isinstance(X, np.ndarray):
-        return X[:, column]
-    if hasattr(X, "iloc"):
-        series = X.iloc[:, column]
-        is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub"
-        return np.asarray(series.to_numpy(None if is_plain else object))
-    series = X.to_series(column)
-    if series.dtype.is_float():
-        return np.asarray(series.to_numpy())
-    return np.fromiter(series.to_list(), object, len(series))
-
-
-def _is_missing(value: Any) -> bool:
-    return is_null(value) or value != value
-
-
-def _distinct(cells: list[Any], column: int) -> list[Any]:
+def _list_categories(column: Any) -> list[Any]:
+    values, picks = factorise(column)
+    present = [values[pick] for pick in dict.fromkeys(picks.tolist())]
+    present = [value for value in present if not is_missing(value)]
     try:
-        return list(dict.fromkeys(cells))
-    except TypeError as error:
-        raise TypeError(f"Column {column} holds a value that is not a category: {error}.") from None
-
-
-def _list_categories(cells: NDArray[Any], column: int) -> list[Any]:
-    values = [value for value in _distinct(cells.tolist(), column) if not _is_missing(value)]
-    try:
-        return sorted(values)
+        return sorted(present)
     except TypeError:
-        return values
+        return present
 
 
-def _encode(cells: list[Any], categories: list[Any], column: int) -> list[float]:
-    codes = {value: np.nan if _is_missing(value) else UNSEEN for value in _distinct(cells, column)}
-    kinds = {isinstance(value, str) for value in categories}
-    for value, code in codes.items():
-        if code == UNSEEN and kinds == {not isinstance(value, str)}:
-            raise ValueError(
-                f"Column {column} holds {value!r}, but was fitted on values such as "
-                f"{categories[0]!r}. Text never equals a number: give it the type that it had."
-            )
-    codes.update(zip(categories, range(len(categories)), strict=True))
-    return list(map(codes.__getitem__, cells))
+def _encode(known: list[Any], column: int, values: list[Any], _: Any) -> NDArray[np.float64]:
+    return find_codes(values, known, column, UNSEEN)
 
 
 def _find_nominal(X: Any, is_frame: bool) -> list[int]:
     if not is_frame and X.dtype.kind not in "OUS":
         return []
-    nominal = []
+    nominal, cells = [], split_columns(X)
     for column, dtype in enumerate(X.dtypes if is_frame else [X.dtype] * X.shape[1]):
         kind = str(dtype).lower()
         if kind.startswith(("categor", "enum")) or (
             (kind.startswith("str") or getattr(dtype, "kind", "") in ("O", "U", "S"))
-            and _holds_text(_cells(X, column), X.columns[column] if is_frame else column, is_frame)
+            and _holds_text(
+                cells_of(cells[column]), X.columns[column] if is_frame else column, is_frame
+            )
         ):
             nominal.append(column)
     return nominal
 
 
 def _holds_text(column: NDArray[Any], name: Any, is_frame: bool) -> bool:
-    cells = [cell for cell in column.tolist() if not _is_missing(cell)]
+    cells = [cell for cell in column.tolist() if not is_missing(cell)]
     texts = {cell for cell in cells if isinstance(cell, str | bytes)}
     if texts and not all(isinstance(cell, str | bytes) for cell in cells):
         raise ValueError(

@@ -1,0 +1,39 @@
+"""TL2cgen turns a model into C, which gcc compiles for this processor."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import tl2cgen
+import treelite
+
+from benchmarks.peers.boosting_libraries import to_labels
+
+
+def compile_model(model, folder: Path) -> tuple[Path, float]:
+    """Give the library and the seconds that it took to make. Both are kept, as that is slow."""
+    if hasattr(model, "get_booster"):
+        trees = treelite.frontend.from_xgboost(model.get_booster())
+    elif hasattr(model, "booster_"):
+        trees = treelite.frontend.from_lightgbm(model.booster_)
+    else:
+        trees = treelite.sklearn.import_model(model)
+    library = folder / f"{hashlib.sha256(trees.serialize_bytes()).hexdigest()[:16]}.so"
+    if not (record := library.with_suffix(".seconds")).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        began, settings = time.perf_counter(), {"parallel_comp": 16 * os.cpu_count(), "quantize": 1}
+        tl2cgen.export_lib(trees, "gcc", library, settings, options=["-march=native"])
+        record.write_text(str(time.perf_counter() - began))
+    return library, float(record.read_text())
+
+
+def predictor(library: Path, n_threads: int) -> Callable:
+    compiled = tl2cgen.Predictor(library, nthread=n_threads)
+
+    def predict(X):
+        rows = tl2cgen.DMatrix(X.astype(compiled.threshold_type, copy=False))
+        return to_labels(compiled.predict(rows, pred_margin=True))
+
+    return predict

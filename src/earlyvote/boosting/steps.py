@@ -1,0 +1,134 @@
+"""Compiling boosted trees to steps on columns of bytes, for the byte-parallel kernel.
+
+Number a tree's leaves from left to right, and let each row hold the first leaf that it can still
+reach. Take the splits in the order of their own first leaves. A row that goes right at a split
+moves on to the first leaf on that side, if it is under the split at all. To spare that second
+test, a row's number is kept relative to the split's first leaf, as a byte that wraps around. The
+rows under the split then hold 0, all others hold at least the jump, and a maximum does the move.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.boosting.model import Boosted
+from earlyvote.forest.binning import SEARCH, choose_coding, pack_codings
+from earlyvote.forest.model import LEAF, round_down
+
+TILE = 256
+MAX_LEAVES = 256
+CODES = 254
+"""The thresholds that one column of bytes can tell apart. The code above theirs is for NaN."""
+FLAGS = 7
+"""The categories that one column of bytes holds, a bit for each, short of the sign."""
+NAN_LEFT, NAN_RIGHT, CATEGORIES = range(3)
+
+_MAX_BYTE_COLUMNS = 1 << 14
+_MAX_CUTS = 2**15
+
+
+class Steps(NamedTuple):
+    tables: tuple[NDArray[Any], ...]
+    """The codings, each feature's first byte column, and each of those as ``(kind, base)``."""
+    steps: NDArray[np.uint32]
+    """Rows of ``(column, cut, jump, shift)``, and a ``mask`` if there are categories.
+
+    All but the first are one byte four times over, which a processor can spread as it loads.
+    """
+    starts: NDArray[np.int64]
+    values: NDArray[np.floating]
+    """A row for each of a tree's margins, with the leaves from left to right, and padded."""
+    n_searches: int
+
+    @property
+    def n_byte_columns(self) -> int:
+        return len(self.tables[-1])
+
+
+def compile_steps(model: Boosted, dtype: type, missing: bool) -> Steps | None:
+    """Give None where the model has too many thresholds or categories."""
+    splits, left = model.splits()
+    feature, nan_right = model.feature[splits], model.missing_right[splits] & missing
+    threshold = model.threshold[splits]
+    threshold = round_down(threshold) if dtype is np.float32 else threshold
+
+    # No value is above an infinite threshold, and a split on categories has one.
+    numeric = np.flatnonzero(threshold < np.inf)
+    numeric = numeric[np.argsort(feature[numeric], kind="stable")]
+    bounds = np.cumsum(np.bincount(feature[numeric], minlength=model.n_features))
+    codings, rank = [], np.full(len(splits), -1)
+    unused = choose_coding(threshold[:0])
+    for members in np.split(numeric, bounds[:-1]):
+        if len(members) == 0:
+            codings.append(unused)
+            continue
+        cuts, places = np.unique(threshold[members], return_inverse=True)
+        if len(cuts) > _MAX_CUTS:
+            return None
+        codings.append(choose_coding(cuts, widest_grid=CODES))
+        rank[members] = codings[-1].needed[places] - 1
+
+    # A test is (split, kind, base, cut, mask). A row goes right if any of a split's says so.
+    tested = np.flatnonzero(~model.is_categorical[splits] | nan_right)
+    base = np.maximum(rank, 0) // CODES * CODES
+    cut = np.where(rank >= 0, rank - base, CODES) - 128
+    tests = np.array([np.arange(len(splits)), nan_right, base, cut, np.full_like(cut, 255)])
+    owner, kind, base, cut, mask = np.hstack([tests[:, tested], _category_tests(model, splits)])
+
+    keys, column = np.unique((feature[owner] * 4 + kind << 32) + base, return_inverse=True)
+    if len(keys) > _MAX_BYTE_COLUMNS:
+        return None
+    first_columns = np.searchsorted(keys >> 34, np.arange(model.n_features + 1))
+    byte_columns = np.column_stack([keys >> 32 & 3, keys & 0xFFFFFFFF]).astype(np.int32)
+
+    first_leaf = _first_leaves(model, splits, left)
+    order = np.argsort(first_leaf[splits[owner]], kind="stable")
+    here, there = first_leaf[splits[owner]][order], first_leaf[left[owner] + 1][order]
+    starts = np.searchsorted(here, model.leaf_starts)
+    # Each step shifts the numbers for the next, and a tree's last shifts them back to its first's.
+    tree = np.repeat(np.arange(model.n_trees), np.diff(starts))
+    following = np.where(np.diff(tree, append=-1) == 0, np.roll(here, -1), model.leaf_starts[tree])
+    fields = [cut[order], there - here, following - here]
+    fields += [mask[order]] if len(model.categories) else []
+    steps = np.column_stack([column[order] * TILE, (np.array(fields).T & 255) * 0x01010101])
+
+    values = np.zeros((model.width, len(model.values) + 128), model.values.dtype)
+    values[:, first_leaf[model.feature == LEAF]] = model.values.T
+    columns, cells, all_cuts = pack_codings(codings)
+    return Steps(
+        (columns, cells, all_cuts.astype(dtype), first_columns, byte_columns),
+        np.ascontiguousarray(steps, np.uint32),
+        starts,
+        values,
+        sum(coding.kind == SEARCH for coding in codings),
+    )
+
+
+def _category_tests(model: Boosted, splits: NDArray[np.intp]) -> NDArray[np.int64]:
+    owner = np.repeat(np.arange(len(splits)), np.diff(model.category_starts)[splits])
+    byte, bit = np.divmod(model.categories.astype(np.int64), FLAGS)
+    keys, test = np.unique((owner << 32) + byte, return_inverse=True)
+    mask = np.bincount(test, 1 << bit, len(keys))
+    kind, cut = np.full_like(keys, CATEGORIES), np.zeros_like(keys)
+    return np.array([keys >> 32, kind, (keys & 0xFFFFFFFF) * FLAGS, cut, mask], np.int64)
+
+
+def _first_leaves(
+    model: Boosted, splits: NDArray[np.intp], left: NDArray[np.intp]
+) -> NDArray[np.int64]:
+    """Number all leaves from left to right, tree after tree, and give each node's first."""
+    child = np.full(len(model.feature), -1)
+    child[splits] = left
+    levels, nodes = [], model.starts[:-1]
+    while len(nodes := nodes[child[nodes] >= 0]):
+        levels.append(nodes)
+        nodes = np.concatenate([child[nodes], child[nodes] + 1])
+    n_leaves, first = np.ones(len(child), np.int64), np.zeros(len(child), np.int64)
+    for nodes in reversed(levels):
+        n_leaves[nodes] = n_leaves[child[nodes]] + n_leaves[child[nodes] + 1]
+    first[model.starts[:-1]] = model.leaf_starts[:-1]
+    for nodes in levels:
+        first[child[nodes]] = first[nodes]
+        first[child[nodes] + 1] = first[nodes] + n_leaves[child[nodes]]
+    return first
