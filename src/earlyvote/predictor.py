@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from earlyvote.arguments import check_batch_size, check_decision_threshold, check_integer
 from earlyvote.inputs.items import count_items, pick_items, read_items
+from earlyvote.inputs.rows import is_on_gpu
 from earlyvote.rules.engine import Engine
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.rule import Rule, RuleOptions, choose_rule, why_not_exchangeable
@@ -41,17 +42,21 @@ class Decision:
     votes : ndarray of shape (n_rows, n_classes)
         Each row's tally when it stopped, in the order of ``classes_``. For boosting, its margins so
         far: a binary model's one margin is in the second column, and the first is zero.
+    class_indices : ndarray of shape (n_rows,)
+        Each label's place in ``classes_``. For rows on a GPU it stays there, whatever the labels.
     """
 
     labels: NDArray[Any]
     n_members: NDArray[np.intp]
     votes: NDArray[np.float64]
+    class_indices: NDArray[np.intp]
 
 
 class Predictor:
     """A fitted model that stops each row's vote early. `accelerate` makes one.
 
-    Its methods take what the original's take, and may be called from several threads at once.
+    Its methods take what the original's take, and may be called from several threads at once. A
+    tree model runs on the GPU that holds the rows, or on the one that ``device="cuda"`` names.
 
     Attributes
     ----------
@@ -75,20 +80,27 @@ class Predictor:
     def rule_(self) -> Rule:
         return self._rule
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any, *, device: str | None = None) -> NDArray[Any]:
         """Give each row's label, asking only as many members as the rule needs."""
+        X = _transform(self._transformers, X)
+        if runner := self._on_device(X, device):
+            return runner.predict(X, device)  # type: ignore[no-any-return]
         return self.classes_.take(self._vote(X, with_votes=False).winners)
 
-    def decide(self, X: Any) -> Decision:
+    def decide(self, X: Any, *, device: str | None = None) -> Decision:
         """Give the labels of `predict`, with the members asked and their votes."""
+        X = _transform(self._transformers, X)
+        if runner := self._on_device(X, device):
+            return Decision(*runner.decide(X, device))
         winners, n_members, votes = self._vote(X, with_votes=True)
-        return Decision(self.classes_.take(winners), n_members, votes)
+        return Decision(self.classes_.take(winners), n_members, votes, winners)
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any, *, device: str | None = None) -> NDArray[np.float64]:
         """Give the original's probabilities, of shape (n_rows, n_classes), from every member."""
-        return self._engine.probabilities(
-            _transform(self._transformers, X), check_n_jobs(self.n_jobs)
-        )
+        X = _transform(self._transformers, X)
+        if runner := self._on_device(X, device):
+            return runner.predict_proba(X, device)  # type: ignore[no-any-return]
+        return self._engine.probabilities(X, check_n_jobs(self.n_jobs))
 
     def audit(self, X: Any, max_rows: int | None = 10_000, random_state: Any = 0) -> "Audit":
         """Compare the labels with the full model's, to watch for drift. It needs no true labels.
@@ -120,10 +132,24 @@ class Predictor:
         return compare(early, full, self.classes_)
 
     def _vote(self, X: Any, with_votes: bool) -> Outcome:
-        n_jobs = check_n_jobs(self.n_jobs)
-        return self._engine.decide(
-            _transform(self._transformers, X), self._rule.boundary, n_jobs, with_votes
-        )
+        return self._engine.decide(X, self._rule.boundary, check_n_jobs(self.n_jobs), with_votes)
+
+    def _on_device(self, X: Any, device: str | None) -> Any:
+        """Give what runs the model on a GPU, if that is where these rows go."""
+        if device == "cpu" or (device is None and not is_on_gpu(X)):
+            return None
+        if self._runner is None:
+            if type(self._engine).__name__ not in ("ForestEngine", "BoostedEngine"):
+                if device is None:
+                    return None
+                raise ValueError(
+                    "device is for forests and boosted trees. PyTorch members run where their "
+                    "weights are, and other members on the CPU."
+                )
+            from earlyvote.gpu.runner import DeviceRunner
+
+            self._runner = DeviceRunner(self._engine, self._rule.boundary, self.classes_)
+        return self._runner
 
     def _set_parts(
         self,
@@ -138,6 +164,7 @@ class Predictor:
             raise ValueError("The predictor is damaged: its rule does not fit its members.")
         self._engine, self._rule, self._transformers = engine, rule, transformers
         self.classes_, self.n_jobs = classes, n_jobs
+        self._runner: Any = None
 
     def __repr__(self) -> str:
         rule = self._rule

@@ -175,6 +175,15 @@ def is_frame(X: Any) -> bool:
     )
 
 
+def is_on_gpu(X: Any) -> bool:
+    # A tensor that needs gradients raises when asked for the interface. A frame makes up names.
+    if is_instance(X, "torch", "Tensor"):
+        return bool(X.is_cuda)
+    return hasattr(type(X), "__cuda_array_interface__") or bool(
+        getattr(type(X), "__cuda_ndarray__", False)
+    )
+
+
 def is_sparse(X: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
 
