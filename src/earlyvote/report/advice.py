@@ -1,0 +1,157 @@
+"""Turning measurements into a recommendation that claims no more than the rows can show."""
+
+from typing import Literal, NamedTuple
+
+from scipy.special import ndtri
+
+from earlyvote.calibration.bounds import upper_bound
+from earlyvote.report.findings import Findings, Result
+from earlyvote.report.wording import (
+    baseline_phrase,
+    percent,
+    percent_range,
+    points,
+    points_range,
+    printable,
+)
+
+_DEFAULT_TOLERANCE = 0.01
+_TAIL = 0.025  # One side of a 95% interval.
+_CLEARLY_FASTER = 1.25  # Timings on a busy machine differ by nearly this much.
+_CLASSES_NAMED = 3
+
+Verdict = Literal["keep", "change", "unclear"]
+
+
+class Advice(NamedTuple):
+    verdict: Verdict
+    headline: str
+    reasons: list[str]
+
+    @property
+    def text(self) -> str:
+        return " ".join([self.headline, *self.reasons])
+
+
+class _Yardstick:
+    """A cascade may change labels for the better, so it is judged by accuracy where it can be."""
+
+    def __init__(self, findings: Findings) -> None:
+        self.by_accuracy = findings.kind == "cascade" and findings.own.loss is not None
+        self.tolerance = _DEFAULT_TOLERANCE if findings.budget is None else findings.budget
+        size = f"{100 * self.tolerance:g}"
+        if findings.kind == "ensemble":
+            limit = f"{size}% of labels changed"
+        else:
+            limit = f"{size} point{'' if size == '1' else 's'} of accuracy lost"
+        self.limit = f"{'a limit' if findings.budget is None else 'its own budget'} of {limit}"
+        self._n_rivals = max(len(findings.others), 1)
+
+    def interval(self, result: Result) -> tuple[float, float]:
+        return result.loss_interval if self.by_accuracy else result.change_interval
+
+    def passes_among_many(self, result: Result) -> bool:
+        """The best of several settings flatters itself, so each gets a share of the risk."""
+        confidence = 1 - _TAIL / self._n_rivals
+        if result.is_exact:
+            return True
+        if not self.by_accuracy:
+            return upper_bound(*result.changes, confidence) <= self.tolerance
+        low, high = result.loss_interval
+        widening = float(ndtri(confidence) / ndtri(1 - _TAIL))
+        return (low + high + widening * (high - low)) / 2 <= self.tolerance
+
+
+def advise(findings: Findings) -> Advice:
+    own, yardstick = findings.own, _Yardstick(findings)
+    low, high = yardstick.interval(own)
+    safe = [result for result in findings.others if yardstick.passes_among_many(result)]
+    reasons = _describe_own(findings)
+    verdict: Verdict
+    if high <= yardstick.tolerance:
+        verdict, headline = "keep", "Use this model as it is."
+        if not own.is_exact:
+            reasons.append(f"That is within {yardstick.limit}, sampling error included.")
+        bar = _CLEARLY_FASTER * own.speed_up
+        if faster := [
+            result for result in safe if result.speed_up > bar and result.work < own.work
+        ]:
+            lead = f"If {yardstick.limit} is acceptable, there is more speed in"
+            reasons.append(_suggest(lead, faster, findings, yardstick))
+    elif findings.kind == "cascade" and not yardstick.by_accuracy:
+        verdict, headline = "unclear", "Give true labels to judge this cascade."
+        reasons.append("A first stage may change labels for better or for worse.")
+    else:
+        if low > yardstick.tolerance:
+            verdict, headline = "change", "Use a more cautious setting."
+            reasons.append(f"That is over {yardstick.limit}, by more than sampling error.")
+        else:
+            verdict, headline = "unclear", "Measure on more rows before relying on this setting."
+            reasons.append(f"These rows cannot tell whether that is within {yardstick.limit}.")
+        lead = "The quickest setting that they show to be within it is"
+        lead = lead if verdict == "unclear" else "The quickest setting shown to be within it is"
+        reasons.append(_suggest(lead, safe or [findings.baseline], findings, yardstick))
+    if findings.kind == "ensemble" and (warning := _warn_of_classes(findings, yardstick.tolerance)):
+        reasons.append(warning)
+        if verdict == "keep":
+            verdict, headline = "unclear", "Check the classes before using this model."
+    return Advice(verdict, headline, reasons)
+
+
+def _describe_own(findings: Findings) -> list[str]:
+    own = findings.own
+    if own.is_exact and findings.kind == "cascade":
+        return ["Only its last stage runs, so there is no early answer to change a label."]
+    sentences = [f"With {own.name} it {_pace(own, findings)}."]
+    if own.is_exact:
+        return [*sentences, "The rule is exact, so no label can change."]
+    sentences.append(
+        f"It changed {own.changes.n_changed:,} of {own.changes.n_rows:,} labels: "
+        f"{percent(own.changes.estimate)} (95% interval {percent_range(own.change_interval)})."
+    )
+    if own.loss is not None:
+        accuracy = (
+            f"Accuracy moved by {points(own.loss.estimate)} points "
+            f"(95% interval {points_range(own.loss_interval)})."
+        )
+        # The figure that is judged comes last, next to the judgement.
+        sentences.insert(2 if findings.kind == "cascade" else 1, accuracy)
+    return sentences
+
+
+def _pace(result: Result, findings: Findings) -> str:
+    baseline = baseline_phrase(findings)
+    if result.speed_up < _CLEARLY_FASTER:
+        return f"was not clearly faster than {baseline} ({result.speed_up:.1f} times the speed)"
+    return f"ran {result.speed_up:.1f} times as fast as {baseline}"
+
+
+def _suggest(lead: str, choices: list[Result], findings: Findings, yardstick: _Yardstick) -> str:
+    best = max(choices, key=lambda result: result.speed_up)
+    if best is findings.baseline:
+        return f"{lead} {baseline_phrase(findings)}."
+    if best.is_exact:
+        effect = "cannot change a label"
+    elif yardstick.by_accuracy and best.loss is not None:
+        effect = f"moved accuracy by {points(best.loss.estimate)} points"
+    else:
+        effect = f"changed {percent(best.changes.estimate)} of labels"
+    return f"{lead} {best.name}, which {_pace(best, findings)}, and {effect}."
+
+
+def _warn_of_classes(findings: Findings, tolerance: float) -> str | None:
+    """Among many classes some look bad by chance, so each gets a share of the risk."""
+    confidence = 1 - _TAIL / len(findings.by_class)
+    over = [
+        f'"{printable(label, 40)}" ({percent(changes.estimate)} of {changes.n_rows:,} rows)'
+        for label, changes in findings.by_class
+        if 1 - upper_bound(changes.n_rows - changes.n_changed, changes.n_rows, confidence)
+        > tolerance
+    ]
+    if not over:
+        return None
+    more = f" and {len(over) - _CLASSES_NAMED} more" if len(over) > _CLASSES_NAMED else ""
+    return (
+        f"Labels change more often than that limit in {', '.join(over[:_CLASSES_NAMED])}{more}. "
+        "If each class matters, calibrate with per_class=True, or use confidence=1.0."
+    )

@@ -1,0 +1,87 @@
+"""A cascade's own thresholds beside others, and beside its last stage alone."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from earlyvote.cascade.classifier import CascadeClassifier
+from earlyvote.cascade.knn import TwoStageKNNClassifier
+from earlyvote.cascade.thresholds import Setting
+from earlyvote.cascade.trade_off import NEVER
+from earlyvote.report.lineup import Family, Lineup, Trial
+
+_MOST_SETTINGS = 10
+_GRID = 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
+
+
+def line_up_cascade(model: TwoStageKNNClassifier | CascadeClassifier, X: Any) -> Lineup:
+    own: Setting
+    if isinstance(model, TwoStageKNNClassifier):
+        own, promise, n_stages = (float(model.threshold_),), model.summary_, model.n_stages_
+    else:
+        own, n_stages = tuple(model.thresholds_.tolist()), len(model.thresholds_) + 1
+        promise = "Each row takes the answer of the first stage that reaches its threshold."
+    last_alone = (NEVER,) * len(own)
+
+    def attempt(setting: Setting, family: Family = "threshold") -> Trial:
+        variant = _with_thresholds(model, setting)
+        decision = variant.decide(X)
+        return Trial(
+            name="last stage alone" if setting == last_alone else _name(model, setting),
+            family=family,
+            predict=partial(variant.predict, X),
+            winners=np.searchsorted(model.classes_, decision.labels),
+            steps=decision.stage + 1,
+            work=decision.complexity_ratio,
+            fair_rows=slice(None),
+            thresholds=setting,
+        )
+
+    settings = [setting for setting in _settings(model, own) if setting not in (own, last_alone)]
+    return Lineup(
+        kind="cascade",
+        promise=promise,
+        classes=model.classes_,
+        n_steps=n_stages,
+        baseline=attempt(last_alone, "baseline"),
+        own=attempt(own, "exact" if own == last_alone else "threshold"),
+        others=[attempt(setting) for setting in settings],
+        budget=model.max_accuracy_loss,
+        notes=[],
+        curve=model.curve_,
+    )
+
+
+def _settings(model: Any, own: Setting) -> list[Setting]:
+    """Spread over those that the fit compared, the most cautious first."""
+    if model.curve_ is None:
+        has_no_first_stage = isinstance(model, TwoStageKNNClassifier) and model.n_stages_ == 1
+        return [] if has_no_first_stage else [(level,) * len(own) for level in _GRID[::-1]]
+    table = model.curve_.threshold
+    places = np.unique(np.linspace(0, len(table) - 1, _MOST_SETTINGS).round().astype(int))
+    return [tuple(np.atleast_1d(table[place]).tolist()) for place in places[::-1]]
+
+
+def _with_thresholds(model: Any, setting: Setting) -> Any:
+    variant = copy.copy(model)
+    if isinstance(model, TwoStageKNNClassifier):
+        variant.threshold_, variant.n_stages_ = setting[0], 1 if setting[0] == NEVER else 2
+    else:
+        variant.thresholds_ = np.array(setting, np.float64)
+    return variant
+
+
+def _name(model: Any, setting: Setting) -> str:
+    levels = ", ".join(map(_spell, setting))
+    is_knn = isinstance(model, TwoStageKNNClassifier)
+    return f"threshold={levels}" if is_knn else f"thresholds=[{levels}]"
+
+
+def _spell(level: float) -> str:
+    """Round down, so that the printed level still accepts the rows that sit on the true one."""
+    if level == NEVER:
+        return "inf"
+    digits = 4 if level < 0.99 else 8  # Sure stages crowd their probabilities near 1.
+    return f"{np.floor(level * 10**digits + 1e-6) / 10**digits:.8g}"

@@ -1,0 +1,136 @@
+"""What a report measured, as numbers."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.calibration.bounds import interval
+from earlyvote.cascade.trade_off import Loss, TradeOff
+from earlyvote.report.lineup import Family, Lineup, Trial
+from earlyvote.report.timing import median_seconds
+
+
+class Changes(NamedTuple):
+    """How many labels differ from the baseline's."""
+
+    n_changed: int
+    n_rows: int
+
+    @property
+    def estimate(self) -> float:
+        return self.n_changed / self.n_rows
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return interval(self.n_changed, self.n_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    name: str
+    family: Family
+    seconds_per_row: float
+    speed_up: float
+    work: float
+    changes: Changes
+    accuracy: float | None
+    loss: Loss | None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether no label can change, on any rows."""
+        return self.family in ("baseline", "exact")
+
+    @property
+    def change_interval(self) -> tuple[float, float]:
+        return (0.0, 0.0) if self.is_exact else self.changes.interval
+
+    @property
+    def loss_interval(self) -> tuple[float, float]:
+        return (0.0, 0.0) if self.is_exact or self.loss is None else self.loss.interval
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    kind: Literal["ensemble", "cascade"]
+    promise: str
+    budget: float | None
+    n_steps: int
+    baseline: Result
+    own: Result
+    others: list[Result]
+    rows_by_step: NDArray[np.intp]
+    """The rows that the model's own setting settled after 1, 2, ... members or stages."""
+    by_class: list[tuple[Any, Changes]]
+    """For each label that the baseline gave, the most changed first."""
+    curve: TradeOff | None
+    curve_is_measured: bool
+    """Whether the curve is that of these rows, not that of the fit."""
+    notes: list[str]
+
+    @property
+    def results(self) -> list[Result]:
+        return [self.baseline, self.own, *self.others]
+
+    @property
+    def n_rows(self) -> int:
+        return self.baseline.changes.n_rows
+
+
+def measure(
+    lineup: Lineup, truth: NDArray[np.intp] | None, notes: list[str], model: Any
+) -> Findings:
+    trials, full = [lineup.baseline, lineup.own, *lineup.others], lineup.baseline.winners
+    seconds = median_seconds([trial.predict for trial in trials])
+
+    def judge(trial: Trial, taken: float) -> Result:
+        rows, accuracy, loss = trial.fair_rows, None, None
+        changed = trial.winners[rows] != full[rows]
+        if truth is not None:
+            right = trial.winners[rows] == truth[rows]
+            accuracy, loss = float(right.mean()), Loss.between(right, full[rows] == truth[rows])
+        changes = Changes(int(changed.sum()), len(changed))
+        pace = taken / len(full), seconds[0] / taken
+        return Result(trial.name, trial.family, *pace, trial.work, changes, accuracy, loss)
+
+    results = list(map(judge, trials, seconds))
+    curve = None if truth is None else _trace_curve(trials, results, model)
+    return Findings(
+        kind=lineup.kind,
+        promise=lineup.promise,
+        budget=lineup.budget,
+        n_steps=lineup.n_steps,
+        baseline=results[0],
+        own=results[1],
+        others=results[2:],
+        rows_by_step=np.bincount(lineup.own.steps, minlength=lineup.n_steps + 1)[1:],
+        by_class=_by_class(lineup.own.winners, full, lineup.classes),
+        curve=curve or lineup.curve,
+        curve_is_measured=curve is not None,
+        notes=[*notes, *lineup.notes],
+    )
+
+
+def _by_class(
+    winners: NDArray[np.intp], full: NDArray[np.intp], classes: NDArray[Any]
+) -> list[tuple[Any, Changes]]:
+    sizes = np.bincount(full, minlength=len(classes)).tolist()
+    changed = np.bincount(full[winners != full], minlength=len(classes)).tolist()
+    pairs = zip(classes.tolist(), map(Changes, changed, sizes), strict=True)
+    return sorted((pair for pair in pairs if pair[1].n_rows), key=lambda pair: -pair[1].estimate)
+
+
+def _trace_curve(trials: list[Trial], results: list[Result], model: Any) -> TradeOff | None:
+    """Give a cascade's curve over the settings tried, the cheapest first."""
+    points = sorted(
+        (result.work, 1 - (result.accuracy or 0.0), trial.thresholds)
+        for trial, result in zip(trials, results, strict=True)
+        if trial.family == "threshold"
+    )
+    if len(points) < 2:
+        return None
+    ratios, errors, table = map(np.array, zip(*points, strict=True))
+    thresholds = table[:, 0] if table.shape[1] == 1 else table
+    return TradeOff(thresholds, ratios, errors, model.alpha, model.beta)

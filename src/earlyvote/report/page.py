@@ -1,0 +1,199 @@
+"""A report as one HTML page, which runs no script and fetches nothing."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from html import escape
+from importlib import resources
+from typing import Any
+
+import earlyvote
+from earlyvote.report import plots, wording
+from earlyvote.report.advice import Advice
+from earlyvote.report.findings import Findings, Result
+from earlyvote.report.svg import inline_svg
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_BASELINES = {
+    "ensemble": (
+        "The baseline is earlyvote itself asking every member, which gives the original model's "
+        "labels. The original was not run, so no speed-up here is over its own library."
+    ),
+    "cascade": (
+        "The baseline is this cascade's last stage alone. No other model or library was run, so "
+        "no speed-up here is over one of those."
+    ),
+}
+_CAVEATS = (
+    "The intervals are 95% ones, and hold for independent rows like these. Rows that trained or "
+    "calibrated the model flatter it, and repeated rows count as more evidence than they are.",
+    "Times are medians for all the rows in one batch, preprocessing included, on the machine that "
+    "made this page. Other machines and batch sizes will differ.",
+)
+
+
+class _Markup(str):
+    """Finished HTML. Any other text is escaped on its way into a tag."""
+
+
+def _tag(name: str, /, *children: str, **attributes: str) -> _Markup:
+    opening = "".join(f' {key.rstrip("_")}="{escape(value)}"' for key, value in attributes.items())
+    inside = "".join(child if isinstance(child, _Markup) else escape(child) for child in children)
+    return _Markup(f"<{name}{opening}>{inside}</{name}>")
+
+
+def render(findings: Findings, advice: Advice, title: str) -> str:
+    style = resources.files("earlyvote.report").joinpath("page.css").read_text("utf-8")
+    head = _tag(
+        "head",
+        _Markup('<meta charset="utf-8">'),
+        _Markup('<meta name="viewport" content="width=device-width, initial-scale=1">'),
+        _Markup(f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'),
+        _Markup('<link rel="icon" href="data:,">'),
+        _tag("title", title),
+        _tag("style", _Markup(style)),
+    )
+    verdict = _tag("h2", advice.headline), _tag("p", " ".join(advice.reasons))
+    notes = (_tag("li", note) for note in (*findings.notes, *_CAVEATS))
+    body = _tag(
+        "body",
+        _tag("header", _tag("h1", title), _tag("p", _introduce(findings))),
+        _tag(
+            "main",
+            _tag("section", *verdict, id="recommendation", class_=advice.verdict),
+            _key_figures(findings),
+            _tag("p", _BASELINES[findings.kind], id="baseline"),
+            _settings(findings),
+            _own_setting(findings),
+            _tag("section", _tag("h2", "How to read this"), _tag("ul", *notes), id="notes"),
+        ),
+        _tag("footer", f"Made by earlyvote {earlyvote.__version__}."),
+    )
+    return f"<!doctype html>\n{_tag('html', head, body, lang='en')}\n"
+
+
+def _introduce(findings: Findings) -> str:
+    what, part = (
+        ("An ensemble", "member") if findings.kind == "ensemble" else ("A cascade", "stage")
+    )
+    labels = "without" if findings.own.accuracy is None else "with"
+    return (
+        f"{what} of {_count(findings.n_steps, part)}, measured on "
+        f"{_count(findings.n_rows, 'row')} {labels} true labels."
+    )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _key_figures(findings: Findings) -> _Markup:
+    own, baseline = findings.own, findings.baseline
+    whole = (
+        f"of {findings.n_steps:,}" if findings.kind == "ensemble" else "of the last stage's work"
+    )
+    figures = [
+        ("speed-up", f"{own.speed_up:.1f}x", f"over {wording.baseline_phrase(findings)}"),
+        ("labels changed", *_changes(own)),
+        (_work_heading(findings), _work(own, findings), whole),
+    ]
+    if own.accuracy is not None:
+        figures.append(("accuracy", f"{own.accuracy:.2%}", f"baseline {baseline.accuracy:.2%}"))
+    cards = (
+        _tag("div", _tag("dt", name), _tag("dd", value, _tag("small", aside)))
+        for name, value, aside in figures
+    )
+    return _tag("dl", *cards)
+
+
+def _changes(result: Result) -> tuple[str, str]:
+    if result.is_exact:
+        return "none", "on any rows"
+    return wording.percent(result.changes.estimate), wording.percent_range(result.change_interval)
+
+
+def _work_heading(findings: Findings) -> str:
+    return "mean members asked" if findings.kind == "ensemble" else "complexity ratio"
+
+
+def _work(result: Result, findings: Findings) -> str:
+    is_ensemble = findings.kind == "ensemble"
+    return f"{result.work * findings.n_steps:,.1f}" if is_ensemble else f"{result.work:.2f}"
+
+
+def _settings(findings: Findings) -> _Markup:
+    def row(result: Result) -> _Markup:
+        changed, spread = _changes(result)
+        cells = [_tag("td", f"{result.speed_up:.1f}x"), _tag("td", changed, _tag("small", spread))]
+        if result.loss is not None:
+            spread = "" if result.is_exact else wording.points_range(result.loss_interval)
+            cells.append(_tag("td", wording.points(result.loss.estimate), _tag("small", spread)))
+        rest = _work(result, findings), wording.duration(result.seconds_per_row)
+        cells += [_tag("td", text) for text in (*rest, f"{result.changes.n_rows:,}")]
+        role = {findings.own: "this model", findings.baseline: "baseline"}.get(result, "")
+        name = _tag("th", result.name, _tag("small", role), scope="row")
+        return _tag("tr", name, *cells, class_="own" if result is findings.own else "other")
+
+    header = ["setting", "speed-up", "labels changed"]
+    figures = [_figure(findings, plots.draw_disagreement, "Labels changed against speed.")]
+    if findings.own.accuracy is not None:
+        header.append("accuracy, points")
+        figures.append(_figure(findings, plots.draw_accuracy, "Accuracy against speed."))
+    header += [_work_heading(findings), "time per row", "rows judged"]
+    if findings.curve is not None:
+        rows = "these rows" if findings.curve_is_measured else "the rows of the fit"
+        caption = f"The cascade's indices on {rows}. Higher is better."
+        figures.append(_figure(findings, plots.draw_curve, caption))
+    return _tag(
+        "section",
+        _tag("h2", "What each setting costs"),
+        _tag("p", "Each is compared with the baseline. Lines and ranges are 95% intervals."),
+        _tag("div", *figures, class_="plots"),
+        _table("Settings", header, map(row, findings.results)),
+        id="settings",
+    )
+
+
+def _own_setting(findings: Findings) -> _Markup:
+    work = (
+        "Members asked per row." if findings.kind == "ensemble" else "Rows answered by each stage."
+    )
+    classes = "Labels changed, by the class that the baseline gives."
+    if len(findings.by_class) > plots.CLASSES_DRAWN:
+        classes += f" These are the {plots.CLASSES_DRAWN} most changed."
+    rows = (
+        _tag(
+            "tr",
+            _tag("th", wording.printable(label, 200), scope="row"),
+            _tag("td", f"{changes.n_changed:,} of {changes.n_rows:,}"),
+            _tag("td", wording.percent(changes.estimate)),
+            _tag(
+                "td", "exact" if findings.own.is_exact else wording.percent_range(changes.interval)
+            ),
+        )
+        for label, changes in findings.by_class
+    )
+    table = _table("Classes", ["class", "labels changed", "share", "95% interval"], rows)
+    figures = (
+        _figure(findings, plots.draw_work, work),
+        _figure(findings, plots.draw_classes, classes),
+    )
+    return _tag(
+        "section",
+        _tag("h2", "This model, in detail"),
+        _tag("p", findings.promise),
+        _tag("div", *figures, class_="plots"),
+        _tag("details", _tag("summary", "Every class, as a table"), table),
+        id="detail",
+    )
+
+
+def _figure(findings: Findings, draw: Callable[[Findings, Any], None], caption: str) -> _Markup:
+    drawing = _Markup(inline_svg(partial(draw, findings), caption))
+    return _tag("figure", drawing, _tag("figcaption", caption))
+
+
+def _table(name: str, header: list[str], rows: Iterable[_Markup]) -> _Markup:
+    names = _tag("tr", *(_tag("th", text, scope="col") for text in header))
+    table = _tag("table", _tag("thead", names), _tag("tbody", *rows))
+    # Focus lets a keyboard scroll a table that is wider than the screen.
+    return _tag("div", table, class_="scrolls", tabindex="0", role="region", **{"aria-label": name})

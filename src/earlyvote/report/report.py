@@ -1,0 +1,154 @@
+"""`Report`: a model's speed and risk on a user's own rows."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from earlyvote.arguments import check_integer
+from earlyvote.atomic import replacing
+from earlyvote.inputs.items import count_items, pick_items, read_items
+from earlyvote.inputs.rows import is_instance
+from earlyvote.predictor import Predictor
+from earlyvote.report import plots
+from earlyvote.report.advice import advise
+from earlyvote.report.ensembles import line_up_ensemble
+from earlyvote.report.findings import Findings, measure
+from earlyvote.report.lineup import Lineup
+from earlyvote.report.page import render
+from earlyvote.report.plain import to_plain
+from earlyvote.report.truth import read_truth
+
+
+class Report:
+    """Measure what a model gains in speed and risks in labels, beside its other settings.
+
+    The baseline is every member, or a cascade's last stage, so the original model is not needed.
+
+    Parameters
+    ----------
+    model : Predictor, EarlyVoteClassifier, TwoStageKNNClassifier or CascadeClassifier
+        Fitted. It is not changed.
+    X : rows, as for the model's ``predict``
+        They must not have trained or calibrated it.
+    y : array-like of shape (n_rows,), optional
+        The true labels, to measure accuracy too.
+    title : str, optional
+        The page's heading.
+    max_rows : int or None, default=20_000
+        From more rows than this, one seeded sample is taken.
+
+    Examples
+    --------
+    >>> report = Report(fast, X_test, y_test)  # doctest: +SKIP
+    >>> print(report.recommendation)  # doctest: +SKIP
+    >>> report.save("report.html")  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        title: str | None = None,
+        max_rows: int | None = 20_000,
+    ) -> None:
+        if not (title is None or isinstance(title, str)):
+            raise TypeError(f"title must be text or None; got {title!r}.")
+        line_up, X = _choose_lineup(model), read_items(X)
+        if (n_rows := count_items(X)) == 0:
+            raise ValueError("X has no rows, so there is nothing to report on.")
+        truth, notes = (None, []) if y is None else read_truth(y, n_rows, model.classes_)
+        if max_rows is not None and check_integer("max_rows", max_rows, 1, "None") < n_rows:
+            sample = np.sort(np.random.default_rng(0).choice(n_rows, max_rows, replace=False))
+            X, truth = pick_items(X, sample), None if truth is None else truth[sample]
+            notes.append(f"The rows are a random sample of the {n_rows:,} that were given.")
+        try:
+            lineup = line_up(X)
+        except ValueError as error:
+            if count_items(X) == n_rows or "row " not in str(error):
+                raise
+            raise ValueError(
+                f"{error} (Rows are counted within a sample of {max_rows:,}. The model's predict "
+                "on all of X gives the true place.)"
+            ) from error
+        self._title = title or "earlyvote report"
+        self._findings = measure(lineup, truth, notes, model)
+        self._advice = advise(self._findings)
+
+    @property
+    def recommendation(self) -> str:
+        """What to do, and why, in a few plain sentences."""
+        return self._advice.text
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give everything that the page shows, as values that ``json.dumps`` takes."""
+        return to_plain(self._findings, self._advice, self._title)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page. A failure leaves any old file whole."""
+        page = render(self._findings, self._advice, self._title)
+        with replacing(path) as file:
+            file.write(page.encode("utf-8", "backslashreplace"))
+
+    def plot_disagreement(self, ax: Any = None) -> Any:
+        """Draw each setting's changed labels against its speed, and give the axes."""
+        return self._plot(plots.draw_disagreement, ax)
+
+    def plot_accuracy(self, ax: Any = None) -> Any:
+        """Draw each setting's change in accuracy against its speed, and give the axes."""
+        if self._findings.own.accuracy is None:
+            raise ValueError(
+                "Accuracy needs true labels. Make the report with Report(model, X, y)."
+            )
+        return self._plot(plots.draw_accuracy, ax)
+
+    def plot_work(self, ax: Any = None) -> Any:
+        """Draw the members that rows asked, or the stages that answered, and give the axes."""
+        return self._plot(plots.draw_work, ax)
+
+    def plot_classes(self, ax: Any = None) -> Any:
+        """Draw the share of changed labels in the most changed classes, and give the axes."""
+        return self._plot(plots.draw_classes, ax)
+
+    def plot_curve(self, ax: Any = None) -> Any:
+        """Draw a cascade's complexity, accuracy and performance indices, and give the axes."""
+        if self._findings.curve is None:
+            raise ValueError(
+                "There is no curve. It needs a cascade with an early stage, and either true "
+                "labels or a fit that compared thresholds."
+            )
+        return self._plot(plots.draw_curve, ax)
+
+    def _plot(self, draw: Callable[[Findings, Any], None], ax: Any) -> Any:
+        if ax is None:
+            ax = plots.import_matplotlib("pyplot").subplots(layout="constrained")[1]
+        draw(self._findings, ax)
+        return ax
+
+    def __repr__(self) -> str:
+        return f"<earlyvote.Report: {self.recommendation}>"
+
+
+def _choose_lineup(model: Any) -> Callable[[Any], Lineup]:
+    """Import scikit-learn only for a model that has brought it in already."""
+    if isinstance(model, Predictor):
+        return partial(line_up_ensemble, model)
+    if is_instance(model, "earlyvote.estimator", "EarlyVoteClassifier"):
+        return partial(line_up_ensemble, model._fitted())
+    if is_instance(model, "earlyvote.cascade.knn", "TwoStageKNNClassifier") or is_instance(
+        model, "earlyvote.cascade.classifier", "CascadeClassifier"
+    ):
+        from sklearn.utils.validation import check_is_fitted
+
+        from earlyvote.report.cascades import line_up_cascade
+
+        check_is_fitted(model, "thresholds_" if hasattr(model, "stages") else "summary_")
+        return partial(line_up_cascade, model)
+    raise TypeError(
+        f"Cannot report on a {type(model).__name__}. Pass the result of earlyvote.accelerate or "
+        "earlyvote.load, an EarlyVoteClassifier, a TwoStageKNNClassifier or a CascadeClassifier."
+    )

@@ -1,0 +1,40 @@
+"""Numbers and labels as a reader sees them."""
+
+from typing import Any
+
+from earlyvote.report.findings import Findings
+
+
+def percent(share: float) -> str:
+    """Never round a change that happened down to none."""
+    return f"{share:.3%}" if 0 < share < 0.0001 else f"{share:.2%}"
+
+
+def points(loss: float) -> str:
+    """A loss of accuracy, as a signed change."""
+    return f"{-100 * loss:+z.2f}".replace("+0.00", "0.00")
+
+
+def percent_range(interval: tuple[float, float]) -> str:
+    return f"{percent(interval[0])} to {percent(interval[1])}"
+
+
+def points_range(interval: tuple[float, float]) -> str:
+    return f"{points(interval[1])} to {points(interval[0])}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3)):
+        if seconds < 999.5 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:,.1f} s"
+
+
+def baseline_phrase(findings: Findings) -> str:
+    return "asking every member" if findings.kind == "ensemble" else "the last stage alone"
+
+
+def printable(label: Any, longest: int | None = None) -> str:
+    """Spell out characters that would be invisible, or would break a line or a file."""
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(label)) or '""'
+    return text if longest is None or len(text) <= longest else f"{text[: longest - 1]}…"
