@@ -1,0 +1,70 @@
+"""A whole file in memory, so that each column's type can follow from all of its cells."""
+
+import re
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from earlyvote.tables.categories import distinct_texts
+from earlyvote.tables.numbers import find_numbers, holds_numbers
+from earlyvote.tables.spelling import SURELY_MISSING
+from earlyvote.tables.table import Chunk, Column, TableError
+
+MAX_CELLS = 500_000_000
+_FEW = 10
+_AMOUNT = re.compile(r"[^\w\s]{0,2} ?[0-9][0-9., ]*\s?[^0-9]{0,6}")
+
+
+def join_chunks(chunks: Iterable[Chunk]) -> Chunk:
+    parts, n_rows = [], 0
+    for chunk in chunks:
+        parts.append(chunk)
+        n_rows += len(chunk.rows)
+        if n_rows * len(chunk.columns) > MAX_CELLS:
+            raise TableError(
+                f"it is over the limit of {MAX_CELLS:,} cells for a file that is held in memory. "
+                "Use a sample of its rows."
+            )
+    if n_rows == 0:
+        raise TableError("it has no rows of data.")
+    rows, columns = np.concatenate([part.rows for part in parts]), []
+    for pieces in zip(*(part.columns for part in parts), strict=True):
+        cells = [p.cells.cast(pa.large_string()) if p.is_text else p.cells for p in pieces]
+        stored = None if pieces[0].stored is None else pa.concat_arrays([p.stored for p in pieces])
+        columns.append(Column(pieces[0].name, pa.concat_arrays(cells), rows, stored))
+    return Chunk(columns, rows, 1.0)
+
+
+def is_numeric(column: Column) -> bool:
+    """Whether it is meant to hold numbers. If so, reading it names any cell that is not one."""
+    if not column.is_text:
+        return holds_numbers(column.cells.type)
+    coded = column.cells.fill_null("").dictionary_encode()
+    counts = np.bincount(coded.indices, minlength=len(coded.dictionary))
+    numbers, words = find_numbers(Column(column.name, coded.dictionary, column.rows))
+    n_numbers, n_words = counts[numbers].sum(), counts[words].sum()
+    # A few numerals among words are codes, as in 2, 3, 4 and "5 or more".
+    return bool(n_numbers >= n_words * (1 if numbers.sum() > _FEW else 9))
+
+
+def read_words(column: Column) -> NDArray[np.object_]:
+    """Give text, with NaN for what is missing."""
+    texts, picks = distinct_texts(column)
+    if len(texts) > _FEW and sum(bool(_AMOUNT.fullmatch(t)) for t in texts) > 0.9 * len(texts):
+        doubt = "If they are amounts, take the units out of the cells."
+    elif len(texts) > max(5 * _FEW, len(picks) / 2):
+        doubt = "If it is an ID, a date or free text, leave it out with --ignore."
+    else:
+        doubt = None
+    if doubt:
+        warnings.warn(
+            f"Column {column.name!r} is read as {len(texts):,} categories, such as "
+            f"{texts[0][:40]!r}. {doubt}",
+            stacklevel=1,
+        )
+    values: list[Any] = [np.nan if text.lower() in SURELY_MISSING else text for text in texts]
+    return np.array([*values, np.nan], object)[picks]

@@ -1,0 +1,95 @@
+"""Writing chunks of columns as CSV or Parquet."""
+
+import contextlib
+import gzip
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from earlyvote.atomic import replacing
+from earlyvote.tables.spelling import ANY_NUMBER
+
+Write = Callable[[list[Any]], None]
+"""Takes one Arrow array for each column. Call it at least once: types come from the first."""
+
+# A sign with nothing after it is a common label, and no spreadsheet runs it.
+_FORMULA = "^[\t\r]|^\\s*[=+\\-@\uff1d\uff0b\uff0d\uff20](?s:.)"
+# A spreadsheet may split at any of these, and would then find a formula after one.
+_NEEDS_QUOTES = '[",;\t\r\n]'
+_UNWRITTEN = {".xlsx", ".xls", ".ods", ".json", ".jsonl", ".html", ".feather", ".zip", ".ev"}
+
+
+@contextlib.contextmanager
+def open_output(path: str | None, names: list[str], raw: bool) -> Iterator[Write]:
+    """Write to standard output, or to a file that appears only once it is whole."""
+    suffix = Path((path or "").lower().removesuffix(".gz")).suffix
+    if suffix in _UNWRITTEN:
+        raise ValueError(f"Cannot write {suffix} files. End the name in .csv, .tsv or .parquet.")
+    with contextlib.ExitStack() as stack:
+        file: Any = sys.stdout.buffer if path is None else stack.enter_context(replacing(path))
+        if (path or "").lower().endswith(".gz"):
+            file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
+        if suffix in (".parquet", ".pq"):
+            yield _parquet_writer(file, names, stack)
+        else:
+            yield _text_writer(file, names, "\t" if suffix == ".tsv" else ",", raw)
+
+
+def _parquet_writer(file: Any, names: list[str], stack: contextlib.ExitStack) -> Write:
+    import pyarrow.parquet
+
+    writer = None
+
+    def write(columns: list[Any]) -> None:
+        nonlocal writer
+        plain = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
+        table = pa.table(plain, names)
+        writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(file, table.schema))
+        writer.write_table(table)
+
+    return write
+
+
+def _text_writer(file: Any, names: list[str], delimiter: str, raw: bool) -> Write:
+    # Held back, so that a run that fails on its first rows prints nothing.
+    header = [_lines([pa.array([name]) for name in names], delimiter, raw)]
+
+    def write(columns: list[Any]) -> None:
+        lines = _lines(columns, delimiter, raw)
+        left = memoryview(header.pop() + lines if header else lines)
+        while left:  # Under `python -u`, standard output may take only a part.
+            left = left[file.write(left) :]
+        file.flush()
+
+    return write
+
+
+def _lines(columns: list[Any], delimiter: str, raw: bool) -> bytes:
+    """Arrow's own writer quotes all text or none, which would show in `cut` and `grep`."""
+    if len(columns[0]) == 0:
+        return b""
+    lines = pc.binary_join_element_wise(*(_cells(column, raw) for column in columns), delimiter)
+    if len(columns) == 1:  # A blank line would be skipped by whatever reads this.
+        lines = pc.if_else(pc.equal(lines, ""), '""', lines)
+    joined = pc.binary_join(pa.ListArray.from_arrays(np.int32([0, len(lines)]), lines), "\n")
+    return bytes(joined[0].as_buffer()) + b"\n"
+
+
+def _cells(column: Any, raw: bool) -> Any:
+    if pa.types.is_dictionary(column.type):
+        return _cells(column.dictionary, raw).take(column.indices)
+    text = column.cast(pa.string()).fill_null("")
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return text
+    if not raw and (risky := pc.match_substring_regex(text, _FORMULA)).true_count:
+        risky = pc.and_not(risky, pc.match_substring_regex(text, ANY_NUMBER))
+        text = pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
+    if (special := pc.match_substring_regex(text, _NEEDS_QUOTES)).true_count:
+        doubled = pc.replace_substring(text, '"', '""')
+        text = pc.if_else(special, pc.binary_join_element_wise('"', doubled, '"', ""), text)
+    return text
