@@ -63,39 +63,49 @@ class _Yardstick:
 
 
 def advise(findings: Findings) -> Advice:
-    own, yardstick = findings.own, _Yardstick(findings)
-    low, high = yardstick.interval(own)
-    safe = [result for result in findings.others if yardstick.passes_among_many(result)]
-    reasons = _describe_own(findings)
-    verdict: Verdict
-    if high <= yardstick.tolerance:
-        verdict, headline = "keep", "Use this model as it is."
-        if not own.is_exact:
-            reasons.append(f"That is within {yardstick.limit}, sampling error included.")
-        bar = _CLEARLY_FASTER * own.speed_up
-        if faster := [
-            result for result in safe if result.speed_up > bar and result.work < own.work
-        ]:
-            lead = f"If {yardstick.limit} is acceptable, there is more speed in"
-            reasons.append(_suggest(lead, faster, findings, yardstick))
-    elif findings.kind == "cascade" and not yardstick.by_accuracy:
-        verdict, headline = "unclear", "Give true labels to judge this cascade."
-        reasons.append("A first stage may change labels for better or for worse.")
-    else:
-        if low > yardstick.tolerance:
-            verdict, headline = "change", "Use a more cautious setting."
-            reasons.append(f"That is over {yardstick.limit}, by more than sampling error.")
-        else:
-            verdict, headline = "unclear", "Measure on more rows before relying on this setting."
-            reasons.append(f"These rows cannot tell whether that is within {yardstick.limit}.")
-        lead = "The quickest setting that they show to be within it is"
-        lead = lead if verdict == "unclear" else "The quickest setting shown to be within it is"
-        reasons.append(_suggest(lead, safe or [findings.baseline], findings, yardstick))
-    if findings.kind == "ensemble" and (warning := _warn_of_classes(findings, yardstick.tolerance)):
-        reasons.append(warning)
+    yardstick = _Yardstick(findings)
+    verdict, headline, judgement = _judge(findings, yardstick)
+    reasons = [*_describe_own(findings), *judgement]
+    if findings.kind == "cascade":
+        far_above_the_rest = max(yardstick.tolerance, 2 * findings.own.changes.estimate)
+        if classes := _classes_over(findings, far_above_the_rest):
+            reasons.append(f"The changes gather in {classes}.")
+    elif classes := _classes_over(findings, yardstick.tolerance):
+        reasons.append(
+            f"Labels change more often than {100 * yardstick.tolerance:g}% in {classes}. If each "
+            "class matters, calibrate with per_class=True, or use confidence=1.0."
+        )
         if verdict == "keep":
             verdict, headline = "unclear", "Check the classes before using this model."
     return Advice(verdict, headline, reasons)
+
+
+def _judge(findings: Findings, yardstick: _Yardstick) -> Advice:
+    own, limit = findings.own, yardstick.limit
+    low, high = yardstick.interval(own)
+    safe = [result for result in findings.others if yardstick.passes_among_many(result)]
+    if high <= yardstick.tolerance:
+        reasons = [] if own.is_exact else [f"That is within {limit}, sampling error included."]
+        bar = _CLEARLY_FASTER * max(own.speed_up, 1.0)
+        if faster := [r for r in safe if r.speed_up > bar and r.work < own.work]:
+            within = limit if own.is_exact else "that limit"
+            reasons.append(f"For more speed within {within}, use {_quickest(faster, findings)}.")
+        return Advice("keep", "Use this model as it is.", reasons)
+    if findings.kind == "cascade" and not yardstick.by_accuracy:
+        reason = "A first stage may change labels for better or for worse."
+        return Advice("unclear", "Give true labels to judge this cascade.", [reason])
+
+    quickest = _quickest(safe or [findings.baseline], findings)
+    way_out = f"The quickest setting shown to be within it is {quickest}."
+    if low > yardstick.tolerance:
+        reason = f"That is over {limit}, by more than sampling error."
+        return Advice("change", "Use a more cautious setting.", [reason, way_out])
+    if findings.budget is None:
+        headline = "Measure on more rows before relying on this setting."
+    else:
+        headline = "These rows neither confirm nor contradict the model's budget."
+    reason = f"Sampling error leaves open whether that is within {limit}."
+    return Advice("unclear", headline, [reason, way_out])
 
 
 def _describe_own(findings: Findings) -> list[str]:
@@ -126,32 +136,26 @@ def _pace(result: Result, findings: Findings) -> str:
     return f"ran {result.speed_up:.1f} times as fast as {baseline}"
 
 
-def _suggest(lead: str, choices: list[Result], findings: Findings, yardstick: _Yardstick) -> str:
+def _quickest(choices: list[Result], findings: Findings) -> str:
     best = max(choices, key=lambda result: result.speed_up)
     if best is findings.baseline:
-        return f"{lead} {baseline_phrase(findings)}."
+        return baseline_phrase(findings)
     if best.is_exact:
         effect = "cannot change a label"
-    elif yardstick.by_accuracy and best.loss is not None:
+    elif findings.kind == "cascade" and best.loss is not None:
         effect = f"moved accuracy by {points(best.loss.estimate)} points"
     else:
         effect = f"changed {percent(best.changes.estimate)} of labels"
-    return f"{lead} {best.name}, which {_pace(best, findings)}, and {effect}."
+    return f"{best.name}, which {_pace(best, findings)}, and {effect}"
 
 
-def _warn_of_classes(findings: Findings, tolerance: float) -> str | None:
-    """Among many classes some look bad by chance, so each gets a share of the risk."""
+def _classes_over(findings: Findings, share: float) -> str:
+    """Among many classes some look bad by chance, so each gets a part of the risk."""
     confidence = 1 - _TAIL / len(findings.by_class)
     over = [
         f'"{printable(label, 40)}" ({percent(changes.estimate)} of {changes.n_rows:,} rows)'
         for label, changes in findings.by_class
-        if 1 - upper_bound(changes.n_rows - changes.n_changed, changes.n_rows, confidence)
-        > tolerance
+        if 1 - upper_bound(changes.n_rows - changes.n_changed, changes.n_rows, confidence) > share
     ]
-    if not over:
-        return None
     more = f" and {len(over) - _CLASSES_NAMED} more" if len(over) > _CLASSES_NAMED else ""
-    return (
-        f"Labels change more often than that limit in {', '.join(over[:_CLASSES_NAMED])}{more}. "
-        "If each class matters, calibrate with per_class=True, or use confidence=1.0."
-    )
+    return ", ".join(over[:_CLASSES_NAMED]) + more

@@ -19,8 +19,8 @@ _BASELINES = {
         "labels. The original was not run, so no speed-up here is over its own library."
     ),
     "cascade": (
-        "The baseline is this cascade's last stage alone. No other model or library was run, so "
-        "no speed-up here is over one of those."
+        "The baseline is this cascade's own last stage, answering every row. No other library was "
+        "run, so no speed-up here is over one."
     ),
 }
 _CAVEATS = (
@@ -120,25 +120,33 @@ def _work(result: Result, findings: Findings) -> str:
     return f"{result.work * findings.n_steps:,.1f}" if is_ensemble else f"{result.work:.2f}"
 
 
+def _describe_setting(result: Result, findings: Findings) -> dict[str, tuple[str, str]]:
+    """Give each column's figure, and its small print."""
+    cells = {"speed-up": (f"{result.speed_up:.1f}x", ""), "labels changed": _changes(result)}
+    if result.loss is not None:
+        spread = "" if result.is_exact else wording.points_range(result.loss_interval)
+        cells["accuracy, points"] = wording.points(result.loss.estimate), spread
+    return cells | {
+        _work_heading(findings): (_work(result, findings), ""),
+        "time per row": (wording.duration(result.seconds_per_row), ""),
+        "rows judged": (f"{result.changes.n_rows:,}", ""),
+    }
+
+
 def _settings(findings: Findings) -> _Markup:
     def row(result: Result) -> _Markup:
-        changed, spread = _changes(result)
-        cells = [_tag("td", f"{result.speed_up:.1f}x"), _tag("td", changed, _tag("small", spread))]
-        if result.loss is not None:
-            spread = "" if result.is_exact else wording.points_range(result.loss_interval)
-            cells.append(_tag("td", wording.points(result.loss.estimate), _tag("small", spread)))
-        rest = _work(result, findings), wording.duration(result.seconds_per_row)
-        cells += [_tag("td", text) for text in (*rest, f"{result.changes.n_rows:,}")]
         role = {findings.own: "this model", findings.baseline: "baseline"}.get(result, "")
         name = _tag("th", result.name, _tag("small", role), scope="row")
+        cells = (
+            _tag("td", value, _tag("small", aside), **{"data-heading": heading})
+            for heading, (value, aside) in _describe_setting(result, findings).items()
+        )
         return _tag("tr", name, *cells, class_="own" if result is findings.own else "other")
 
-    header = ["setting", "speed-up", "labels changed"]
+    header = ["setting", *_describe_setting(findings.own, findings)]
     figures = [_figure(findings, plots.draw_disagreement, "Labels changed against speed.")]
     if findings.own.accuracy is not None:
-        header.append("accuracy, points")
         figures.append(_figure(findings, plots.draw_accuracy, "Accuracy against speed."))
-    header += [_work_heading(findings), "time per row", "rows judged"]
     if findings.curve is not None:
         rows = "these rows" if findings.curve_is_measured else "the rows of the fit"
         caption = f"The cascade's indices on {rows}. Higher is better."

@@ -16,7 +16,7 @@ def points(loss: float) -> str:
 
 
 def percent_range(interval: tuple[float, float]) -> str:
-    return f"{percent(interval[0])} to {percent(interval[1])}"
+    return f"{interval[0]:.2%} to {percent(interval[1])}"
 
 
 def points_range(interval: tuple[float, float]) -> str:
