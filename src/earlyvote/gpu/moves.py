@@ -1,0 +1,58 @@
+"""Kernels that move rows and results about on the device."""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from earlyvote.gpu.device import Device
+from earlyvote.gpu.indexing import split_cell
+
+
+def take_rows(device: Device, table: Any, rows: Any) -> Any:
+    taken = device.empty((len(rows), table.shape[1]), table.dtype)
+    device.launch(_take_rows, taken.size, table, rows, taken)
+    return taken
+
+
+def take(device: Device, values: Any, places: Any) -> Any:
+    taken = device.empty(places.shape, values.dtype)
+    device.launch(_take, len(places), values, places, taken)
+    return taken
+
+
+def put(device: Device, target: Any, places: Any, values: Any) -> None:
+    device.launch(_put, len(places), target, places, values)
+
+
+def divide(device: Device, table: Any, divisor: float) -> Any:
+    """Give float64 quotients, rounded as the CPU rounds them."""
+    quotients = device.empty(table.shape, np.float64)
+    device.launch(_divide, table.size, table, float(divisor), quotients)
+    return quotients
+
+
+@cuda.jit
+def _take_rows(table: Any, rows: Any, taken: Any) -> None:
+    for cell in range(cuda.grid(1), taken.size, cuda.gridsize(1)):
+        place, column = split_cell(cell, taken.shape[1])
+        taken[place, column] = table[rows[place], column]
+
+
+@cuda.jit
+def _take(values: Any, places: Any, taken: Any) -> None:
+    for index in range(cuda.grid(1), len(places), cuda.gridsize(1)):
+        taken[index] = values[places[index]]
+
+
+@cuda.jit
+def _put(target: Any, places: Any, values: Any) -> None:
+    for index in range(cuda.grid(1), len(places), cuda.gridsize(1)):
+        target[places[index]] = values[index]
+
+
+@cuda.jit
+def _divide(table: Any, divisor: float, quotients: Any) -> None:
+    for cell in range(cuda.grid(1), table.size, cuda.gridsize(1)):
+        row, column = split_cell(cell, table.shape[1])
+        quotients[row, column] = np.float64(table[row, column]) / divisor

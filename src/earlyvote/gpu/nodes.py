@@ -1,0 +1,101 @@
+"""The trees' layout on a GPU, and one row's way down one of them.
+
+A node is one 64-bit word, so that a level costs one load. From its lowest bit, a split holds three
+flags, its column, and the distance to its left child. Its upper half is its float32 threshold. A
+leaf's upper half is its row of values. Where the thresholds are float64, or the column and the
+distance overflow the lower half, the thresholds are in an array of their own.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import cuda
+
+from earlyvote.boosting.model import MAX_CATEGORY, Boosted
+from earlyvote.forest.model import LEAF, round_down
+from earlyvote.gpu.ensemble import Ensemble
+from earlyvote.gpu.indexing import find
+
+_IS_LEAF, _MISSING_RIGHT, _IS_CATEGORICAL = 1, 2, 4
+_FLAG_BITS = 3
+_LINK_BITS = 32
+_CATEGORY_CEILING = float(MAX_CATEGORY + 1)
+
+
+class Nodes(NamedTuple):
+    words: Any
+    thresholds: Any
+    """Empty if they are in the words."""
+    column_mask: np.uint32
+    distance_shift: np.uint32
+    distance_mask: np.uint32
+    category_starts: Any
+    categories: Any
+    category_floor: float
+
+
+def pack_nodes(ensemble: Ensemble, dtype: type, keep: Callable[[Any], Any]) -> Nodes:
+    """Lay the trees out for rows of ``dtype``. ``keep`` takes each array to the device."""
+    trees = ensemble.trees
+    splits, left = trees.splits()
+    column_bits = (trees.n_features - 1).bit_length()
+    distance_bits = int((left - splits).max(initial=0)).bit_length()
+    shift = _FLAG_BITS + column_bits
+
+    words = np.zeros(len(trees.feature), np.int64)
+    words[trees.feature == LEAF] = ensemble.leaf_rows.astype(np.int64) << 32 | _IS_LEAF
+    words[splits] = (
+        (left - splits) << shift
+        | trees.feature[splits].astype(np.int64) << _FLAG_BITS
+        | trees.missing_right[splits] * _MISSING_RIGHT
+    )
+    thresholds: Any = trees.threshold.astype(np.float64)
+    if dtype is np.float32:
+        thresholds = round_down(thresholds)
+        if shift + distance_bits <= _LINK_BITS:
+            words[splits] |= thresholds[splits].view(np.int32).astype(np.int64) << 32
+            thresholds = thresholds[:0]
+
+    starts, listed, floor = np.empty(0, np.int64), np.empty(0, np.int32), 0.0
+    if isinstance(trees, Boosted) and len(trees.categories):
+        starts, listed, floor = trees.category_starts, trees.categories, trees.category_floor
+        words[trees.is_categorical] |= _IS_CATEGORICAL
+    return Nodes(
+        keep(words),
+        keep(thresholds),
+        np.uint32(2**column_bits - 1),
+        np.uint32(shift),
+        np.uint32(2**distance_bits - 1),
+        keep(starts),
+        keep(listed),
+        float(floor),
+    )
+
+
+@cuda.jit(device=True)
+def find_leaf(nodes: Nodes, root: Any, cells: Any) -> Any:
+    """Give the row of values that one row's ``cells`` reach."""
+    # Indices are unsigned, which spares Numba's test for negative ones.
+    node = np.uint32(root)
+    word = nodes.words[node]
+    while not word & _IS_LEAF:
+        value = cells[np.uint32((word >> _FLAG_BITS) & nodes.column_mask)]
+        if len(nodes.thresholds):
+            right = value > nodes.thresholds[node]
+        else:
+            right = value > np.int32(word >> 32).view(np.float32)
+        right |= (value != value) & (word & _MISSING_RIGHT != 0)
+        if word & _IS_CATEGORICAL:
+            right |= _is_listed(nodes, node, np.float64(value))
+        node = np.uint32(node + ((word >> nodes.distance_shift) & nodes.distance_mask) + right)
+        word = nodes.words[node]
+    return np.int64(np.uint32(word >> 32))
+
+
+@cuda.jit(device=True)
+def _is_listed(nodes: Nodes, node: Any, value: float) -> bool:
+    if not nodes.category_floor < value < _CATEGORY_CEILING:
+        return False
+    low, high = nodes.category_starts[node], nodes.category_starts[node + 1]
+    return bool(find(nodes.categories, low, high, np.int32(value)) >= 0)
