@@ -1,8 +1,8 @@
 """``earlyvote demo``: a forest before and after, on data that ships with scikit-learn."""
 
 import statistics
-import sys
 import time
+from argparse import Namespace
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,21 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import train_test_split
 from tqdm import tqdm
 
+from earlyvote.cli.terminal import say
 from earlyvote.predictor import accelerate
 
 _TREES, _ROWS, _REPEATS = 101, 100_000, 3
 
 
-def run_demo() -> None:
-    _say(f"Training {_TREES} trees on handwritten digits...")
+def run(_: Namespace) -> None:
+    say(f"Training {_TREES} trees on handwritten digits...")
     X, y = load_digits(return_X_y=True)
     X, X_held, y, y_held = train_test_split(X, y, test_size=1 / 3, random_state=0, stratify=y)
     forest = RandomForestClassifier(_TREES, random_state=0).fit(X, y)
     drawn = np.random.default_rng(0).permutation(_ROWS) % len(X_held)
     rows, truth = X_held.astype(np.float32)[drawn], y_held[drawn]
 
-    _say("Compiling the kernels (the first run only; they are kept on disk)...")
+    say("Compiling the kernels (the first run only; they are kept on disk)...")
     models = {
         "scikit-learn": forest,
         "earlyvote, exact rule": accelerate(forest, confidence=1.0),
@@ -32,7 +33,7 @@ def run_demo() -> None:
     }
     labels = {name: model.predict(rows) for name, model in models.items()}
 
-    _say("Timing...")
+    say("Timing...")
     times: dict[str, list[float]] = {name: [] for name in models}
     for name in tqdm([*models] * _REPEATS, unit="run", leave=False, disable=None):
         began = time.perf_counter()
@@ -56,10 +57,6 @@ def run_demo() -> None:
             f"{np.mean(labels[name] == truth):.2%}",
         )
     print("\nOn your own forest: fast = earlyvote.accelerate(model); fast.predict(X)")
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def _print_row(*cells: Any) -> None:

@@ -1,26 +1,104 @@
-"""The entry point. Subcommands import what they need when they run, so that help is quick."""
+"""The entry point: it runs a command, and turns whatever stops it into a message and a code."""
 
-import argparse
+import contextlib
+import io
+import os
+import re
+import sys
+import warnings
+from argparse import Namespace
 from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
 
-from earlyvote import __version__
+from earlyvote.cli.parser import UsageError, make_parser
+from earlyvote.cli.paths import check_paths
+from earlyvote.cli.signals import Signals
+from earlyvote.cli.terminal import say
+
+_BAD_CONTENT, _BAD_USAGE, _BAD_ACCESS, _NO_PACKAGE, _BROKEN_PIPE = 1, 2, 3, 4, 141
+_EXTRAS = {
+    **dict.fromkeys(("matplotlib", "openpyxl", "pandas", "pyarrow"), "cli"),
+    "skops": "skops",
+}
+_PYTHON_OPTIONS = {  # The library's messages name its arguments.
+    r"allow_skops=True( \(--allow-skops\))?": "--allow-skops",
+    r"\bconfidence=1\.0\b": "--confidence 1",
+    r"\bmax_disagreement\b": "--max-disagreement",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="earlyvote", description="Make trained classifiers predict many times faster."
-    )
-    parser.add_argument("--version", action="version", version=f"earlyvote {__version__}")
-    commands = parser.add_subparsers(dest="command", title="commands")
-    about = "train a forest on handwritten digits, and time it before and after"
-    commands.add_parser("demo", help=about, description=about.capitalize() + ".")
-    if parser.parse_args(arguments).command is None:
+    parser = make_parser()
+    given = parser.parse_args(arguments)
+    if given.command is None:
         parser.print_help()
         return 0
-    try:
-        from earlyvote.cli.demo import run_demo
-
-        run_demo()
-    except KeyboardInterrupt:
-        return 130
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with Signals() as signals:
+        try:
+            _run(given)
+        except BaseException as error:
+            if signals.received:  # On its way here, the interrupt may have become another error.
+                return 128 + signals.received
+            return _explain(error)
     return 0
+
+
+def _run(given: Namespace) -> None:
+    check_paths(given)
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.showwarning = _show_warning
+        import_module(f"earlyvote.cli.{given.command}").run(given)
+    sys.stdout.flush()
+
+
+def _explain(error: BaseException) -> int:
+    """Say what the user can mend, and give the exit code. Anything else is a bug of ours."""
+    if isinstance(error, OSError):
+        _abandon_unwritable_output()
+    if isinstance(error, BrokenPipeError):  # As under `head`: the reader has all that it wants.
+        return _BROKEN_PIPE
+    if isinstance(error, UsageError):
+        code, message = _BAD_USAGE, str(error)
+    elif isinstance(error, OSError):
+        code, message = _BAD_ACCESS, error.strerror or str(error)
+        message = f"{error.filename}: {message}." if error.filename else f"{message}."
+    elif isinstance(error, ImportError):
+        code, message = _NO_PACKAGE, _how_to_install(error)
+    elif isinstance(error, MemoryError):
+        code, message = _BAD_CONTENT, "There is not enough memory. Use a sample of the rows."
+    elif isinstance(error, ValueError):
+        code, message = _BAD_CONTENT, str(error)
+    else:
+        raise error
+    say(f"earlyvote: error: {_in_our_terms(message)}")
+    return code
+
+
+def _abandon_unwritable_output() -> None:
+    """Python flushes it again as it exits, and would print that failure."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
+def _how_to_install(error: ImportError) -> str:
+    package = (error.name or "").partition(".")[0]
+    if package in _EXTRAS:
+        return f'This needs {package}. Install it with: pip install "earlyvote[{_EXTRAS[package]}]"'
+    return str(error)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"earlyvote: warning: {_in_our_terms(str(message))}")
+
+
+def _in_our_terms(message: str) -> str:
+    for python, ours in _PYTHON_OPTIONS.items():
+        message = re.sub(python, ours, message)
+    return message

@@ -20,24 +20,27 @@ _UNKNOWN = object()
 class CategoryReader:
     """Reads one column's chunks. What the model knows comes first, so "NA" can be a category."""
 
-    def __init__(self, values: Sequence[Any], decimal: str | None = None) -> None:
+    def __init__(self, values: Sequence[Any], decimal: str | None, blank: Any = np.nan) -> None:
         self._known = [value for value in values if not is_missing(value)]
-        self._missing = None if any(value is None for value in values) else np.nan
-        self._takes_text = not self._known or any(isinstance(v, str) for v in self._known)
+        self._missing = blank
+        self._is_all_text = all(isinstance(value, str) for value in self._known)
+        self._takes_text = self._is_all_text or any(isinstance(v, str) for v in self._known)
         self._decimal, self._has_warned = decimal, False
         self._exact = {str(value).strip(): value for value in self._known}
         self._loose: dict[Any, Any] = {}
         for value in self._known:
-            key = _loose_key(str(value), ".")
+            key = loose_key(str(value), ".")
             self._loose[key] = _UNKNOWN if key in self._loose else value
 
-    def read(self, column: Column) -> NDArray[Any]:
+    def read(self, column: Column) -> Any:
         """Give the model's own values. One that it does not know is left for it to judge."""
         values, picks = self._look_up(column)
+        if self._missing is not None and self._is_all_text:  # Models read codes far faster.
+            return pd.Categorical(np.array(values, object)).take(picks)
         if self._takes_text or self._missing is None:
-            return np.fromiter(values, object, len(values))[picks]
+            return np.fromiter(values, object, len(values)).take(picks)
         # Whole numbers stay so where they can, since long codes do not survive as floats.
-        return np.array(values if (picks < 0).any() else values[:-1])[picks]
+        return np.array(values if (picks < 0).any() else values[:-1]).take(picks)
 
     def read_typed(self, column: Column) -> Any:
         """Give a pandas column of the model's categories, in which any other is missing."""
@@ -59,10 +62,10 @@ class CategoryReader:
             return self._exact[text]
         if text.lower() in MISSING and not (text.lower() == "none" and "none" in self._loose):
             return self._missing
-        return self._loose.get(_loose_key(text, self._decimal), _UNKNOWN)
+        return self._loose.get(loose_key(text, self._decimal), _UNKNOWN)
 
     def _pass_on(self, text: str, column: Column, picks: NDArray[np.integer], place: int) -> Any:
-        key = text if self._takes_text else _loose_key(text, self._decimal)
+        key = text if self._takes_text else loose_key(text, self._decimal)
         is_refused = not (self._takes_text or isinstance(key, Decimal))
         if is_refused or (self._known and not self._has_warned):
             cause = (
@@ -82,7 +85,7 @@ def distinct_texts(column: Column) -> tuple[list[str], NDArray[np.integer]]:
     return coded.dictionary.to_pylist(), np.asarray(coded.indices.fill_null(-1))
 
 
-def _loose_key(text: str, decimal: str | None) -> Any:
+def loose_key(text: str, decimal: str | None) -> Any:
     """Make 7, 7.0 and 007 equal, and TRUE and 1, and words that differ only in case."""
     text = fold(text)
     if text in BOOLEANS:

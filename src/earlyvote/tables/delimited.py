@@ -82,7 +82,7 @@ class DelimitedTable(Table):
                     use_threads=False, block_size=len(content) + 1, column_names=labels
                 ),
                 pyarrow.csv.ParseOptions(
-                    self._delimiter, newlines_in_values=True, ignore_empty_lines=False
+                    delimiter=self._delimiter, newlines_in_values=True, ignore_empty_lines=False
                 ),
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False, column_types=dict.fromkeys(labels, pa.string())

@@ -67,4 +67,4 @@ def read_words(column: Column) -> NDArray[np.object_]:
             stacklevel=1,
         )
     values: list[Any] = [np.nan if text.lower() in SURELY_MISSING else text for text in texts]
-    return np.array([*values, np.nan], object)[picks]
+    return np.array([*values, np.nan], object).take(picks)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -24,12 +23,21 @@ _NEEDS_QUOTES = '[",;\t\r\n]'
 _UNWRITTEN = {".xlsx", ".xls", ".ods", ".json", ".jsonl", ".html", ".feather", ".zip", ".ev"}
 
 
+def why_unwritable(path: str) -> str | None:
+    """CSV under one of those names would fail in whatever opened it."""
+    if (suffix := _suffix(path)) in _UNWRITTEN:
+        return f"Cannot write {suffix} files. End the name in .csv, .tsv, .csv.gz or .parquet."
+    return None
+
+
+def _suffix(path: str) -> str:
+    return Path(path.lower().removesuffix(".gz")).suffix
+
+
 @contextlib.contextmanager
 def open_output(path: str | None, names: list[str], raw: bool) -> Iterator[Write]:
     """Write to standard output, or to a file that appears only once it is whole."""
-    suffix = Path((path or "").lower().removesuffix(".gz")).suffix
-    if suffix in _UNWRITTEN:
-        raise ValueError(f"Cannot write {suffix} files. End the name in .csv, .tsv or .parquet.")
+    suffix = _suffix(path or "")
     with contextlib.ExitStack() as stack:
         file: Any = sys.stdout.buffer if path is None else stack.enter_context(replacing(path))
         if (path or "").lower().endswith(".gz"):
@@ -76,7 +84,7 @@ def _lines(columns: list[Any], delimiter: str, raw: bool) -> bytes:
     lines = pc.binary_join_element_wise(*(_cells(column, raw) for column in columns), delimiter)
     if len(columns) == 1:  # A blank line would be skipped by whatever reads this.
         lines = pc.if_else(pc.equal(lines, ""), '""', lines)
-    joined = pc.binary_join(pa.ListArray.from_arrays(np.int32([0, len(lines)]), lines), "\n")
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
     return bytes(joined[0].as_buffer()) + b"\n"
 
 

@@ -1,0 +1,109 @@
+"""``earlyvote fit``: train on most of a table, test on the rest, and save what was tested."""
+
+import statistics
+import time
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.cli.parser import UsageError
+from earlyvote.cli.reading import read_options
+from earlyvote.cli.recipes import train_forest, train_neighbours
+from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
+from earlyvote.saving import describe
+from earlyvote.tables.source import open_table
+from earlyvote.tables.table import TableError
+from earlyvote.tables.training import Training, read_training, training_places
+
+_ONE_IN, _MAX_HELD, _TIMED_ROWS, _REPEATS = 5, 20_000, 10_000, 3
+
+
+def run(given: Namespace) -> None:
+    is_forest = given.kind == "forest"
+    if given.confidence and not is_forest:
+        raise UsageError("--confidence is for a forest. Leave it out with --model knn.")
+    expected = [given.target, *given.ignore, *given.categorical]
+    with open_table(given.data, read_options(given), expected) as table:
+        chunks = table.chunks(training_places(table, given.target, given.ignore))
+        chunks = with_progress(chunks, "Reading")
+        X, y, categorical = read_training(table, chunks, given.decimal, given.categorical)
+        held = _hold_out(y)
+    training, jobs = Training(X[~held], y[~held], categorical), given.jobs or -1
+    if is_forest:
+        fast, plain = train_forest(training, given.confidence or "auto", jobs)
+    else:
+        fast, plain = train_neighbours(training, jobs)
+    facts = describe(fast) | {
+        "categorical_columns": categorical,
+        "training_rows": len(training.y),
+        **_test(fast, plain, X[held], y[held]),
+        "output": given.output,
+    }
+    fast.save(given.output)
+    if given.json:
+        print_json(facts)
+    else:
+        _print(facts, "scikit-learn's forest" if is_forest else "one stage on all columns")
+
+
+def _hold_out(y: NDArray[Any]) -> NDArray[np.bool_]:
+    """Pick a fifth of the rows, evenly over the classes. Each class keeps a row to train on."""
+    classes = np.unique(y, return_inverse=True)[1]
+    order = np.random.default_rng(0).permutation(len(y))
+    order = order[np.argsort(classes[order], kind="stable")]
+    spare = order[1:][classes[order[1:]] == classes[order[:-1]]]
+    if (n_held := min(len(y) // _ONE_IN, len(spare), _MAX_HELD)) == 0:
+        raise TableError(
+            f"its {len(y)} rows are too few. It needs {_ONE_IN} or more, and a class that recurs."
+        )
+    held = np.zeros(len(y), bool)
+    held[spare[(2 * np.arange(n_held) + 1) * len(spare) // (2 * n_held)]] = True
+    return held
+
+
+def _test(fast: Any, plain: Any, X: Any, y: NDArray[Any]) -> dict[str, Any]:
+    models, timed = (fast, plain), X.iloc[np.arange(_TIMED_ROWS) % len(y)]
+    times: list[list[float]] = [[], []]
+    with make_bar("Testing", "runs", 1 + _REPEATS) as bar:
+        labels = [model.predict(X) for model in models]
+        for _ in range(1 + _REPEATS):
+            for model, own in zip(models, times, strict=True):
+                began = time.perf_counter()
+                model.predict(timed)
+                own.append(time.perf_counter() - began)
+            bar.update()
+    speeds = [_TIMED_ROWS / statistics.median(own[1:]) for own in times]  # The first compiles.
+    return {
+        "held_out_rows": len(y),
+        "accuracy": float(np.mean(labels[0] == y)),
+        "baseline_accuracy": float(np.mean(labels[1] == y)),
+        "commonest_class_share": float(np.unique(y, return_counts=True)[1].max() / len(y)),
+        "disagreement": float(np.mean(labels[0] != labels[1])),
+        "rows_per_second": round(speeds[0]),
+        "baseline_rows_per_second": round(speeds[1]),
+    }
+
+
+def _print(facts: dict[str, Any], baseline: str) -> None:
+    speed, categorical = facts["rows_per_second"], facts["categorical_columns"]
+    print_facts(
+        {
+            "model": facts["model"],
+            "classes": facts["classes"],
+            "numbers": [name for name in facts["columns"] if name not in categorical],
+            "categories": categorical,
+            "rows": f"{facts['training_rows']:,} to train, {facts['held_out_rows']:,} held out",
+            "accuracy": (
+                f"{facts['accuracy']:.2%} ({baseline}: {facts['baseline_accuracy']:.2%}; the "
+                f"commonest class: {facts['commonest_class_share']:.2%})"
+            ),
+            "disagreement": f"{facts['disagreement']:.2%} of labels, beside {baseline}",
+            "speed": (
+                f"{speed:,} rows a second, {speed / facts['baseline_rows_per_second']:.1f} times "
+                f"that of {baseline}"
+            ),
+            "wrote": facts["output"],
+        }
+    )

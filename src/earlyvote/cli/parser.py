@@ -1,0 +1,206 @@
+"""The commands and their options. Nothing slow is imported here, so that help is quick."""
+
+import argparse
+import io
+from typing import Any
+
+from earlyvote import __version__
+
+_FORMATS = "CSV, TSV, gzip, Parquet or xlsx; - is standard input"
+_EXIT_CODES = (
+    "Exit codes: 0 done; 1 a file's content cannot be used; 2 a mistake in the command; 3 a file "
+    "cannot be opened or written; 4 a package is missing; 128 + N stopped by signal N."
+)
+
+
+class UsageError(Exception):
+    """Options that do not go together."""
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="earlyvote",
+        description="Make trained classifiers predict many times faster.",
+        epilog=_EXIT_CODES,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"earlyvote {__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+
+    def add(name: str, about: str, more: str = "") -> argparse.ArgumentParser:
+        description = f"{about[0].upper()}{about[1:]}. {more}"
+        # With abbreviations, each new option could break somebody's script.
+        return commands.add_parser(name, help=about, description=description, allow_abbrev=False)
+
+    _add_fit(add("fit", "train a fast model on a table, and test it on held-out rows"))
+    _add_convert(
+        add(
+            "convert",
+            "make a fast model of one that is trained already",
+            "Opening a pickle or joblib file runs code from it: convert only files that you trust.",
+        )
+    )
+    _add_predict(add("predict", "give each row of a table its label"))
+    _add_report(add("report", "write one HTML page that says whether a model is safe to use"))
+    info = add("info", "describe a saved model")
+    _add_saved_model(info)
+    _add_json(info)
+    add("demo", "train a forest on handwritten digits, and time it before and after")
+    return parser
+
+
+def _add_fit(fit: argparse.ArgumentParser) -> None:
+    fit.add_argument("data", metavar="DATA", help=f"the table: {_FORMATS}")
+    fit.add_argument("--target", required=True, metavar="COLUMN", help="the column of labels")
+    _add_output(fit, "the model to write, such as model.ev")
+    fit.add_argument(
+        "--model",
+        dest="kind",
+        choices=("forest", "knn"),
+        default="forest",
+        help="a random forest (the default), or the nearest-neighbour cascade",
+    )
+    _add_columns(fit, "--categorical", "read this column as categories, even if it holds numbers")
+    _add_confidence(fit)
+    _add_shared(fit)
+
+
+def _add_convert(convert: argparse.ArgumentParser) -> None:
+    convert.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a joblib, pickle or skops file, or an XGBoost or LightGBM model file",
+    )
+    _add_output(convert, "the model to write, such as model.ev")
+    rule = convert.add_mutually_exclusive_group()
+    _add_confidence(rule)
+    rule.add_argument(
+        "--max-disagreement",
+        type=_share,
+        metavar="SHARE",
+        help="a bound on the share of labels that change, such as 0.005; needs --calibration",
+    )
+    convert.add_argument(
+        "--calibration",
+        dest="data",
+        metavar="FILE",
+        help=f"rows that did not train the model, to test that bound on: {_FORMATS}",
+    )
+    convert.add_argument(
+        "--allow-skops",
+        action="store_true",
+        help="save scikit-learn parts that have no plain form through skops",
+    )
+    _add_shared(convert)
+
+
+def _add_predict(predict: argparse.ArgumentParser) -> None:
+    _add_saved_model(predict)
+    predict.add_argument("data", metavar="ROWS", help=f"the table: {_FORMATS}")
+    _add_output(predict, "a .csv, .tsv, .csv.gz or .parquet file (default: standard output)", False)
+    _add_columns(predict, "--id", "copy this column to the output")
+    predict.add_argument(
+        "--members",
+        action="store_true",
+        help="add how many members each row asked or, for a cascade, the stage that answered",
+    )
+    predict.add_argument(
+        "--raw",
+        action="store_true",
+        help="put no apostrophe before text that a spreadsheet would run as a formula",
+    )
+    _add_shared(predict)
+
+
+def _add_report(report: argparse.ArgumentParser) -> None:
+    _add_saved_model(report)
+    report.add_argument("data", metavar="ROWS", help=f"rows that did not train it: {_FORMATS}")
+    _add_output(report, "the page to write, such as report.html")
+    report.add_argument("--target", metavar="COLUMN", help="true labels, to measure accuracy too")
+    _add_shared(report)
+
+
+def _add_saved_model(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", metavar="MODEL", help="a file from fit, convert or save")
+    command.add_argument(
+        "--allow-skops",
+        action="store_true",
+        help="open the parts that were saved through skops, which are not checked",
+    )
+
+
+def _add_output(command: argparse.ArgumentParser, about: str, required: bool = True) -> None:
+    command.add_argument("-o", "--output", required=required, metavar="FILE", help=about)
+
+
+def _add_columns(command: Any, flag: str, about: str) -> None:
+    command.add_argument(
+        flag, action="append", default=[], metavar="COLUMN", help=f"{about} (may be repeated)"
+    )
+
+
+def _add_confidence(command: Any) -> None:
+    command.add_argument(
+        "--confidence",
+        type=_share,
+        metavar="P",
+        help="how sure a row must be to stop (default: 0.99 where valid); 1 changes no label",
+    )
+
+
+def _add_json(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--json", action="store_true", help="print the summary as JSON")
+
+
+def _add_shared(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--jobs", type=_jobs, metavar="N", help="threads; -1 is one for each processor"
+    )
+    _add_json(command)
+    table = command.add_argument_group("reading the table", "Seldom needed: the file shows them.")
+    _add_columns(table, "--ignore", "do not count this column among the features")
+    table.add_argument(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether the columns have names; without them they are 1, 2, 3 and so on",
+    )
+    table.add_argument("--delimiter", type=_delimiter, metavar="CHAR", help="one character, or tab")
+    table.add_argument("--decimal", type=_decimal, metavar="MARK", help="point or comma")
+    table.add_argument("--encoding", type=_encoding, metavar="NAME", help="such as shift_jis")
+    table.add_argument("--sheet", metavar="NAME", help="of an xlsx workbook")
+
+
+def _share(text: str) -> float:
+    try:
+        if 0 < (share := float(text)) <= 1:
+            return share
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not above 0 and at most 1. Write 5% as 0.05.")
+
+
+def _jobs(text: str) -> int:
+    if not (text.removeprefix("-").isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of threads, or -1.")
+    return int(text)
+
+
+def _delimiter(text: str) -> str:
+    text = "\t" if text in ("tab", r"\t") else text
+    if len(text) != 1 or not text.isascii() or text in '"\r\n':
+        raise argparse.ArgumentTypeError(f"{text!r} is not tab, or one character such as ';'.")
+    return text
+
+
+def _decimal(text: str) -> str:
+    if (mark := {"point": ".", "comma": ","}.get(text, text)) not in (".", ","):
+        raise argparse.ArgumentTypeError(f"{text!r} is not point or comma.")
+    return mark
+
+
+def _encoding(text: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), text)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an encoding of text.") from None
+    return text

@@ -1,0 +1,60 @@
+"""``earlyvote predict``: a label for each row, a chunk at a time."""
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from earlyvote.cli.parser import UsageError
+from earlyvote.cli.reading import ask, open_rows
+from earlyvote.cli.terminal import print_json, with_progress
+from earlyvote.predictor import Predictor
+from earlyvote.saving import load
+from earlyvote.tables.features import Batch
+from earlyvote.tables.writing import open_output, why_unwritable
+
+
+def run(given: Namespace) -> None:
+    output = None if given.output == "-" else given.output
+    if given.json and output is None:
+        raise UsageError("--json prints a summary, so the predictions need a file: add -o FILE.")
+    if output and (cause := why_unwritable(output)):
+        raise UsageError(cause)
+    model = load(given.model, given.jobs, allow_skops=given.allow_skops)
+    ours = ["prediction", "members" if isinstance(model, Predictor) else "stage"]
+    classes, counts = _as_arrow(model.classes_), np.zeros(len(model.classes_), np.int64)
+    with open_rows(given, model, list(dict.fromkeys(given.id))) as reader:
+        names = [*reader.carried_names, *ours[: 1 + given.members]]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise UsageError(f"With that --id, the output would have {repeated[0]!r} twice.")
+        with open_output(output, names, given.raw) as write:
+            for batch in with_progress(reader, "Predicting"):
+                winners, work = _decide(model, batch)
+                counts += np.bincount(winners, minlength=len(counts))
+                ids = [
+                    column.text() if column.is_text else column.cells for column in batch.carried
+                ]
+                labels = pa.DictionaryArray.from_arrays(winners, classes)
+                write([*ids, labels, pa.array(work, pa.int64())][: len(names)])
+            if not counts.any():  # A table without rows still has its header.
+                ids = [pa.array([], pa.string())] * len(reader.carried_names)
+                write([*ids, classes[:0], pa.array([], pa.int64())][: len(names)])
+    if given.json:
+        by_class = dict(zip(map(str, model.classes_.tolist()), counts.tolist(), strict=True))
+        print_json({"rows": int(counts.sum()), "predictions": by_class, "output": output})
+
+
+def _decide(model: Any, batch: Batch) -> tuple[Any, Any]:
+    """Give each row's class index, and the members that it asked or the stage that answered."""
+    decision = ask(model.decide, batch)
+    if isinstance(model, Predictor):
+        return decision.class_indices, decision.n_members
+    return np.searchsorted(model.classes_, decision.labels), decision.stage
+
+
+def _as_arrow(classes: Any) -> Any:
+    try:
+        return pa.array(classes.tolist())
+    except (pa.ArrowException, OverflowError):  # Labels of mixed types.
+        return pa.array(list(map(str, classes.tolist())))

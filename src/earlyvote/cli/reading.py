@@ -1,0 +1,82 @@
+"""Reading a command's table for a model."""
+
+import contextlib
+import re
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from earlyvote.saving import wanted_columns
+from earlyvote.tables.features import Batch, FeatureReader, names_in
+from earlyvote.tables.source import open_table
+from earlyvote.tables.table import ReadOptions, TableError
+
+Result = TypeVar("Result")
+
+
+def read_options(given: Namespace) -> ReadOptions:
+    return ReadOptions(given.delimiter, given.decimal, given.encoding, given.header, given.sheet)
+
+
+@contextlib.contextmanager
+def open_rows(given: Namespace, model: Any, carried: Sequence[str] = ()) -> Iterator[FeatureReader]:
+    wanted = wanted_columns(model)
+    expected = [*names_in(wanted), *carried, *given.ignore]
+    with open_table(given.data, read_options(given), expected) as table:
+        yield FeatureReader(table, wanted, given.decimal, carried, given.ignore)
+
+
+def ask(method: Callable[[Any], Result], batch: Batch) -> Result:
+    """Call a model on a batch. If it refuses a row, give that row's number in the file."""
+    try:
+        return method(batch.X)
+    except ValueError as error:
+        refusal = error
+    rows, first, stop = getattr(batch.X, "iloc", batch.X), 0, len(batch.rows)
+    while stop - first > 1:
+        middle = (first + stop) // 2
+        first, stop = (first, middle) if _refusal(method, rows[first:middle]) else (middle, stop)
+    if (alone := _refusal(method, rows[first:stop])) is None:
+        raise refusal
+    # The model has seen one row, and counts columns from 0.
+    cause = re.sub(r"\brow 0, |\b(at|in) row 0\b", "", str(alone))
+    cause = re.sub(r"\b([Cc]olumn) (\d+)\b", lambda n: f"{n[1]} {int(n[2]) + 1}", cause)
+    cause = re.sub(r"^(Input )?X\b", "it", cause).replace("NaN", "a missing value", 1)
+    raise TableError(f"the model refuses row {batch.rows[first]}: {cause}")
+
+
+def _refusal(method: Callable[[Any], Any], X: Any) -> ValueError | None:
+    try:
+        method(X)
+    except ValueError as error:
+        return error
+    return None
+
+
+def sample_rows(parts: Iterable[list[Any]], limit: int) -> tuple[list[Any], int]:
+    """Draw evenly from all the rows, holding few more than ``limit``. Give their number too.
+
+    Each part is a list of frames or arrays of one length, such as some rows and their labels.
+    """
+    random, n_rows = np.random.default_rng(0), 0
+    held: list[list[Any]] = []
+    for part in parts:
+        n_rows += len(part[0])
+        held.append([*part, random.random(len(part[0]))])
+        if sum(len(own[-1]) for own in held) > 2 * limit:
+            held = [_lowest_keys(held, limit)]
+    if n_rows == 0:
+        raise TableError("it has no rows of data.")
+    return _lowest_keys(held, limit)[:-1], n_rows
+
+
+def _lowest_keys(held: list[list[Any]], limit: int) -> list[Any]:
+    joined = [
+        pd.concat(same, ignore_index=True) if hasattr(same[0], "iloc") else np.concatenate(same)
+        for same in zip(*held, strict=True)
+    ]
+    kept = np.sort(np.argsort(joined[-1])[:limit])
+    return [getattr(whole, "iloc", whole)[kept] for whole in joined]

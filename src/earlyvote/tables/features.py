@@ -1,0 +1,118 @@
+"""A file's columns as the rows that a model takes. The model says what type each one has."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from earlyvote.inputs.wanted import Wanted
+from earlyvote.tables.categories import CategoryReader
+from earlyvote.tables.names import find_columns, listing
+from earlyvote.tables.numbers import NumberReader
+from earlyvote.tables.table import Chunk, Column, Table, TableError
+from earlyvote.tables.whole import is_numeric, join_chunks, read_words
+
+
+class Batch(NamedTuple):
+    X: Any
+    """A pandas frame, or an array of numbers for a model that has no names."""
+    carried: list[Column]
+    rows: NDArray[np.int64]
+    share: float | None
+
+
+def names_in(wanted: Sequence[Wanted]) -> list[str]:
+    return [own.name for own in wanted if own.name is not None and own.kind != "unused"]
+
+
+def other_places(table: Table, names: Sequence[str]) -> list[int]:
+    """Give the columns that are not among these. One without a name is an index, or is empty."""
+    taken = set(find_columns(table, list(dict.fromkeys(names))))
+    return [place for place, name in enumerate(table.names) if name and place not in taken]
+
+
+class FeatureReader:
+    """Matches columns to a model's, and passes the ``carried`` ones on as they are."""
+
+    def __init__(
+        self,
+        table: Table,
+        wanted: Sequence[Wanted],
+        decimal: str | None,
+        carried: Sequence[str] = (),
+        ignored: Sequence[str] = (),
+    ) -> None:
+        self._table, self._decimal = table, decimal
+        self._wanted, self._places = _match(table, wanted, [*carried, *ignored])
+        self._carried = [find_columns(table, [name])[0] for name in carried]
+        self.carried_names = [table.names[place] for place in self._carried]
+        self._numbers = NumberReader(decimal, table.doubts_points)
+        self._categories: dict[int, CategoryReader] = {}
+
+    def __iter__(self) -> Iterator[Batch]:
+        chunks = self._table.chunks([*self._places, *self._carried])
+        # Where the model does not say what a column is, only all of its cells can.
+        if any(own.kind == "unknown" for own in self._wanted):
+            chunks = iter([join_chunks(chunks)])
+        for chunk in chunks:
+            if len(chunk.rows):
+                carried = chunk.columns[len(self._places) :]
+                yield Batch(self._read(chunk), carried, chunk.rows, chunk.share)
+
+    def _read(self, chunk: Chunk) -> Any:
+        used = [index for index, own in enumerate(self._wanted) if own.kind != "unused"]
+        columns = dict(zip(used, chunk.columns, strict=False))
+        numeric = [
+            index
+            for index, column in columns.items()
+            if (kind := self._wanted[index].kind) == "number"
+            or (kind == "unknown" and is_numeric(column))
+        ]
+        self._numbers.weigh(columns[index] for index in numeric)
+        read: dict[int, Any] = {index: self._numbers.read(columns[index]) for index in numeric}
+        read |= {i: self._read_text(i, column) for i, column in columns.items() if i not in read}
+        unused = np.zeros(len(chunk.rows), np.float32)
+        parts = [read.get(index, unused) for index in range(len(self._wanted))]
+        names = [own.name for own in self._wanted] if names_in(self._wanted) else None
+        if len(numeric) == len(used):
+            matrix = np.stack(parts).T
+            return matrix if names is None else pd.DataFrame(matrix, columns=names, copy=False)
+        return make_frame(parts, names)
+
+    def _read_text(self, index: int, column: Column) -> Any:
+        own = self._wanted[index]
+        if own.kind == "unknown":
+            return read_words(column)
+        if index not in self._categories:
+            blank = None if own.blank_is_none else np.nan
+            self._categories[index] = CategoryReader(own.values, self._decimal, blank)
+        reader = self._categories[index]
+        return reader.read_typed(column) if own.typed else reader.read(column)
+
+
+def make_frame(parts: Sequence[Any], names: Sequence[Any] | None) -> Any:
+    """Keep each column's type. Left alone, pandas would take None in text for NaN."""
+    series = {i: pd.Series(part, dtype=part.dtype, copy=False) for i, part in enumerate(parts)}
+    frame = pd.DataFrame(series, copy=False)
+    return frame if names is None else frame.set_axis(list(names), axis=1)
+
+
+def _match(
+    table: Table, wanted: Sequence[Wanted], aside: Sequence[str]
+) -> tuple[Sequence[Wanted], list[int]]:
+    """Give what the model wants, and the place of each column that it uses."""
+    places = other_places(table, aside)
+    if table.has_header and (names := names_in(wanted)):
+        return wanted, find_columns(table, names)
+    if not wanted:  # The model does not even say how many columns it takes.
+        return [Wanted(table.names[place], "unknown") for place in places], places
+    if len(places) == len(wanted):
+        return wanted, [p for p, own in zip(places, wanted, strict=True) if own.kind != "unused"]
+    cause = "the model's columns have no names" if table.has_header else "there is no header"
+    way_out = " Leave out the others with --ignore." if len(places) > len(wanted) else ""
+    raise TableError(
+        f"{cause}, so they are read in order. The model takes {len(wanted)}, but there are "
+        f"{len(places)}: {listing(table.names[place] for place in places)}.{way_out}"
+    )
