@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from earlyvote.estimator import EarlyVoteClassifier
     from earlyvote.members.polls import apoll, poll
     from earlyvote.predictor import Predictor, accelerate
+    from earlyvote.report.report import Report
     from earlyvote.rules.agreement import agreement_probability
     from earlyvote.rules.table import StoppingTable
+    from earlyvote.saving.files import load
     from earlyvote.selection.ifn import InfoFuzzyNetwork
     from earlyvote.selection.ifn_relief import IFNRelief
     from earlyvote.selection.relief import Relief
@@ -30,6 +32,7 @@ __all__ = [
     "InfoFuzzyNetwork",
     "Predictor",
     "Relief",
+    "Report",
     "StoppingTable",
     "TradeOffDisplay",
     "TwoStageKNNClassifier",
@@ -39,6 +42,7 @@ __all__ = [
     "apoll",
     "complexity_index",
     "efficiency_ratio",
+    "load",
     "performance_index",
     "poll",
 ]
@@ -51,6 +55,7 @@ _HOMES = {
     "InfoFuzzyNetwork": "selection.ifn",
     "Predictor": "predictor",
     "Relief": "selection.relief",
+    "Report": "report.report",
     "StoppingTable": "rules.table",
     "TradeOffDisplay": "cascade.display",
     "TwoStageKNNClassifier": "cascade.knn",
@@ -60,6 +65,7 @@ _HOMES = {
     "apoll": "members.polls",
     "complexity_index": "cascade.indices",
     "efficiency_ratio": "cascade.indices",
+    "load": "saving.files",
     "performance_index": "cascade.indices",
     "poll": "members.polls",
 }

@@ -1,6 +1,7 @@
 """`accelerate` as a scikit-learn estimator."""
 
 import copy
+import os
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -134,6 +135,10 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def audit(self, X: Any, max_rows: int | None = 10_000, random_state: Any = 0) -> Audit:
         """Compare the labels with the full model's, as `Predictor.audit` does."""
         return self._fitted().audit(X, max_rows, random_state)
+
+    def save(self, path: str | os.PathLike[str], *, allow_skops: bool = False) -> None:
+        """Save ``predictor_``, as `Predictor.save` does."""
+        self._fitted().save(path, allow_skops=allow_skops)
 
     @property
     def rule_(self) -> Rule:

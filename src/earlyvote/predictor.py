@@ -1,5 +1,6 @@
 """`accelerate`, and the predictor that it gives."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -72,6 +73,7 @@ class Predictor:
     _engine: Engine
     _rule: Rule
     _transformers: list[Any]
+    _runner: Any
 
     def __init__(self, *_: Any, **__: Any) -> None:
         raise TypeError("A Predictor is made by earlyvote.accelerate(model).")
@@ -131,6 +133,15 @@ class Predictor:
         early, full = (self._engine.decide(X, r.boundary, n_jobs, False).winners for r in rules)
         return compare(early, full, self.classes_)
 
+    def save(self, path: str | os.PathLike[str], *, allow_skops: bool = False) -> None:
+        """Write one file for `earlyvote.load`. A failure leaves any earlier file whole.
+
+        ``allow_skops`` lets scikit-learn parts that have no plain form go through skops.
+        """
+        from earlyvote.saving.files import save
+
+        save(self, path, allow_skops)
+
     def _vote(self, X: Any, with_votes: bool) -> Outcome:
         return self._engine.decide(X, self._rule.boundary, check_n_jobs(self.n_jobs), with_votes)
 
@@ -164,7 +175,7 @@ class Predictor:
             raise ValueError("The predictor is damaged: its rule does not fit its members.")
         self._engine, self._rule, self._transformers = engine, rule, transformers
         self.classes_, self.n_jobs = classes, n_jobs
-        self._runner: Any = None
+        self._runner = None
 
     def __repr__(self) -> str:
         rule = self._rule
@@ -187,10 +198,14 @@ class Predictor:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > _PICKLE_FORMAT:
             raise ValueError("This pickle is from a newer earlyvote. Upgrade earlyvote to load it.")
-        module, name = _ENGINES[state["engine"]["kind"]]
-        engine = getattr(import_module(f"earlyvote.{module}"), name).from_plain(state["engine"])
-        rule = Rule.from_plain(state["rule"])
+        engine, rule = make_engine(state["engine"]), Rule.from_plain(state["rule"])
         self._set_parts(engine, rule, state["classes"], state["transformers"], state["n_jobs"])
+
+
+def make_engine(plain: dict[str, Any]) -> Engine:
+    module, name = _ENGINES[plain["kind"]]
+    engine: Engine = getattr(import_module(f"earlyvote.{module}"), name).from_plain(plain)
+    return engine
 
 
 def _transform(transformers: list[Any], X: Any) -> Any:

@@ -241,4 +241,4 @@ def _settle(
             votes[rows[lane], 0] = 0.0
             for margin in range(n_margins):
                 votes[rows[lane], votes.shape[1] - n_margins + margin] = sums[margin * TILE + lane]
-    return stops
+    return int(stops)

@@ -93,8 +93,8 @@ class Intake:
             columns = replace(columns, names=None)
         elif self.dialect == "lightgbm" and columns.names:
             # LightGBM reads by position, whatever the names. A known one out of place is a mistake.
-            given, known = [re.sub(r"\s", "_", str(name)) for name in names], set(columns.names)
-            if any(a != b and a in known for a, b in zip(given, columns.names, strict=False)):
+            given, fitted = [re.sub(r"\s", "_", str(name)) for name in names], set(columns.names)
+            if any(a != b and a in fitted for a, b in zip(given, columns.names, strict=False)):
                 columns.check_names(given)
             columns = replace(columns, names=None)
         rows = read_rows(X, columns)

@@ -51,7 +51,7 @@ class Link:
         if self.kind == "softmax":
             powers = _apply(_exp, margins - margins.max(axis=1, keepdims=True))
             powers /= powers.cumsum(axis=1, dtype=np.float64)[:, -1:].astype(sums.dtype)
-            return powers
+            return np.asarray(powers)
         second = margins[:, 1]
         if self.kind != "identity":
             second = self._logistic(second) if self.kind == "logistic" else second > 0
@@ -79,7 +79,7 @@ class Link:
         """Bracket the lone sum at which the label changes."""
         low, high = -2 * largest - 1, 2 * largest + 1
         for _ in range(16):
-            sums = np.zeros((63, 2), precision)
+            sums: NDArray[Any] = np.zeros((63, 2), precision)
             sums[:, 1] = (points := np.linspace(low, high, 65))[1:-1]
             n_below = np.count_nonzero(self.winners(sums, threshold) == 0)
             low, high = float(points[n_below]), float(points[n_below + 1])

@@ -125,7 +125,8 @@ def assemble_boosted(
 ) -> Boosted:
     """Take the trees in the order in which `Boosted` keeps them."""
     parts: list[tuple[NDArray[Any], ...]] = []
-    starts, listed = [0], {}
+    listed: dict[int, NDArray[np.integer]] = {}
+    starts = [0]
     for tree in trees:
         is_split, size = tree.left >= 0, len(tree.left)
         children = np.column_stack([tree.left, tree.right]).astype(np.int64)

@@ -1,6 +1,7 @@
 """A cascade of any classifiers."""
 
 import contextlib
+import os
 import warnings
 import zlib
 from collections.abc import Sequence
@@ -138,6 +139,12 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Give the probabilities of the stage that decides each row."""
         return self._run(X, with_shares=True)[2]
+
+    def save(self, path: str | os.PathLike[str], *, allow_skops: bool = False) -> None:
+        """Write one file for `earlyvote.load`. Stages other than trees need ``allow_skops``."""
+        from earlyvote.saving.files import save
+
+        save(self, path, allow_skops)
 
     def _run(self, X: Any, with_shares: bool) -> tuple[Any, NDArray[np.intp], NDArray[np.float64]]:
         check_is_fitted(self, "thresholds_")

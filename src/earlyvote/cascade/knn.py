@@ -1,6 +1,7 @@
 """The two-stage nearest-neighbour classifier."""
 
 import math
+import os
 import warnings
 from dataclasses import replace
 from typing import Any, Literal, Self
@@ -167,6 +168,12 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
 
         run_searches(vote, rows.n_rows, self.n_features_in_, self._last, check_n_jobs(self.n_jobs))
         return self._curve(shares, *(self.classes_[winners] == labels[y]))
+
+    def save(self, path: str | os.PathLike[str], *, allow_skops: bool = False) -> None:
+        """Write one file for `earlyvote.load`. It holds the scaled training rows."""
+        from earlyvote.saving.files import save
+
+        save(self, path, allow_skops)
 
     def _run(self, X: Any, with_shares: bool) -> tuple[Any, NDArray[np.intp], NDArray[np.float64]]:
         check_is_fitted(self, "summary_")

@@ -45,7 +45,7 @@ def assemble(trees: Iterable[LinkedTree], n_features: int, n_classes: int) -> Fo
                 round_down(np.where(is_leaf, 0.0, np.minimum(tree.threshold, _LARGEST))),
                 ~tree.missing_left & ~is_leaf,
                 value,
-                (tree.weight / (tree.weight[0] or 1.0)).astype(np.float32),
+                (tree.weight / (tree.weight[0] or 1.0)).clip(0, 1).astype(np.float32),
             )
         )
         starts.append(starts[-1] + len(is_leaf))

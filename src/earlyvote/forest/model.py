@@ -16,7 +16,7 @@ def are_shares(values: NDArray[np.float64]) -> bool:
     return bool(((values >= 0) & (values <= 1 + 2 * np.finfo(float).eps)).all())
 
 
-def round_down(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
+def round_down(thresholds: NDArray[np.floating]) -> NDArray[np.float32]:
     """Narrow thresholds so that every float32 stays on its side."""
     with np.errstate(over="ignore", under="ignore"):
         narrow = thresholds.astype(np.float32)
@@ -97,7 +97,7 @@ class Forest(Trees):
             and 0 < self.n_classes <= len(self.values)
             and 0 <= self.value.min() <= self.value.max() < len(self.values)
             and np.isfinite(self.threshold).all()
-            and np.isfinite(self.reach).all()
+            and 0 <= self.reach.min() <= self.reach.max() < 1e30
             and np.array_equal(self.values[: self.n_classes], np.eye(self.n_classes))
             and are_shares(self.values)
         )

@@ -92,7 +92,7 @@ def read_xgboost(
         "xgboost",
         [_read_names(stored[place]) if len(stored) else None for place in places],
         places,
-        *(() if np.isnan(blank) else (list(range(n_features)), (blank, blank))),  # type: ignore[arg-type]
+        *(() if np.isnan(blank) else (list(range(n_features)), (blank, blank))),
     )
     link = Link("certain", "margin") if n_labels == 1 else Link(*_LINKS[objective])
     return BoostedEngine(

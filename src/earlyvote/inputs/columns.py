@@ -15,6 +15,10 @@ class Columns:
     owner: str
     """What errors call the model."""
 
+    def __post_init__(self) -> None:
+        if self.names is not None and len(self.names) != self.count:
+            raise ValueError("The model is damaged: its names do not match its number of columns.")
+
     def check_shape(self, shape: tuple[int, ...]) -> None:
         if len(shape) != 2:
             way_out = (

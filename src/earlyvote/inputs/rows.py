@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.columns import Columns
 from earlyvote.inputs.numbers import Place, refuse_non_finite, to_floats
+from earlyvote.inputs.table import Table
 
 _NO_NAN = "The original model does not take missing values: impute them first."
 
@@ -98,9 +99,27 @@ class _ArrowRows(Rows):
         return np.float32 if set(map(str, self.X.schema.types)) == {"float"} else np.float64
 
     def _cells(self, start: int, stop: int) -> Any:
-        parts = [np.asarray(column) for column in self.X.slice(start, stop - start).columns]
-        is_plain = all(part.dtype.kind in "fiub" for part in parts)
-        return np.array(parts if is_plain else [part.astype(object) for part in parts]).T
+        return _stack(self.X.slice(start, stop - start).columns)
+
+
+class _TableRows(Rows):
+    def __init__(self, X: Table, columns: Columns) -> None:
+        self.names = X.column_names
+        columns.check_names(X.column_names)
+        super().__init__(X, columns)
+
+    @property
+    def float_type(self) -> type:
+        return np.float64
+
+    def _cells(self, start: int, stop: int) -> Any:
+        return _stack([getattr(column, "iloc", column)[start:stop] for column in self.X.columns])
+
+
+def _stack(columns: list[Any]) -> NDArray[Any]:
+    parts = [np.asarray(column) for column in columns]
+    is_plain = all(part.dtype.kind in "fiub" for part in parts)
+    return np.array(parts if is_plain else [part.astype(object) for part in parts]).T
 
 
 class SparseRows(Rows):
@@ -172,6 +191,7 @@ def is_frame(X: Any) -> bool:
         is_instance(X, "pandas", "DataFrame")
         or is_instance(X, "polars", "DataFrame")
         or is_arrow(X)
+        or isinstance(X, Table)
     )
 
 
@@ -199,6 +219,8 @@ def read_rows(X: Any, columns: Columns) -> Rows:
         return SparseRows(X, columns)
     if is_arrow(X):
         return _ArrowRows(X, columns)
+    if isinstance(X, Table):
+        return _TableRows(X, columns)
     if hasattr(X, "columns") and not is_instance(X, "polars", "LazyFrame"):
         columns.check_names(list(X.columns))
     return Rows(as_array(X, columns.count), columns)

@@ -12,3 +12,5 @@ class Wanted(NamedTuple):
     """The categories that the model knows, in its order: text, numbers or booleans."""
     typed: bool = False
     """Whether a frame's column must have the type "category", as for XGBoost and LightGBM."""
+    blank_is_none: bool = False
+    """Whether a missing cell must be None and not NaN, as for an encoder fitted on Polars."""

@@ -49,8 +49,10 @@ class Networks:
             self.layers
             and [layer.shape for layer in self.layers] == shapes
             and self.means.shape == self.scales.shape
-            and self.means.size in (0, self.features.size)
+            and (self.means.size == 0 or self.means.shape == self.features.shape)
             and self.activation in ACTIVATIONS
+            and all(layer.size and layer.dtype == self.layers[0].dtype for layer in self.layers)
+            and all(np.isfinite(array).all() for array in (*self.layers, self.means, self.scales))
         ):
             raise ValueError("The networks are damaged: their arrays do not fit together.")
 

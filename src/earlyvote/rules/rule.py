@@ -232,6 +232,7 @@ def _add_eq2(
 
 def useful_checks(boundary: Boundary, voters: Electorate) -> NDArray[np.intp]:
     """Those at which some row could stop, and the last."""
+    useful: Any
     unanimous = np.cumsum(voters.vote_sizes[boundary.order])[boundary.checks - 1]
     if voters.rounds is not None:
         useful = np.isfinite(boundary.margins if boundary.cuts is None else boundary.cuts)

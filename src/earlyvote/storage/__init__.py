@@ -1,0 +1,1 @@
+"""The saved format: a zip of JSON and arrays, checked before use."""

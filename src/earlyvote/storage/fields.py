@@ -1,0 +1,185 @@
+"""The types of the format's fields. Each writes a value as JSON, and checks one that it reads."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = list[NDArray[Any]]
+Fetch = Callable[[int], NDArray[Any]]
+
+_NON_FINITE = ("nan", "inf", "-inf")
+
+
+class Field(Protocol):
+    def write(self, value: Any, arrays: Arrays) -> Any: ...
+
+    def read(self, saved: Any, fetch: Fetch) -> Any: ...
+
+
+class FieldError(ValueError):
+    """Its message grows into the field's whole path as it rises."""
+
+
+def _require(holds: Any, wanted: str) -> None:
+    if not holds:
+        raise FieldError(f" is not {wanted}")
+
+
+class Scalar:
+    """A value of one of some Python types. JSON lacks NaN and infinity, so those are wrapped."""
+
+    def __init__(self, *types: type) -> None:
+        self.types = types
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+        value = float(value) if self.types == (float,) else value
+        if type(value) not in self.types:
+            raise TypeError(
+                f"Cannot save the label or category {value!r}, a {type(value).__name__}. A file "
+                "holds text, numbers and booleans: fit the model on those."
+            )
+        is_odd = isinstance(value, float) and not math.isfinite(value)
+        return {"float": str(value)} if is_odd else value
+
+    def read(self, saved: Any, fetch: Fetch) -> Any:
+        if isinstance(saved, dict) and saved.get("float") in _NON_FINITE:
+            saved = float(saved["float"])
+        _require(type(saved) in self.types, " or ".join(kind.__name__ for kind in self.types))
+        return saved
+
+
+class Count(Scalar):
+    def __init__(self, least: int = 0, most: int = 2**31 - 1) -> None:
+        super().__init__(int)
+        self.least, self.most = least, most
+
+    def read(self, saved: Any, fetch: Fetch) -> Any:
+        is_within = self.least <= super().read(saved, fetch) <= self.most
+        _require(is_within, f"from {self.least} to {self.most}")
+        return saved
+
+
+class Choice(Scalar):
+    def __init__(self, *choices: str) -> None:
+        super().__init__(str)
+        self.choices = choices
+
+    def read(self, saved: Any, fetch: Fetch) -> Any:
+        _require(saved in self.choices, f"one of {self.choices}")
+        return saved
+
+
+class Array:
+    """The first of ``dtypes`` is the one that any other becomes when it is written."""
+
+    def __init__(self, *dtypes: str, ndim: int | tuple[int, ...] = 1) -> None:
+        self.dtypes, self.ndims = dtypes, np.atleast_1d(ndim).tolist()
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        arrays.append(value if value.dtype.name in self.dtypes else value.astype(self.dtypes[0]))
+        return {"array": len(arrays) - 1}
+
+    def read(self, saved: Any, fetch: Fetch) -> Any:
+        _require(isinstance(saved, dict) and type(saved.get("array")) is int, "an array")
+        array = fetch(saved["array"])
+        fits = array.dtype.name in self.dtypes and array.ndim in self.ndims
+        _require(fits, f"a {self.ndims[0]}-D array of {self.dtypes[0]}")
+        return array
+
+
+class Maybe:
+    def __init__(self, field: Field) -> None:
+        self.field = field
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        return None if value is None else self.field.write(value, arrays)
+
+    def read(self, saved: Any, fetch: Fetch) -> Any:
+        return None if saved is None else self.field.read(saved, fetch)
+
+
+class Many:
+    def __init__(self, field: Field, container: type = list, length: int | None = None) -> None:
+        self.field, self.container, self.length = field, container, length
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        return [self.field.write(item, arrays) for item in value]
+
+    def read(self, saved: Any, fetch: Fetch) -> Any:
+        _require(isinstance(saved, list), "a list")
+        _require(self.length in (None, len(saved)), f"a list of {self.length}")
+        return self.container(self.field.read(item, fetch) for item in saved)
+
+
+class Record:
+    def __init__(self, **fields: Field) -> None:
+        self.fields = fields
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        if lost := set(value) - set(self.fields):
+            raise RuntimeError(f"The saved format has no place for {sorted(lost)}.")
+        return {name: field.write(value[name], arrays) for name, field in self.fields.items()}
+
+    def read(self, saved: Any, fetch: Fetch) -> Any:
+        is_whole = isinstance(saved, dict) and set(saved) == set(self.fields)
+        _require(is_whole, f"a record of {', '.join(self.fields)}")
+        values = {}
+        for name, field in self.fields.items():
+            try:
+                values[name] = field.read(saved[name], fetch)
+            except FieldError as error:
+                raise FieldError(f"/{name}{error}") from None
+        return values
+
+
+class Kinds:
+    """One of several records, told apart by their ``kind``."""
+
+    def __init__(self) -> None:
+        self.records: dict[str, Record] = {}
+
+    def add(self, name: str, /, **fields: Field) -> None:
+        self.records[name] = Record(kind=Choice(name), **fields)
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        return self.records[value["kind"]].write(value, arrays)
+
+    def read(self, saved: Any, fetch: Fetch) -> Any:
+        is_known = isinstance(saved, dict) and saved.get("kind") in list(self.records)
+        _require(is_known, f"of a kind among {list(self.records)}")
+        return self.records[saved["kind"]].read(saved, fetch)
+
+
+NUMBER_TYPES = (
+    *("float64", "float32", "float16", "bool"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+)
+FLAG, FLOAT, TEXT = Scalar(bool), Scalar(float), Scalar(str)
+VALUE = Scalar(str, int, float, bool, type(None))
+
+
+class Labels:
+    """An array of distinct labels, which keeps its type."""
+
+    record = Record(dtype=Choice("str", "object", *NUMBER_TYPES), values=Many(VALUE))
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        dtype = "str" if value.dtype.kind in "UT" else value.dtype.name
+        if dtype not in ("str", "object", *NUMBER_TYPES):
+            raise TypeError(
+                f"Cannot save labels of type {dtype}. Fit on text, numbers or booleans."
+            )
+        return self.record.write({"dtype": dtype, "values": value.tolist()}, arrays)
+
+    def read(self, saved: Any, fetch: Fetch) -> Any:
+        own = self.record.read(saved, fetch)
+        values, longest = own["values"], max((len(str(v)) for v in own["values"]), default=0)
+        _require(0 < len(values) == len(set(values)), "a list of distinct labels")
+        _require(len(values) * longest < 1 << 27, "of a size that fits the memory")
+        labels = np.array(values, own["dtype"])
+        _require(labels.tolist() == values, f"of type {own['dtype']}")
+        return labels

@@ -1,0 +1,73 @@
+"""scikit-learn objects that have no plain form. They go through skops, if the user allows it."""
+
+import pkgutil
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.storage.archive import UnreadableError
+
+_DATA_TYPES = {"numpy.dtype", "scipy.interpolate._bsplines.BSpline", "collections.OrderedDict"}
+_SAFE_FUNCTIONS = ("sklearn.feature_selection.", "sklearn.metrics.", "sklearn.neighbors.")
+
+
+def pack(parts: Any, name: str, allowed: bool) -> NDArray[np.uint8]:
+    if not allowed:
+        raise TypeError(
+            f"Cannot save {name} as plain arrays. If it is scikit-learn's own, pass "
+            "allow_skops=True (--allow-skops) on saving and on loading; that part then needs the "
+            "same release of scikit-learn. Otherwise use pickle."
+        )
+    skops = _import_skops()
+    try:
+        content = skops.dumps(parts)
+    except Exception as error:
+        raise TypeError(f"Cannot save {name}, even through skops: {error}") from error
+    if foreign := _foreign_types(skops, content):
+        raise TypeError(
+            f"Cannot save {name}: it holds {', '.join(foreign)}, which is not scikit-learn's own. "
+            "Apply that step before the model, or use pickle."
+        )
+    return np.frombuffer(content, np.uint8)
+
+
+def unpack(packed: NDArray[np.uint8], allowed: bool) -> Any:
+    if not allowed:
+        raise UnreadableError(
+            "it holds scikit-learn objects in skops's format, which we cannot check. If you trust "
+            "the file, pass allow_skops=True (--allow-skops)."
+        )
+    return load_skops(packed.tobytes())
+
+
+def load_skops(content: bytes) -> Any:
+    """Load a skops file, trusting scikit-learn's own classes and no others."""
+    skops = _import_skops()
+    if foreign := _foreign_types(skops, content):
+        raise UnreadableError(f"it holds {', '.join(foreign)}, which is not scikit-learn's own.")
+    return skops.loads(content, trusted=skops.get_untrusted_types(data=content))
+
+
+def _foreign_types(skops: Any, content: bytes) -> list[str]:
+    return [name for name in skops.get_untrusted_types(data=content) if not _is_own(name)]
+
+
+def _is_own(name: str) -> bool:
+    if not name.startswith("sklearn."):
+        return name in _DATA_TYPES
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError):
+        return False
+    # A module also holds whatever it imports. Compiled losses give a bare module name.
+    home = str(getattr(found, "__module__", "")) + "."
+    return home.startswith(("sklearn.", "_loss.") if isinstance(found, type) else _SAFE_FUNCTIONS)
+
+
+def _import_skops() -> Any:
+    try:
+        import skops.io
+    except ImportError as error:
+        raise ImportError('This needs skops: pip install "earlyvote[skops]"') from error
+    return skops.io

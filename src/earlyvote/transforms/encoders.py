@@ -1,0 +1,113 @@
+"""Encoders, as tables of what the original gave for each category."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.categories import factorise, find_codes, kinds_of_columns, split_columns
+from earlyvote.inputs.rows import is_frame, is_sparse, read_rows
+from earlyvote.inputs.wanted import Wanted
+from earlyvote.transforms.step import Step
+
+N_SPECIAL = 3
+"""After a column's categories come NaN, None and any unknown value."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Encoder(Step):
+    kind = "encoder"
+    categories: list[list[Any]]
+    allowed: NDArray[np.bool_]
+    """For each column, which of the special values are no error."""
+    tables: tuple[NDArray[Any], ...]
+    """For each column, a row for each category and special value."""
+
+    def fits(self) -> bool:
+        return self.allowed.shape == (self.columns.count, N_SPECIAL) == (
+            len(self.categories),
+            N_SPECIAL,
+        ) and [len(t) - N_SPECIAL for t in self.tables] == list(map(len, self.categories))
+
+    def wants(self, later: Sequence[Wanted]) -> list[Wanted]:
+        wanted = []
+        for known, table, allowed in zip(self.categories, self.tables, self.allowed, strict=True):
+            knows = allowed[:2] & (~allowed[2] | (table[-3:-1] != table[-1]).reshape(2, -1).any(1))
+            wanted.append(Wanted(None, "category", tuple(known), False, bool(knows[1] > knows[0])))
+        return wanted
+
+    def _look_up(self, X: Any) -> Iterator[NDArray[Any]]:
+        if is_sparse(X):
+            raise TypeError(f"{self.columns.owner} takes no sparse input. Pass X.toarray().")
+        rows = read_rows(X, self.columns)
+        kinds = kinds_of_columns(X) if is_frame(X) else ["text"] * self.columns.count
+        for index, column in enumerate(split_columns(rows.X)):
+            name, known = rows.names[index] if rows.names else index, self.categories[index]
+            values, picks = factorise(column)
+            codes = np.nan_to_num(find_codes(values, known, name, len(known) + 2), nan=len(known))
+            # A null is None to scikit-learn, except among numbers or in a typed pandas column.
+            is_typed = hasattr(column, "iloc") and column.dtype != object
+            if kinds[index] != "number" and not is_typed:
+                codes += [value is None for value in values]
+            codes = codes.astype(np.intp)[picks]
+            taken = np.append(np.ones(len(known), bool), self.allowed[index])[codes]
+            if not taken.all():
+                row = int(taken.argmin())
+                raise ValueError(
+                    f"Row {row}, column {name!r} holds {values[picks[row]]!r}, a category that "
+                    f"{self.columns.owner} does not know. Correct it, or fit the encoder with a "
+                    "handle_unknown that takes new ones."
+                )
+            yield self.tables[index][codes]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lookup(_Encoder):
+    """Each table has the output columns of its own column."""
+
+    kind = "lookup"
+
+    def fits(self) -> bool:
+        return super().fits() and all(table.ndim == 2 for table in self.tables)
+
+    @property
+    def width(self) -> int:
+        return sum(table.shape[1] for table in self.tables)
+
+    def transform(self, X: Any) -> NDArray[Any]:
+        return np.hstack(list(self._look_up(X)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OneHot(_Encoder):
+    """Each table has the output column that becomes 1, or -1 for none."""
+
+    kind = "one_hot"
+    n_outputs: int
+    dtype: str
+    sparse: bool
+
+    def fits(self) -> bool:
+        return (
+            super().fits()
+            and self.n_outputs <= sum(map(len, self.tables))
+            and all(t.ndim == 1 and -1 <= t.min() <= t.max() < self.n_outputs for t in self.tables)
+        )
+
+    @property
+    def width(self) -> int:
+        return self.n_outputs
+
+    def transform(self, X: Any) -> Any:
+        places = np.column_stack(list(self._look_up(X)))
+        is_set, shape = places >= 0, (len(places), self.n_outputs)
+        if self.sparse:  # XGBoost reads what is absent as missing, so this is more than storage.
+            from scipy.sparse import csr_matrix
+
+            starts = np.append(0, np.cumsum(is_set.sum(axis=1)))
+            return csr_matrix((np.ones(starts[-1], self.dtype), places[is_set], starts), shape)
+        flags = np.zeros(shape, self.dtype)
+        flags[np.nonzero(is_set)[0], places[is_set]] = 1
+        return flags
