@@ -1,5 +1,6 @@
 """``earlyvote convert``: another library's trained model, saved as ours."""
 
+import re
 import zipfile
 from argparse import Namespace
 from pathlib import Path
@@ -16,7 +17,7 @@ from earlyvote.storage.skops_parts import load_skops
 
 MAX_CALIBRATION_ROWS = 1_000_000
 # A pickle, new or old, or one in any of joblib's compressions.
-_PICKLES = b"\x80", b"ccopy_reg", b"x", b"ZF", b"\x1f\x8b", b"BZh", b"\xfd7z", b"]\0", b'\x04"M'
+_PICKLE = re.compile(rb'\x80|ccopy_reg|x[\x01^\x9c\xda]|ZF0x|\x1f\x8b|BZh|\xfd7z|]\0|\x04"M')
 
 
 def run(given: Namespace) -> None:
@@ -68,7 +69,7 @@ def _open_model(path: str) -> Any:
     if is_model_file(start):
         return path
     is_zip = start.startswith(b"PK")
-    if not (is_zip or start.startswith(_PICKLES)):
+    if not (is_zip or _PICKLE.match(start)):
         raise ValueError(
             f"{path} is not a joblib, pickle or skops file, or a model file of XGBoost (JSON or "
             "UBJSON) or LightGBM. To train on a table, use `earlyvote fit`."

@@ -37,7 +37,7 @@ class DelimitedTable(Table):
         csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_ROW_LENGTH))
         pieces, delimiter = read_pieces(stream, start, options.encoding), options.delimiter
         text = next(pieces, "")
-        if "\0" in text[:4096]:
+        if text[:4096].count("\0") > 4:  # A stray one can be pasted into a cell.
             raise TableError(
                 "it holds zero bytes, so it is not a table of text. Save it as CSV, Parquet or "
                 "xlsx, or give its --encoding."

@@ -29,7 +29,7 @@ def names_in(wanted: Sequence[Wanted]) -> list[str]:
 
 def other_places(table: Table, names: Sequence[str]) -> list[int]:
     """Give the columns that are not among these. One without a name is an index, or is empty."""
-    taken = set(find_columns(table, list(dict.fromkeys(names))))
+    taken = {find_columns(table, [name])[0] for name in names}
     return [place for place, name in enumerate(table.names) if name and place not in taken]
 
 
@@ -47,7 +47,9 @@ class FeatureReader:
         self._table, self._decimal = table, decimal
         self._wanted, self._places = _match(table, wanted, [*carried, *ignored])
         self._carried = [find_columns(table, [name])[0] for name in carried]
-        self.carried_names = [table.names[place] for place in self._carried]
+        # As they were asked for, so that an output's header does not vary with the file's spelling.
+        own_names = [table.names[place] for place in self._carried]
+        self.carried_names = list(carried) if table.has_header else own_names
         self._numbers = NumberReader(decimal, table.doubts_points)
         self._categories: dict[int, CategoryReader] = {}
 

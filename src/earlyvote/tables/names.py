@@ -63,5 +63,7 @@ def _why_absent(table: Table, absent: list[str], taken: set[int]) -> str:
     others = [name for place, name in enumerate(table.names) if name and place not in taken]
     if close := difflib.get_close_matches(absent[0], others, 1, 0.75):
         return f"{cause} The nearest to {absent[0]!r} is {close[0]!r}."
-    way_out = "" if taken or len(absent) == 1 else " If those are not names, add --no-header."
+    if taken:
+        return f"{cause} Its other columns are {listing(others)}." if others else cause
+    way_out = " If those are not names, add --no-header." * (len(absent) > 1)
     return f"{cause} Its columns are {listing(table.names)}.{way_out}"

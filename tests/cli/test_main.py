@@ -1,0 +1,149 @@
+"""What all commands share: mistakes, exit codes, signals, and the safety of files."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from earlyvote.cli import predict
+from earlyvote.cli.parser import make_parser
+from earlyvote.tables import decoding
+from tests.support import ROOT, run_python
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs signals and links.")
+HEADER, ROW = b"height cm,region,floor\n", b"170,EU,1\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("predict absent.ev rows.csv", 3, "absent.ev: No such file"),
+        ("predict model.ev .", 3, "Is a directory"),
+        ("fit rows.csv --target label -o nowhere/m.ev", 3, "folder does not exist"),
+        ("predict rows.csv model.ev", 1, "rows.csv"),
+        ("predict model.ev model.ev", 1, "not an xlsx"),
+        ("info rows.csv", 1, "rows.csv"),
+        ("fit rows.csv --target labels -o m.ev", 1, "The nearest to 'labels' is 'label'"),
+        ("predict model.ev rows.csv --sheet May", 1, "has no sheets"),
+        ("predict model.ev rows.csv -o ./rows.csv", 2, "would overwrite the input rows.csv"),
+        ("report model.ev rows.csv -o model.ev", 2, "would overwrite the input model.ev"),
+        ("predict model.ev rows.csv -o out.xlsx", 2, "Cannot write .xlsx"),
+        ("predict model.ev rows.csv --json", 2, "add -o"),
+        ("predict model.ev rows.csv --jobs 0", 2, "not a number of threads"),
+        ("predict model.ev rows.csv --encoding hex", 2, "not an encoding"),
+        ("predict model.ev rows.csv --delimiter ab", 2, "one character"),
+        ("info -", 2, "must be a file"),
+        ("fit rows.csv --target label -o -", 2, "writes a file"),
+        ("fit rows.csv --target label -o m.ev --confidence 99", 2, "at most 1"),
+        ("fit rows.csv --target label -o m.ev --confidence 1 --model knn", 2, "for a forest"),
+        ("convert model.ev -o m.ev --max-disagreement 0.01", 2, "go together"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_changes_no_file(run, files, line, code, message):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    done = run(line)
+    assert (done.code, done.out) == (code, "")
+    assert message in done.err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@posix_only
+def test_an_input_is_safe_under_any_name(run, files, monkeypatch):
+    Path("link.csv").symlink_to("rows.csv")
+    assert run("predict model.ev rows.csv -o link.csv").code == 2
+    with open("rows.csv", "r+") as file:
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", file)
+            assert run("predict model.ev rows.csv").code == 2
+        monkeypatch.setattr(sys, "stdin", file)
+        assert run("predict model.ev - -o rows.csv").code == 2
+
+
+@posix_only
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
+@pytest.mark.parametrize("stop", [None, "SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_run_that_stops_midway_leaves_the_old_file(run, files, monkeypatch, output, stop):
+    monkeypatch.setattr(decoding, "PIECE", 100)
+    Path("rows.csv").write_bytes(HEADER + ROW * 99 + b"tall,EU,1\n")
+    Path(output).write_text("old")
+    decide, number = predict._decide, getattr(signal, stop or "SIGINT")
+
+    def interrupt(model, batch):
+        if stop and batch.rows[0] > 30:
+            signal.raise_signal(number)
+        return decide(model, batch)
+
+    monkeypatch.setattr(predict, "_decide", interrupt)
+    before = signal.signal(number, signal.SIG_DFL)  # A background job starts with some ignored.
+    try:
+        assert run(f"predict model.ev rows.csv -o {output}").code == (128 + number if stop else 1)
+    finally:
+        assert signal.signal(number, before) == signal.SIG_DFL
+    assert Path(output).read_text() == "old"
+    assert set(os.listdir()) == {"model.ev", "rows.csv", output}
+
+
+def start(line):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen([sys.executable, "-m", "earlyvote", *line.split()], **pipes)
+
+
+@posix_only
+def test_a_process_that_waits_for_input_stops_quietly(run, files):
+    with start("predict model.ev - -o out.csv") as process:
+        process.stdin.write(HEADER + ROW * (decoding.PIECE // len(ROW) + 20_000))
+        process.stdin.flush()
+        while not any(path.stat().st_size for path in Path().glob(".out.csv*")):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.05)
+        process.terminate()
+        assert (process.wait(60), process.stderr.read()) == (143, b"")
+    assert set(os.listdir()) == {"model.ev", "rows.csv"}
+
+
+@posix_only
+def test_a_closed_pipe_ends_the_run_quietly(run, files):
+    with start("predict model.ev rows.csv") as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait(60)) == (b"", 141)
+
+
+def test_without_the_extra_info_works_and_the_rest_say_what_to_install(files, tmp_path):
+    script = (
+        "import sys; sys.stderr = sys.stdout\n"
+        "sys.modules.update(dict.fromkeys(['pandas', 'pyarrow', 'openpyxl', 'sklearn']))\n"
+        "from earlyvote.cli.main import main\n"
+        "print(main(['info', sys.argv[1]]), main(['predict', *sys.argv[1:]]))"
+    )
+    out = run_python("-c", script, tmp_path / "model.ev", tmp_path / "rows.csv")
+    assert "height cm, region, floor" in out
+    assert out.endswith('pip install "earlyvote[cli]"\n0 4\n')
+
+
+def test_info_as_json(run, files):
+    facts = json.loads(run("info model.ev --json").out)
+    assert (facts["members"], facts["rule"]) == (21, "exact")
+    assert facts["bytes"] == Path("model.ev").stat().st_size
+
+
+def test_progress_shows_on_a_terminal(run, files, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    assert run("predict model.ev rows.csv").out.count("\n") == 401
+    assert "Predicting" in terminal.getvalue()
+
+
+def test_the_manual_has_every_option():
+    manual = (Path(ROOT) / "docs" / "command-line.md").read_text("utf-8")
+    commands = make_parser()._subparsers._group_actions[0].choices
+    flags = {flag for command in commands.values() for flag in command._option_string_actions}
+    assert [flag for flag in flags if flag.startswith("--") and f"`{flag}" not in manual] == []
