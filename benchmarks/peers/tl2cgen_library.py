@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from benchmarks.peers.boosting_libraries import to_labels
 
 
 def compile_model(model, folder: Path) -> tuple[Path, float]:
-    """Give the library and the seconds that it took to make. Both are kept, as that is slow."""
+    """Give the library and the processor seconds that it took. Both are kept, as that is slow."""
     if hasattr(model, "get_booster"):
         trees = treelite.frontend.from_xgboost(model.get_booster())
     elif hasattr(model, "booster_"):
@@ -23,9 +22,9 @@ def compile_model(model, folder: Path) -> tuple[Path, float]:
     library = folder / f"{hashlib.sha256(trees.serialize_bytes()).hexdigest()[:16]}.so"
     if not (record := library.with_suffix(".seconds")).exists():
         folder.mkdir(parents=True, exist_ok=True)
-        began, settings = time.perf_counter(), {"parallel_comp": 16 * os.cpu_count(), "quantize": 1}
+        began, settings = sum(os.times()[:4]), {"parallel_comp": 16 * os.cpu_count(), "quantize": 1}
         tl2cgen.export_lib(trees, "gcc", library, settings, options=["-march=native"])
-        record.write_text(str(time.perf_counter() - began))
+        record.write_text(str(sum(os.times()[:4]) - began))
     return library, float(record.read_text())
 
 
