@@ -91,7 +91,7 @@ def same_as_original(model, X, **options):
     return fast
 
 
-@pytest.mark.parametrize("leaf_size", [1, 5], ids=["hard", "soft"])
+@pytest.mark.parametrize("leaf_size", [1, 2], ids=["hard", "soft"])
 @pytest.mark.parametrize(
     ("n_classes", "options"),
     [
