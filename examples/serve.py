@@ -1,0 +1,32 @@
+"""Serve single rows from a saved model, with FastAPI.
+
+pip install fastapi uvicorn
+EARLYVOTE_MODEL=model.ev uvicorn examples.serve:app
+curl localhost:8000/predict --json '{"row": [5.1, 3.5, 1.4, null]}'
+"""
+
+import math
+import os
+
+from fastapi import FastAPI, HTTPException
+from pydantic import BaseModel
+
+import earlyvote
+
+model = earlyvote.load(os.environ["EARLYVOTE_MODEL"], n_jobs=1)
+app = FastAPI()
+
+
+class Request(BaseModel):
+    row: list[float | str | None]
+    """The values in the order of the training columns, with null for a missing one."""
+
+
+@app.post("/predict")
+def predict(request: Request):
+    # FastAPI calls this from several threads, which can all share one model.
+    row = [math.nan if value is None else value for value in request.row]
+    try:
+        return {"label": model.predict([row]).tolist()[0]}
+    except ValueError as error:
+        raise HTTPException(422, str(error)) from None

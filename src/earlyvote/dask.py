@@ -1,0 +1,65 @@
+"""Predicting on Dask arrays and frames."""
+
+from typing import Any
+
+from earlyvote.inputs.rows import is_instance
+from earlyvote.parcel import Parcel
+
+try:
+    import cloudpickle
+    import dask
+except ImportError:
+    raise ImportError("earlyvote.dask needs Dask: pip install 'earlyvote[dask]'") from None
+
+__all__ = ["predict"]
+
+
+def predict(fast: Any, data: Any) -> Any:
+    """Label the rows of a Dask collection, lazily.
+
+    The model goes to each worker once, and each task predicts on one thread.
+
+    Parameters
+    ----------
+    fast : Predictor, EarlyVoteClassifier, TwoStageKNNClassifier or CascadeClassifier
+        Fitted. It is not changed.
+    data : dask.array.Array or dask.dataframe.DataFrame
+        With the columns that ``fast.predict`` takes.
+
+    Returns
+    -------
+    dask.array.Array of shape (n_rows,), or dask.dataframe.Series
+        A frame gives a series named "prediction", with the frame's index and partitions.
+    """
+    is_array = is_instance(data, "dask.array", "Array")
+    if not (is_array or is_instance(data, "dask.dataframe", "DataFrame")):
+        raise TypeError(
+            f"data must be a Dask array or data frame; got {type(data).__name__}. For rows in "
+            "memory, call fast.predict(data)."
+        )
+    if data.ndim < 2:
+        raise ValueError(
+            f"data must have rows and columns, but its shape is {data.shape}. For one column, "
+            "pass data[:, None]."
+        )
+    parcel = Parcel(fast, cloudpickle)
+    # One key of the graph, which all tasks share. Scattered data would be lost with its worker.
+    shared = dask.delayed(parcel, name=f"earlyvote-model-{parcel.digest}", traverse=False)
+    if not is_array:
+        return data.map_partitions(_label_frame, shared, meta=_label_frame(data._meta, parcel))
+    within_rows = list(range(1, data.ndim))
+    return data.rechunk(dict.fromkeys(within_rows, -1)).map_blocks(
+        _label_block, shared, drop_axis=within_rows, meta=parcel.classes[:0]
+    )
+
+
+def _label_block(block: Any, parcel: Parcel) -> Any:
+    return parcel.predict(block)
+
+
+def _label_frame(frame: Any, parcel: Parcel) -> Any:
+    import pandas as pd
+
+    # From the classes, so that an empty partition has the type of the others.
+    dtype = pd.Series(parcel.classes).dtype
+    return pd.Series(parcel.predict(frame), frame.index, dtype, name="prediction")

@@ -1,0 +1,90 @@
+"""A model packed for a cluster's workers, each of which unpacks it once."""
+
+import contextlib
+import hashlib
+import pickle
+import sys
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.rows import is_instance
+from earlyvote.inputs.wanted import Wanted
+from earlyvote.saving.facts import wanted_columns
+
+_State = tuple[bytes, NDArray[Any], list[Wanted]]
+_HOLDERS = "predictor_", "stages_", "steps", "estimator"
+
+
+class Parcel:
+    """A copy of a model as it is now, so that a lazy result cannot see a later fit."""
+
+    def __init__(self, model: Any, pickler: Any) -> None:
+        """``pickler`` is the cluster's own cloudpickle, which can send a user's functions."""
+        name = type(model).__name__
+        if not hasattr(type(model), "decide"):
+            raise TypeError(
+                f"Cannot predict with a {name}. Pass the result of earlyvote.accelerate or "
+                "earlyvote.load, an EarlyVoteClassifier or a cascade."
+            )
+        if not hasattr(model, "classes_"):
+            raise ValueError(f"This {name} is not fitted yet. Call its fit first.")
+        # An EarlyVoteClassifier also holds the original, which no worker needs.
+        packed = pickler.dumps(getattr(model, "predictor_", model))
+        self.__setstate__((packed, np.asarray(model.classes_), wanted_columns(model)))
+
+    def __getstate__(self) -> _State:
+        return self._packed, self.classes, self.wanted
+
+    def __setstate__(self, state: _State) -> None:
+        self._packed, self.classes, self.wanted = state
+        self._model: Any = None
+        self._lock = threading.Lock()
+
+    def __sizeof__(self) -> int:
+        return len(self._packed)  # A scheduler weighs this when it places tasks.
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self._packed).hexdigest()[:32]
+
+    def predict(self, rows: Any) -> NDArray[Any]:
+        """Predict on one thread, since the cluster already runs a task on each core."""
+        if rows.shape[0] == 0:  # scikit-learn's transformers refuse an empty table.
+            return self.classes[:0]
+        with self._lock:
+            if self._model is None:
+                self._model = _on_one_thread(pickle.loads(self._packed))
+        if is_instance(rows, "pandas", "DataFrame"):
+            rows = _with_known_blanks(rows, self.wanted)
+        # This reaches the scikit-learn models inside ours, whatever their n_jobs.
+        joblib = sys.modules.get("joblib")
+        with joblib.parallel_config("sequential") if joblib else contextlib.nullcontext():
+            return np.asarray(self._model.predict(rows))
+
+
+def _on_one_thread(model: Any) -> Any:
+    """Set ``n_jobs`` on a model, and on those that it holds as stages."""
+    held = getattr(model, "__dict__", {})
+    if "n_jobs" in held and hasattr(type(model), "decide"):
+        model.n_jobs = 1
+    parts = model if isinstance(model, list | tuple) else [held[n] for n in _HOLDERS if n in held]
+    for part in parts:
+        _on_one_thread(part)
+    return model
+
+
+def _with_known_blanks(frame: Any, wanted: list[Wanted]) -> Any:
+    """Clusters spell missing text their own way, and scikit-learn tells NA, None and NaN apart."""
+    frame = frame.copy(deep=False)
+    takes_none = {own.name or place for place, own in enumerate(wanted) if own.blank_is_none}
+    for place, dtype in enumerate(frame.dtypes):
+        is_text = dtype.kind in "OU" and dtype.name != "category"
+        if is_text and (column := frame.iloc[:, place]).hasnans:
+            cells = column.to_numpy(object, copy=True)
+            is_none = column.name in takes_none or place in takes_none
+            cells[column.isna().to_numpy()] = None if is_none else np.nan
+            frame.isetitem(place, type(column)(cells, frame.index, object))
+    return frame

@@ -1,0 +1,128 @@
+"""Predicting on Spark frames, through Arrow batches."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.wanted import Wanted
+from earlyvote.parcel import Parcel
+
+try:
+    import pandas as pd
+    import pyarrow  # noqa: F401  Spark would miss it only later, with a vaguer message.
+    from pyspark import cloudpickle
+    from pyspark.sql import DataFrame, functions, types
+except ImportError:
+    raise ImportError("earlyvote.spark needs PySpark: pip install 'earlyvote[spark]'") from None
+
+__all__ = ["predict"]
+
+_OUTPUT = "prediction"
+_LABEL_TYPES = {str: "string", bool: "boolean", int: "long", float: "double"}
+
+
+def predict(fast: Any, data: Any, *, columns: Sequence[str] | None = None) -> Any:
+    """Add a column of labels, named "prediction", to a Spark frame, lazily.
+
+    The model is broadcast, and each task predicts on one thread.
+
+    Parameters
+    ----------
+    fast : Predictor, EarlyVoteClassifier, TwoStageKNNClassifier or CascadeClassifier
+        Fitted. It is not changed.
+    data : pyspark.sql.DataFrame
+    columns : list of str, optional
+        For a model that was fitted without column names: its input, in order. By default, all
+        the frame's columns. A model that knows names finds its own.
+
+    Returns
+    -------
+    pyspark.sql.DataFrame
+        With every column of ``data``, and the labels.
+    """
+    _check_frame(data)
+    parcel = Parcel(fast, cloudpickle)
+    label_type = _label_type(parcel.classes)
+    names = _choose_columns(parcel.wanted, data.columns, columns)
+    unused = {place for place, column in enumerate(parcel.wanted) if column.kind == "unused"}
+    blank = functions.lit(None).cast("double")
+    fields = [blank if i in unused else _feature(data, name) for i, name in enumerate(names)]
+    features = functions.struct(*(field.alias(f"_{i}") for i, field in enumerate(fields)))
+    shared = data.sparkSession.sparkContext.broadcast(parcel)
+
+    # Spark reads these annotations to learn how to call the function.
+    def label(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
+        for batch in batches:
+            yield pd.Series(shared.value.predict(batch.set_axis(names, axis=1)))
+
+    return data.withColumn(_OUTPUT, functions.pandas_udf(label, label_type)(features))
+
+
+def _check_frame(data: Any) -> None:
+    if type(data).__module__.startswith("pyspark.sql.connect"):
+        raise TypeError("Spark Connect cannot broadcast a model. Use a classic Spark session.")
+    if not isinstance(data, DataFrame):
+        library = type(data).__module__.partition(".")[0]
+        raise TypeError(
+            f"data must be a pyspark.sql.DataFrame; got a {type(data).__name__} from {library}. "
+            "For rows in memory, call fast.predict(data)."
+        )
+    if _OUTPUT in map(str.lower, data.columns):
+        raise ValueError(
+            f"data already has a column named {_OUTPUT!r}, which would be overwritten. Rename it "
+            "with withColumnRenamed, or drop it."
+        )
+
+
+def _label_type(classes: NDArray[Any]) -> str:
+    kinds = {type(c.item() if isinstance(c, np.generic) else c) for c in classes}
+    if len(kinds) != 1 or not kinds <= _LABEL_TYPES.keys() or classes.dtype.kind in "mM":
+        raise TypeError(
+            "A Spark column needs labels that are all text, integers, floats or booleans, but "
+            f"the model's begin {classes[:5]!r}. Train it on labels of one such type."
+        )
+    return _LABEL_TYPES[kinds.pop()]
+
+
+def _choose_columns(wanted: list[Wanted], present: list[str], given: Any) -> list[str]:
+    # LightGBM stores a name's spaces as underscores.
+    spellings = {re.sub(r"\s", "_", name): name for name in present} | {n: n for n in present}
+    known = [spellings.get(own.name, own.name) for own in wanted if own.name is not None]
+    names = known or present
+    if given is not None:
+        names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
+        if not names or not all(isinstance(name, str) for name in names):
+            raise TypeError(f"columns must be a list of column names; got {given!r}.")
+        if known and names != known:
+            raise ValueError(
+                f"The model was fitted on named columns, beginning {known[:5]}, and finds them "
+                "itself. Leave columns out, and give the frame's columns those names."
+            )
+    if wanted and len(wanted) != len(names):
+        raise ValueError(
+            f"The model takes {len(wanted)} columns, but would get {len(names)}. Name its input, "
+            "in order, with columns=[...]."
+        )
+    unused = {column.name for column in wanted if column.kind == "unused"}
+    if absent := [name for name in names if name not in present and name not in unused]:
+        raise ValueError(
+            f"data lacks {len(absent)} of the columns to predict from, such as {absent[:5]}. Its "
+            f"own begin {present[:5]}. Add or rename them."
+        )
+    return names
+
+
+def _feature(data: Any, name: str) -> Any:
+    kind = data.schema[name].dataType
+    if not isinstance(kind, types.AtomicType | types.NullType):
+        raise TypeError(
+            f"Column {name!r} has the type {kind.simpleString()[:60]}, but a model reads one value "
+            "from each column. Give each of its entries a column of its own."
+        )
+    column = data[f"`{name.replace('`', '``')}`"]  # Unquoted, a dot would name a field.
+    # Decimals would arrive as Python objects, one by one.
+    is_number = isinstance(kind, types.DecimalType | types.NullType)
+    return column.cast("double") if is_number else column

@@ -1,0 +1,160 @@
+import os
+import pickle
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+
+import earlyvote as ev
+from tests.clusters import models
+
+distributed = pytest.importorskip("distributed", reason="needs earlyvote[dask]")
+import dask  # noqa: E402
+import dask.array as da  # noqa: E402
+import dask.dataframe as dd  # noqa: E402
+
+from earlyvote.dask import predict  # noqa: E402
+
+pytestmark = pytest.mark.xdist_group("dask")
+FRAME, Y = models.numbers()
+X, WORDS = FRAME.to_numpy(), np.array(["007", "NA", "x"])[Y]
+
+
+@pytest.fixture(scope="module")
+def client():
+    # Even with no dashboard, the scheduler would take port 8787 for its health checks.
+    quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=2, host="127.0.0.1", memory_limit=None, **quiet
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def original():
+    return models.forest().fit(X[:300], WORDS[:300])
+
+
+@pytest.mark.parametrize("chunks", [(300, 6), (400, 4), ((0, 999, 0, 1, 0), (6,))])
+def test_an_array_gets_the_single_process_labels(client, original, chunks):
+    fast = ev.accelerate(original, confidence=0.8)
+    assert (fast.predict(X) != original.predict(X)).any()  # So the rule must have travelled too.
+    labels = predict(fast, da.from_array(X, chunks))
+    assert (labels.shape, labels.dtype) == ((len(X),), original.classes_.dtype)
+    np.testing.assert_array_equal(labels.compute(), fast.predict(X), strict=True)
+
+
+def test_sparse_blocks_and_blocks_of_unknown_size(client, original):
+    fast, rows = ev.accelerate(original, confidence=1.0), da.from_array(X, (250, 6))
+    labels = predict(fast, rows[rows[:, 0] > 1]).compute()
+    np.testing.assert_array_equal(labels, original.predict(X[X[:, 0] > 1]))
+    labels = predict(fast, rows.map_blocks(sparse.csr_matrix)).compute()
+    np.testing.assert_array_equal(labels, original.predict(X))
+
+
+def test_images_reach_functions_whole(client):
+    images = np.random.default_rng(0).random((40, 4, 4))
+    fast = ev.accelerate([lambda batch: (batch.mean((1, 2)) > 0.5) * 1] * 3, classes=[0, 1])
+    labels = predict(fast, da.from_array(images, (15, 2, 3))).compute()
+    np.testing.assert_array_equal(labels, images.mean((1, 2)) > 0.5)
+
+
+@pytest.mark.parametrize("blank", [np.nan, None])
+def test_a_frame_keeps_its_index_with_empty_partitions_and_missing_text(client, blank):
+    pipeline, given = models.text_pipeline(blank)
+    frame = given.assign(colour=given["colour"].astype("string"), key=range(len(given)))
+    rows = dd.from_pandas(frame.set_index(frame["key"] * 2), npartitions=6)
+    rows = rows[(rows["key"] < 100) | (rows["key"] >= 350)].drop(columns="key")
+    assert 0 in rows.map_partitions(len).compute().tolist()
+    labels = predict(ev.accelerate(pipeline, confidence=1.0), rows)
+    kept = np.r_[:100, 350 : len(frame)]
+    expected = pipeline.predict(given.iloc[kept])
+    assert "blank" in expected
+    result = labels.compute()
+    assert (result.name, result.dtype) == ("prediction", labels.dtype)
+    assert (result.index.tolist(), result.tolist()) == ((kept * 2).tolist(), expected.tolist())
+    assert rows.assign(label=labels).compute()["label"].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ev.EarlyVoteClassifier(HistGradientBoostingClassifier(max_iter=10)),
+        ev.TwoStageKNNClassifier(selector="relief", threshold=0.8),
+        ev.CascadeClassifier([LogisticRegression(), models.forest()], [0.8], [1, 9]),
+    ],
+    ids=["boosted", "neighbours", "cascade"],
+)
+def test_estimators(client, model):
+    model.fit(FRAME[:300], Y[:300])
+    labels = predict(model, dd.from_pandas(FRAME, npartitions=3)).compute()
+    pd.testing.assert_series_equal(labels, pd.Series(model.predict(FRAME), name="prediction"))
+
+
+@pytest.mark.parametrize("spread", [da.from_array, dd.from_array], ids=["array", "frame"])
+def test_lazy_sent_once_per_worker_and_on_one_thread(client, tmp_path, spread):
+    fast = ev.accelerate(models.witnessed_forest(tmp_path, X, Y))
+    rows = np.tile(X, (40, 1))
+    labels = predict(fast, spread(rows, 2500))
+    assert not list(tmp_path.iterdir())
+    graph = pickle.dumps(dict(dask.optimize(predict(fast, spread(X, 50)))[0].dask))
+    assert len(graph) < 2 * len(pickle.dumps(fast))
+    np.testing.assert_array_equal(labels.compute(), fast.predict(rows))
+    batches, unpickled = (models.read_notes(tmp_path, name) for name in ("batches", "unpickled"))
+    assert len(batches) == 16
+    assert sorted(unpickled) == sorted({(process,) for process, *_ in batches})
+    assert {tuple(threads) for _, *threads in batches} == {(1, 0)}
+    assert fast.n_jobs == 4
+
+
+def test_the_stages_of_a_cascade_run_on_one_thread_too(client, tmp_path):
+    inner = ev.EarlyVoteClassifier(models.witnessed_forest(tmp_path, X, Y), n_jobs=4).fit(X, Y)
+    cascade = ev.CascadeClassifier([FrozenEstimator(inner)], [], [1]).fit(X, Y)
+    predict(cascade, da.from_array(np.tile(X, (30, 1)), (5000, 6))).compute()
+    assert {tuple(threads) for _, *threads in models.read_notes(tmp_path, "batches")} == {(1, 0)}
+
+
+def test_a_later_fit_does_not_reach_a_lazy_result():
+    model = ev.EarlyVoteClassifier(models.forest()).fit(X, Y)
+    expected, labels = model.predict(X), predict(model, da.from_array(X, (500, 6)))
+    again = predict(model.fit(X, (Y + 1) % 3), da.from_array(X, (500, 6)))
+    both = da.stack([labels, again]).compute(scheduler="threads")
+    np.testing.assert_array_equal(both, [expected, model.predict(X)])
+
+
+def test_mistakes(original):
+    fast, rows = ev.accelerate(original), da.from_array(X)
+    with pytest.raises(TypeError, match="RandomForestClassifier.*earlyvote.accelerate"):
+        predict(original, rows)
+    with pytest.raises(ValueError, match="not fitted"):
+        predict(ev.TwoStageKNNClassifier(), rows)
+    with pytest.raises(TypeError, match="got ndarray.*fast.predict"):
+        predict(fast, X)
+    with pytest.raises(ValueError, match="rows and columns"):
+        predict(fast, rows[0])
+    with pytest.raises(ValueError, match="X has 5 features"):
+        predict(fast, rows[:, :5]).compute(scheduler="sync")
+
+
+def test_a_worker_killed_in_mid_run(client, tmp_path):
+    pipeline = models.witnessed_forest(tmp_path, X, Y)
+    (tmp_path / "hold").touch()
+    labels = predict(ev.accelerate(pipeline, confidence=1.0), da.from_array(X, (100, 6)))
+    future = client.compute(labels)
+    # The first to start holds the first copy of the model, and is inside a task.
+    models.wait_until(lambda: models.read_notes(tmp_path, "batches"))
+    victim = models.read_notes(tmp_path, "batches")[0][0]
+    assert victim in client.run(os.getpid).values()
+    os.kill(victim, getattr(signal, "SIGKILL", signal.SIGTERM))
+    (tmp_path / "hold").unlink()
+    np.testing.assert_array_equal(future.result(timeout=120), pipeline.predict(X))
+    assert len(models.read_notes(tmp_path, "batches")) > labels.npartitions  # Some ran twice.
+    client.wait_for_workers(2, timeout=120)  # Closing during a restart would warn.

@@ -1,0 +1,49 @@
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+
+import earlyvote as ev
+from tests.clusters import models
+from tests.support import ROOT
+
+testclient = pytest.importorskip("fastapi.testclient", reason="needs fastapi and httpx")
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch):
+    def start(original):
+        ev.accelerate(original, confidence=1.0).save(tmp_path / "model.ev")
+        monkeypatch.setenv("EARLYVOTE_MODEL", str(tmp_path / "model.ev"))
+        return testclient.TestClient(runpy.run_path(str(ROOT / "examples/serve.py"))["app"])
+
+    return start
+
+
+def ask_each(client, frame):
+    rows = [[None if pd.isna(cell) else cell for cell in row] for row in frame.to_numpy().tolist()]
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(lambda row: client.post("/predict", json={"row": row}).json(), rows))
+
+
+def test_concurrent_requests_get_the_original_labels(serve):
+    frame, y = models.numbers(200)
+    original, rows = models.forest().fit(frame, y), frame[:40].mask(frame > 2)
+    with serve(original) as client:
+        assert ask_each(client, rows) == [{"label": label} for label in original.predict(rows)]
+
+
+def test_text_and_missing_values(serve):
+    pipeline, frame = models.text_pipeline()
+    rows = pd.concat([frame[:10], frame[frame.isna().any(axis=1)][:20]])
+    with serve(pipeline) as client:
+        assert ask_each(client, rows) == [{"label": label} for label in pipeline.predict(rows)]
+
+
+def test_a_bad_row_is_refused_with_the_cause(serve):
+    with serve(models.forest().fit(*models.numbers(200))) as client:
+        for row, cause in (([1, 2], "expecting 6"), ([0] * 5 + ["7"], "has text"), (3, "list")):
+            response = client.post("/predict", json={"row": row})
+            assert response.status_code == 422
+            assert cause in response.text
