@@ -1,0 +1,70 @@
+"""Recommendations for made-up measurements, since real timings vary."""
+
+import numpy as np
+import pytest
+
+from earlyvote.cascade.trade_off import Loss
+from earlyvote.report.advice import advise
+from earlyvote.report.findings import Changes, Findings, Result
+
+
+def result(name, changed, n_rows, speed_up=2.0, family="confidence", loss=None):
+    loss = loss and Loss(*loss, n_rows)
+    return Result(name, family, 1e-6, speed_up, 1 / speed_up, Changes(changed, n_rows), None, loss)
+
+
+def advice(own, *others, kind="ensemble", budget=None, by_class=None):
+    baseline = result("baseline", 0, own.changes.n_rows, 1.0, "baseline")
+    classes = by_class or [("only", own.changes)]
+    parts = baseline, own, list(others), np.ones(1), classes, None, False, []
+    return advise(Findings(kind, "", budget, 101, *parts))
+
+
+@pytest.mark.parametrize(
+    ("changed", "n_rows", "budget", "verdict"),
+    [
+        # With no change, the top of the interval is 1 - 0.025 ** (1 / n_rows).
+        (0, 367, None, "unclear"),
+        (0, 368, None, "keep"),
+        (2, 100, None, "unclear"),
+        (200, 10_000, None, "change"),
+        (50, 10_000, None, "keep"),
+        (50, 10_000, 0.005, "unclear"),
+        (50, 10_000, 0.001, "change"),
+    ],
+)
+def test_the_verdict_follows_the_interval_not_the_estimate(changed, n_rows, budget, verdict):
+    assert advice(result("own", changed, n_rows), budget=budget).verdict == verdict
+
+
+def test_the_way_out_is_the_quickest_setting_shown_to_be_safe():
+    own, exact = result("own", 300, 10_000, 9), result("exact", 0, 10_000, 1.5, "exact")
+    others = exact, result("safe", 10, 10_000, 3), result("doubtful", 95, 10_000, 5)
+    assert "within it is safe, which ran 3.0 times" in advice(own, *others).text
+    assert "within it is exact" in advice(own, exact, others[2]).text
+    assert "within it is asking every member" in advice(own).text
+
+
+def test_a_faster_setting_must_beat_timing_noise_and_the_luck_of_many_tries():
+    own, narrowly_safe = result("own", 1, 10_000), result("bold", 78, 10_000, 4)
+    assert "use bold" in advice(own, narrowly_safe).text
+    assert "use bold" not in advice(own, *[narrowly_safe] * 8).text
+    assert "use bold" not in advice(own, result("bold", 1, 10_000, 2.2)).text
+
+
+def test_a_rare_class_is_not_lost_in_the_total():
+    own = result("own", 10, 10_000)
+    hurt = advice(own, by_class=[("fraud", Changes(9, 60)), ("fine", Changes(1, 9940))])
+    assert hurt.verdict == "unclear"
+    assert '"fraud" (15.00% of 60 rows)' in hurt.text
+    assert "per_class=True" in hurt.text
+    by_chance = advice(own, by_class=[("fraud", Changes(1, 60)), ("fine", Changes(9, 9940))])
+    assert by_chance.verdict == "keep"
+
+
+@pytest.mark.parametrize(
+    ("loss", "verdict"), [((300, 500), "keep"), ((450, 350), "unclear"), ((600, 200), "change")]
+)
+def test_a_cascade_is_judged_by_accuracy_however_many_labels_change(loss, verdict):
+    own = result("own", 1000, 10_000, family="threshold", loss=loss)
+    assert advice(own, kind="cascade").verdict == verdict
