@@ -1,4 +1,4 @@
-"""Measure `earlyvote predict` on large files: its peak memory, and its time beside reading alone."""
+"""Measure `earlyvote predict` on large files: peak memory, and time beside reading alone."""
 
 import statistics
 import subprocess

@@ -74,10 +74,10 @@ def test_a_run_that_stops_midway_leaves_the_old_file(run, files, monkeypatch, ou
     Path(output).write_text("old")
     decide, number = predict._decide, getattr(signal, stop or "SIGINT")
 
-    def interrupt(model, batch):
+    def interrupt(model, batch, names):
         if stop and batch.rows[0] > 30:
             signal.raise_signal(number)
-        return decide(model, batch)
+        return decide(model, batch, names)
 
     monkeypatch.setattr(predict, "_decide", interrupt)
     before = signal.signal(number, signal.SIG_DFL)  # A background job starts with some ignored.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 
 import earlyvote as ev
 from earlyvote.tables import decoding
@@ -83,6 +83,12 @@ def test_a_row_that_the_model_refuses_has_its_number_in_the_file(run, files, row
     assert error.startswith("earlyvote: error: rows.csv: the model refuses row 43: ")
     assert named in error
     assert "row 0" not in error
+
+
+def test_a_refused_cell_has_the_files_name_for_its_column(run):
+    ev.accelerate(GradientBoostingClassifier(n_estimators=2).fit(np.eye(2), [0, 1])).save("m.ev")
+    Path("rows.csv").write_text("id,p,q\na,1,0\nb,1,NA\n")
+    assert "row 3: it has no value in column 'q'" in run("predict m.ev rows.csv --id id").err
 
 
 def test_a_model_without_names(run, digits):

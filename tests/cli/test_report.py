@@ -5,9 +5,11 @@ import numpy as np
 import pandas as pd
 
 from earlyvote.cli.reading import sample_rows
+from earlyvote.tables import decoding
 
 
-def test_the_report_measures_the_files_labelled_rows(run, files, people, pipeline):
+def test_the_report_measures_the_files_labelled_rows(run, files, people, pipeline, monkeypatch):
+    monkeypatch.setattr(decoding, "PIECE", 300)  # Chunks then differ in their categories.
     truth = people["label"].mask(people.index % 10 == 0, "007")
     people.assign(label=truth.mask(people.index == 3)).to_csv("<b>.csv", index=False)
     code, out, err = run("report model.ev <b>.csv --target label -o page.html --json")

@@ -27,6 +27,7 @@ def save_sheets(folder, **sheets):
     return folder / "book.xlsx"
 
 
+@pytest.mark.filterwarnings("ignore:Row 2 has no value")
 def test_each_parquet_type_is_read(tmp_path):
     columns = {
         "Whole": pa.array([1, None], pa.int8()),

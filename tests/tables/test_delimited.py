@@ -137,6 +137,11 @@ def test_a_row_of_totals_is_pointed_out(tmp_path):
         assert len(read(write(tmp_path, "id,a\nx,1\ny,2\nTotal,3\n"), numbers("a"))) == 3
 
 
+def test_a_row_of_units_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="Row 2 has no value"):
+        assert len(read(write(tmp_path, "a,b\n-,-\n1,2\n"), numbers("a", "b"))) == 2
+
+
 def test_names_that_differ_only_in_case_stay_apart(tmp_path):
     assert read(write(tmp_path, "x,X\n1,2\n"), numbers("X", "x")) == [[2, 1]]
     with pytest.raises(TableError, match="no column 'X'"):

@@ -49,14 +49,14 @@ def _make_fast(model: Any, given: Namespace) -> Any:
     if given.data is None:
         return accelerate(model, confidence=given.confidence or "auto", n_jobs=given.jobs)
     # Only this needs the extra.
-    from earlyvote.cli.reading import ask, open_rows, sample_rows
-    from earlyvote.tables.features import Batch
+    from earlyvote.cli.reading import open_rows, sample_rows
+    from earlyvote.cli.refusals import ask
 
     exact = accelerate(model, confidence=1.0, n_jobs=given.jobs)
     with open_rows(given, exact) as reader:
         parts = ([batch.X, batch.rows] for batch in with_progress(reader, "Reading"))
         (X, numbers), _ = sample_rows(parts, MAX_CALIBRATION_ROWS)
-        ask(exact.predict, Batch(X, [], numbers, None))
+        ask(exact.predict, X, numbers, reader.names)
     with make_bar("Calibrating", "rules", 1):
         budget = given.max_disagreement
         return accelerate(model, max_disagreement=budget, calibration=X, n_jobs=given.jobs)

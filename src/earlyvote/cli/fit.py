@@ -17,7 +17,8 @@ from earlyvote.tables.source import open_table
 from earlyvote.tables.table import TableError
 from earlyvote.tables.training import Training, read_training, training_places
 
-_ONE_IN, _MAX_HELD, _TIMED_ROWS, _REPEATS = 5, 20_000, 10_000, 3
+_ONE_IN, _MAX_HELD = 5, 20_000
+_FEWEST_TIMED, _TIMED_ROWS, _REPEATS = 2000, 10_000, 3
 
 
 def run(given: Namespace) -> None:
@@ -64,17 +65,24 @@ def _hold_out(y: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _test(fast: Any, plain: Any, X: Any, y: NDArray[Any]) -> dict[str, Any]:
-    models, timed = (fast, plain), X.iloc[np.arange(_TIMED_ROWS) % len(y)]
+    models = fast, plain
     times: list[list[float]] = [[], []]
     with make_bar("Testing", "runs", 1 + _REPEATS) as bar:
-        labels = [model.predict(X) for model in models]
+        labels = [fast.predict(X)]
+        began = time.perf_counter()
+        labels.append(plain.predict(X))
+        # Neighbours among millions of rows are slow, so time only about a second's worth.
+        n_timed = min(
+            max(round(len(y) / (time.perf_counter() - began)), _FEWEST_TIMED), _TIMED_ROWS
+        )
+        timed = X.iloc[np.arange(n_timed) % len(y)]
         for _ in range(1 + _REPEATS):
             for model, own in zip(models, times, strict=True):
                 began = time.perf_counter()
                 model.predict(timed)
                 own.append(time.perf_counter() - began)
             bar.update()
-    speeds = [_TIMED_ROWS / statistics.median(own[1:]) for own in times]  # The first compiles.
+    speeds = [n_timed / statistics.median(own[1:]) for own in times]  # The first compiles.
     return {
         "held_out_rows": len(y),
         "accuracy": float(np.mean(labels[0] == y)),

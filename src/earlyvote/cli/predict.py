@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from earlyvote.cli.parser import UsageError
-from earlyvote.cli.reading import ask, open_rows
+from earlyvote.cli.reading import open_rows
+from earlyvote.cli.refusals import ask
 from earlyvote.cli.terminal import print_json, with_progress
 from earlyvote.predictor import Predictor
 from earlyvote.saving import load
@@ -30,7 +31,7 @@ def run(given: Namespace) -> None:
             raise UsageError(f"With that --id, the output would have {repeated[0]!r} twice.")
         with open_output(output, names, given.raw) as write:
             for batch in with_progress(reader, "Predicting"):
-                winners, work = _decide(model, batch)
+                winners, work = _decide(model, batch, reader.names)
                 counts += np.bincount(winners, minlength=len(counts))
                 ids = [
                     column.text() if column.is_text else column.cells for column in batch.carried
@@ -45,9 +46,9 @@ def run(given: Namespace) -> None:
         print_json({"rows": int(counts.sum()), "predictions": by_class, "output": output})
 
 
-def _decide(model: Any, batch: Batch) -> tuple[Any, Any]:
+def _decide(model: Any, batch: Batch, names: list[str]) -> tuple[Any, Any]:
     """Give each row's class index, and the members that it asked or the stage that answered."""
-    decision = ask(model.decide, batch)
+    decision = ask(model.decide, batch.X, batch.rows, names)
     if isinstance(model, Predictor):
         return decision.class_indices, decision.n_members
     return np.searchsorted(model.classes_, decision.labels), decision.stage

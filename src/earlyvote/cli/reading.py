@@ -1,20 +1,17 @@
 """Reading a command's table for a model."""
 
 import contextlib
-import re
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from earlyvote.saving import wanted_columns
-from earlyvote.tables.features import Batch, FeatureReader, names_in
+from earlyvote.tables.features import FeatureReader, names_in
 from earlyvote.tables.source import open_table
 from earlyvote.tables.table import ReadOptions, TableError
-
-Result = TypeVar("Result")
 
 
 def read_options(given: Namespace) -> ReadOptions:
@@ -27,33 +24,6 @@ def open_rows(given: Namespace, model: Any, carried: Sequence[str] = ()) -> Iter
     expected = [*names_in(wanted), *carried, *given.ignore]
     with open_table(given.data, read_options(given), expected) as table:
         yield FeatureReader(table, wanted, given.decimal, carried, given.ignore)
-
-
-def ask(method: Callable[[Any], Result], batch: Batch) -> Result:
-    """Call a model on a batch. If it refuses a row, give that row's number in the file."""
-    try:
-        return method(batch.X)
-    except ValueError as error:
-        refusal = error
-    rows, first, stop = getattr(batch.X, "iloc", batch.X), 0, len(batch.rows)
-    while stop - first > 1:
-        middle = (first + stop) // 2
-        first, stop = (first, middle) if _refusal(method, rows[first:middle]) else (middle, stop)
-    if (alone := _refusal(method, rows[first:stop])) is None:
-        raise refusal
-    # The model has seen one row, and counts columns from 0.
-    cause = re.sub(r"\brow 0, |\b(at|in) row 0\b", "", str(alone))
-    cause = re.sub(r"\b([Cc]olumn) (\d+)\b", lambda n: f"{n[1]} {int(n[2]) + 1}", cause)
-    cause = re.sub(r"^(Input )?X\b", "it", cause).replace("NaN", "a missing value", 1)
-    raise TableError(f"the model refuses row {batch.rows[first]}: {cause}")
-
-
-def _refusal(method: Callable[[Any], Any], X: Any) -> ValueError | None:
-    try:
-        method(X)
-    except ValueError as error:
-        return error
-    return None
 
 
 def sample_rows(parts: Iterable[list[Any]], limit: int) -> tuple[list[Any], int]:

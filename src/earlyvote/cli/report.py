@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from earlyvote import Report
-from earlyvote.cli.reading import ask, open_rows, sample_rows
+from earlyvote.cli.reading import open_rows, sample_rows
+from earlyvote.cli.refusals import ask
 from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
 from earlyvote.saving import load
 from earlyvote.tables.categories import CategoryReader
@@ -24,7 +25,7 @@ def run(given: Namespace) -> None:
     with open_rows(given, model, [] if given.target is None else [given.target]) as reader:
         parts = _with_labels(with_progress(reader, "Reading"), model, given.decimal)
         (X, numbers, *y), n_rows = sample_rows(parts, _MAX_ROWS)
-        ask(model.predict, Batch(X, [], numbers, None))
+        ask(model.predict, X, numbers, reader.names)
     source = "standard input" if given.data == "-" else Path(given.data).name
     sampled = f"a sample of the {n_rows:,} rows of " if n_rows > len(X) else ""
     with make_bar("Measuring", "reports", 1):

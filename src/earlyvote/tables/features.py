@@ -1,5 +1,6 @@
 """A file's columns as the rows that a model takes. The model says what type each one has."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -46,12 +47,17 @@ class FeatureReader:
     ) -> None:
         self._table, self._decimal = table, decimal
         self._wanted, self._places = _match(table, wanted, [*carried, *ignored])
+        places = iter(self._places)
+        self.names = [
+            "" if own.kind == "unused" else table.names[next(places)] for own in self._wanted
+        ]
         self._carried = [find_columns(table, [name])[0] for name in carried]
         # As they were asked for, so that an output's header does not vary with the file's spelling.
         own_names = [table.names[place] for place in self._carried]
         self.carried_names = list(carried) if table.has_header else own_names
         self._numbers = NumberReader(decimal, table.doubts_points)
         self._categories: dict[int, CategoryReader] = {}
+        self._has_warned = False
 
     def __iter__(self) -> Iterator[Batch]:
         chunks = self._table.chunks([*self._places, *self._carried])
@@ -75,6 +81,7 @@ class FeatureReader:
         self._numbers.weigh(columns[index] for index in numeric)
         read: dict[int, Any] = {index: self._numbers.read(columns[index]) for index in numeric}
         read |= {i: self._read_text(i, column) for i, column in columns.items() if i not in read}
+        self._warn_of_empty_row(list(read.values()), chunk.rows)
         unused = np.zeros(len(chunk.rows), np.float32)
         parts = [read.get(index, unused) for index in range(len(self._wanted))]
         names = [own.name for own in self._wanted] if names_in(self._wanted) else None
@@ -82,6 +89,20 @@ class FeatureReader:
             matrix = np.stack(parts).T
             return matrix if names is None else pd.DataFrame(matrix, columns=names, copy=False)
         return make_frame(parts, names)
+
+    def _warn_of_empty_row(self, parts: list[Any], rows: NDArray[np.int64]) -> None:
+        """A row of units or a note can pass for one in which everything is missing."""
+        empty = np.full(len(rows), len(parts) > 1 and not self._has_warned)
+        for part in parts:
+            if empty.any():
+                empty &= pd.isna(part)
+        if empty.any():
+            self._has_warned = True
+            warnings.warn(
+                f"Row {rows[empty][0]} has no value in any of the model's columns, and is read as "
+                "data. Delete it if it is a note. Others like it are not reported.",
+                stacklevel=1,
+            )
 
     def _read_text(self, index: int, column: Column) -> Any:
         own = self._wanted[index]

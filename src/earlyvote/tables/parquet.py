@@ -25,6 +25,7 @@ class ParquetTable(Table):
         size = min(max(CHUNK_CELLS // max(len(fields), 1), 256), 1 << 17)
         with _reading():
             for batch in self._file.iter_batches(size, columns=fields, use_threads=False):
+                batch.validate(full=True)  # The reader does not check that text is UTF-8.
                 rows = np.arange(n_read + 1, n_read + 1 + len(batch))
                 n_read += len(batch)
                 columns = [
