@@ -343,6 +343,30 @@ def test_results_come_back_in_the_same_library(library):
         assert_identical(to_host(fast.predict_proba(rows)), model.predict_proba(X))
 
 
+def test_sparse_tensors_are_refused(monkeypatch):
+    torch, (model, X) = pytest.importorskip("torch"), forest(n_trees=9)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    with pytest.raises(TypeError, match="to_dense"):
+        ev.accelerate(model).predict(torch.tensor(X).to_sparse())
+
+
+@pytest.mark.skipif(IS_SIMULATED, reason="The simulator has no array interface.")
+def test_any_array_with_the_interface():
+    model, X = forest(n_trees=9)
+    fast, held = ev.accelerate(model), cuda.to_device(X)
+
+    def foreign(**changes):
+        interface = {**held.__cuda_array_interface__, **changes}
+        return type("Foreign", (), {"__cuda_array_interface__": interface})()
+
+    assert_identical(fast.predict(foreign()), fast.predict(X))
+    every_other = foreign(shape=(len(X) // 2, 8), strides=(128, 8))
+    assert_identical(fast.predict(every_other), fast.predict(X[::2]))
+    for changes, cause in ({"mask": held}, "a mask"), ({"strides": (-64, 8)}, "negative strides"):
+        with pytest.raises(ValueError, match=cause):
+            fast.predict(foreign(**changes))
+
+
 @pytest.mark.skipif(IS_SIMULATED, reason="The simulator runs one kernel at a time, and slowly.")
 def test_large_batches_from_several_threads():
     model, X = forest(n_trees=101, min_samples_leaf=2)

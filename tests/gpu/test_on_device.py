@@ -27,7 +27,8 @@ def has_gpu():
 
 def test_results_equal_the_cpus(has_gpu):
     arguments = "-m", "pytest", "tests/gpu/on_device.py", "-q", "-p", "no:cacheprovider"
-    printed = run_python(*arguments, NUMBA_ENABLE_CUDASIM=str(int(not has_gpu)), PYTEST_ADDOPTS="")
+    settings = {"PYTEST_ADDOPTS": "", "OMP_NUM_THREADS": "1"}  # Tiny fits lose by more threads.
+    printed = run_python(*arguments, NUMBA_ENABLE_CUDASIM=str(int(not has_gpu)), **settings)
     assert " passed" in printed
 
 

@@ -127,7 +127,7 @@ def _convert(X: Any, start: int, reading: Reading, block: Any, refused: Any) -> 
             cuda.atomic.min(refused, 0, 2 * cell)
         if reading.refuses_nan and math.isnan(value):
             cuda.atomic.min(refused, 0, 2 * cell + 1)
-        place = reading.places[column]
+        place = reading.places[column]  # Numba cannot type this as a walrus.
         if place < 0:
             continue
         first, end = reading.known_starts[column], reading.known_starts[column + 1]
