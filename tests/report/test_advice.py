@@ -52,6 +52,13 @@ def test_a_faster_setting_must_beat_timing_noise_and_the_luck_of_many_tries():
     assert "use bold" not in advice(own, result("bold", 1, 10_000, 2.2)).text
 
 
+def test_no_risk_is_advised_where_the_exact_rule_is_about_as_quick():
+    exact, little_faster = result("exact", 0, 10_000, 2, "exact"), result("near", 1, 10_000, 2.2)
+    assert "within it is exact" in advice(result("own", 300, 10_000), exact, little_faster).text
+    assert "gains little" in advice(little_faster, exact).text
+    assert "gains little" not in advice(result("own", 1, 10_000, 4), exact).text
+
+
 def test_a_rare_class_is_not_lost_in_the_total():
     own = result("own", 10, 10_000)
     hurt = advice(own, by_class=[("fraud", Changes(9, 60)), ("fine", Changes(1, 9940))])

@@ -53,8 +53,6 @@ class _Yardstick:
     def passes_among_many(self, result: Result) -> bool:
         """The best of several settings flatters itself, so each gets a share of the risk."""
         confidence = 1 - _TAIL / self._n_rivals
-        if result.is_exact:
-            return True
         if not self.by_accuracy:
             return upper_bound(*result.changes, confidence) <= self.tolerance
         low, high = result.loss_interval
@@ -70,7 +68,7 @@ def advise(findings: Findings) -> Advice:
         far_above_the_rest = max(yardstick.tolerance, 2 * findings.own.changes.estimate)
         if classes := _classes_over(findings, far_above_the_rest):
             reasons.append(f"The changes gather in {classes}.")
-    elif classes := _classes_over(findings, yardstick.tolerance):
+    elif verdict != "change" and (classes := _classes_over(findings, yardstick.tolerance)):
         reasons.append(
             f"Labels change more often than {100 * yardstick.tolerance:g}% in {classes}. If each "
             "class matters, calibrate with per_class=True, or use confidence=1.0."
@@ -83,13 +81,23 @@ def advise(findings: Findings) -> Advice:
 def _judge(findings: Findings, yardstick: _Yardstick) -> Advice:
     own, limit = findings.own, yardstick.limit
     low, high = yardstick.interval(own)
-    safe = [result for result in findings.others if yardstick.passes_among_many(result)]
+    # A risk of changed labels is worth taking only for clearly more speed.
+    worthwhile = _CLEARLY_FASTER * max(r.speed_up for r in findings.results if r.is_exact)
+    safe = [
+        r
+        for r in findings.others
+        if r.is_exact or (r.speed_up > worthwhile and yardstick.passes_among_many(r))
+    ]
     if high <= yardstick.tolerance:
         reasons = [] if own.is_exact else [f"That is within {limit}, sampling error included."]
         bar = _CLEARLY_FASTER * max(own.speed_up, 1.0)
         if faster := [r for r in safe if r.speed_up > bar and r.work < own.work]:
             within = limit if own.is_exact else "that limit"
             reasons.append(f"For more speed within {within}, use {_quickest(faster, findings)}.")
+        elif own.changes.n_changed and own.speed_up <= worthwhile and findings.kind == "ensemble":
+            reasons.append(
+                "But stopping early gains little here, and confidence=1.0 risks nothing."
+            )
         return Advice("keep", "Use this model as it is.", reasons)
     if findings.kind == "cascade" and not yardstick.by_accuracy:
         reason = "A first stage may change labels for better or for worse."

@@ -12,7 +12,7 @@ from earlyvote.cascade.thresholds import Setting
 from earlyvote.cascade.trade_off import NEVER
 from earlyvote.report.lineup import Family, Lineup, Trial
 
-_MOST_SETTINGS = 10
+_MOST_FITTED = 10
 _GRID = 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 
 
@@ -56,12 +56,15 @@ def line_up_cascade(model: TwoStageKNNClassifier | CascadeClassifier, X: Any) ->
 
 def _settings(model: Any, own: Setting) -> list[Setting]:
     """Spread over those that the fit compared, the most cautious first."""
+    grid = [(level,) * len(own) for level in _GRID[::-1]]
     if model.curve_ is None:
-        has_no_first_stage = isinstance(model, TwoStageKNNClassifier) and model.n_stages_ == 1
-        return [] if has_no_first_stage else [(level,) * len(own) for level in _GRID[::-1]]
+        return [] if isinstance(model, TwoStageKNNClassifier) and model.n_stages_ == 1 else grid
     table = model.curve_.threshold
-    places = np.unique(np.linspace(0, len(table) - 1, _MOST_SETTINGS).round().astype(int))
-    return [tuple(np.atleast_1d(table[place]).tolist()) for place in places[::-1]]
+    places = np.unique(np.linspace(0, len(table) - 1, _MOST_FITTED).round().astype(int))
+    # A fit's curve ends where its own errors stopped falling, and other rows may need more care.
+    highest = table[np.isfinite(table)].max(initial=0)
+    cautious = [setting for setting in grid if min(setting, default=0) > highest]
+    return cautious + [tuple(np.atleast_1d(table[place]).tolist()) for place in places[::-1]]
 
 
 def _with_thresholds(model: Any, setting: Setting) -> Any:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from earlyvote.calibration.bounds import rows_needed
 from earlyvote.calibration.calibrate import Budget, calibrate
 from earlyvote.inputs.items import count_items, pick_items, read_items
-from earlyvote.predictor import Predictor
+from earlyvote.predictor import Predictor, _transform
 from earlyvote.report.lineup import Family, Lineup, Trial
 from earlyvote.rules.rule import Rule, RuleOptions, choose_rule, why_not_exchangeable
 from earlyvote.threads import check_n_jobs
@@ -27,7 +27,9 @@ def line_up_ensemble(model: Predictor, X: Any) -> Lineup:
 
     def attempt(rule: Rule, fair_rows: NDArray[np.intp] | slice, is_full: bool = False) -> Trial:
         def predict() -> Any:
-            return model._engine.decide(_transform(model, X), rule.boundary, n_jobs, False)
+            return model._engine.decide(
+                _transform(model._transformers, X), rule.boundary, n_jobs, False
+            )
 
         name, family = _FULL_VOTE if is_full else _name(rule)
         winners, asked, _ = predict()
@@ -52,12 +54,6 @@ def line_up_ensemble(model: Predictor, X: Any) -> Lineup:
         budget=own.max_disagreement,
         notes=[f"No confidence below 1 was tried: {doubt}.", *notes] if doubt else notes,
     )
-
-
-def _transform(model: Predictor, X: Any) -> Any:
-    for transformer in model._transformers:
-        X = transformer.transform(X)
-    return X
 
 
 def _options(own: Rule, confidence: Any, check_every: Any = "auto") -> RuleOptions:
@@ -104,7 +100,7 @@ def _calibrate_on_half(
         if len(used) < needed:
             notes.append(f"Trying max_disagreement={share} takes {2 * needed:,} rows or more.")
             break
-        rows = read_items(_transform(model, pick_items(X, used)))
+        rows = read_items(_transform(model._transformers, pick_items(X, used)))
         budget, options = Budget(share, _CALIBRATION_CONFIDENCE, False), _options(own, "auto")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No boundary could be shown")  # It becomes a note.

@@ -112,7 +112,7 @@ def _changes(result: Result) -> tuple[str, str]:
 
 
 def _work_heading(findings: Findings) -> str:
-    return "mean members asked" if findings.kind == "ensemble" else "complexity ratio"
+    return "mean members" if findings.kind == "ensemble" else "complexity ratio"
 
 
 def _work(result: Result, findings: Findings) -> str:
