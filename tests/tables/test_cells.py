@@ -126,6 +126,11 @@ def test_what_is_probably_a_mistake_is_pointed_out(tmp_path, row, message):
         read_for_fit(write(tmp_path, ",a,y\n" + "\n".join(rows)))
 
 
+def test_a_row_of_units_does_not_become_a_class_in_silence(tmp_path):
+    with pytest.warns(UserWarning, match="Row 2, column 'y' holds '-', which no other row does"):
+        read_for_fit(write(tmp_path, "a,y\n-,-\n" + "1,0\n2,1\n" * 5))
+
+
 def test_training_has_a_limit_of_size(tmp_path, monkeypatch):
     monkeypatch.setattr(whole, "MAX_CELLS", 50)
     with pytest.raises(TableError, match="limit of 50 cells"):

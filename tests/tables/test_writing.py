@@ -29,6 +29,12 @@ def test_formulas_are_escaped_and_numbers_are_not(tmp_path):
     assert written(tmp_path / "out.csv", formulas + harmless, False, "=name") == expected
 
 
+def test_typed_cells_are_written_as_python_prints_them(tmp_path):
+    with open_output(str(path := tmp_path / "out.csv"), ["a", "b", "c"], False) as write:
+        write([pa.array([True, None]), pa.array([-1.0, 0.5]), pa.array([[1, 2], None])])
+    assert path.read_text() == 'a,b,c\nTrue,-1.0,"[1, 2]"\n,0.5,\n'
+
+
 def test_a_formula_after_a_semicolon_stays_in_its_cell(tmp_path):
     written(path := tmp_path / "out.csv", ["a;=1+1"], False)
     assert path.read_bytes() == b'text\n"a;=1+1"\n'

@@ -89,6 +89,12 @@ def _read_labels(target: Column) -> NDArray[Any]:
     counts = Counter(keys := [loose_key(text, None) for text in texts])
     if alike := [text for text, key in zip(texts, keys, strict=True) if counts[key] > 1]:
         warnings.warn(f"The labels {listing(alike)} are kept as different classes.", stacklevel=1)
+    if len(lone := np.flatnonzero(np.bincount(picks)[picks] == 1)):
+        warnings.warn(
+            f"R{target.cite(int(lone[0]))[1:]}, which no other row does. It becomes a class: "
+            "correct it if it is a slip, or delete the row if it is a note.",
+            stacklevel=1,
+        )
     if str(target.cells.type) == "bool":
         return np.asarray(target.cells)
     if all(map(_WHOLE_NUMBER.fullmatch, texts)):

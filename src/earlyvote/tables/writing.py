@@ -91,9 +91,12 @@ def _lines(columns: list[Any], delimiter: str, raw: bool) -> bytes:
 def _cells(column: Any, raw: bool) -> Any:
     if pa.types.is_dictionary(column.type):
         return _cells(column.dictionary, raw).take(column.indices)
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.string()).fill_null("")
+    if not (column.type in (pa.string(), pa.large_string()) or pa.types.is_temporal(column.type)):
+        # As Python prints them: Arrow would turn True to true and 1.0 to 1, and fail on a UUID.
+        column = pa.array([None if cell is None else str(cell) for cell in column.to_pylist()])
     text = column.cast(pa.string()).fill_null("")
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        return text
     if not raw and (risky := pc.match_substring_regex(text, _FORMULA)).true_count:
         risky = pc.and_not(risky, pc.match_substring_regex(text, ANY_NUMBER))
         text = pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
