@@ -1,5 +1,6 @@
 """What all commands share: mistakes, exit codes, signals, and the safety of files."""
 
+import contextlib
 import io
 import json
 import os
@@ -87,6 +88,17 @@ def test_a_run_that_stops_midway_leaves_the_old_file(run, files, monkeypatch, ou
         assert signal.signal(number, before) == signal.SIG_DFL
     assert Path(output).read_text() == "old"
     assert set(os.listdir()) == {"model.ev", "rows.csv", output}
+
+
+@posix_only
+def test_an_interrupt_that_is_lost_comes_again(run, files, monkeypatch):
+    def lose_it(_):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        time.sleep(60)
+
+    monkeypatch.setattr(predict, "run", lose_it)
+    assert run("predict model.ev rows.csv") == (143, "", "")
 
 
 def start(line):

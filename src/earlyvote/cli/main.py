@@ -36,13 +36,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    with Signals() as signals:
-        try:
+    signals = Signals()
+    try:
+        with signals.watching():
             _run(given)
-        except BaseException as error:
-            if signals.received:  # On its way here, the interrupt may have become another error.
-                return 128 + signals.received
-            return _explain(error)
+    except BaseException as error:
+        # On its way here, an interrupt may have become another error.
+        return 128 + signals.received if signals.received else _explain(error)
     return 0
 
 

@@ -1,41 +1,65 @@
 """Stopping by an exception when a signal comes, so that a half-written file is removed."""
 
+import contextlib
 import signal
+import socket
 import sys
 import threading
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any
 
 _NAMES = "SIGINT", "SIGTERM", "SIGHUP"
+_PAUSE = 0.2
 
 
 class Signals:
-    received = 0
-    """The number of the signal that came, if one did."""
+    """Raises KeyboardInterrupt at a signal, and again until the block has ended.
 
-    def __enter__(self) -> Self:
-        self._handlers: dict[int, Any] = {}
-        self._hook = sys.unraisablehook
-        if threading.current_thread() is threading.main_thread():
-            for number in (getattr(signal, name) for name in _NAMES if hasattr(signal, name)):
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):  # As under `nohup`.
-                    self._handlers[number] = signal.signal(number, self._stop)
-            sys.unraisablehook = self._stop_again
-        return self
+    Once is not enough. Python misses a signal that comes just before a read that then waits, and
+    drops an exception raised in a callback, of which Numba's compiler runs many.
+    """
 
-    def __exit__(self, *_: Any) -> None:
-        sys.unraisablehook = self._hook
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+    def __init__(self) -> None:
+        self.received = 0
+        self._is_done = threading.Event()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+        # One that is ignored, as under `nohup`, stays so.
+        numbers = [n for n in numbers if signal.getsignal(n) not in (signal.SIG_IGN, None)]
+        with contextlib.ExitStack() as undo:
+            bell, ear = map(undo.enter_context, socket.socketpair())
+            bell.setblocking(False)
+            undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(bell.fileno()))
+            hook = sys.unraisablehook
+            undo.callback(setattr, sys, "unraisablehook", hook)
+            sys.unraisablehook = lambda lost: None if self.received else hook(lost)
+            for number in numbers:
+                undo.callback(signal.signal, number, signal.signal(number, self._stop))
+            repeater = threading.Thread(target=self._repeat, args=(ear, numbers), daemon=True)
+            repeater.start()
+            try:
+                yield
+            finally:
+                self._is_done.set()
+                signal.set_wakeup_fd(-1)
+                bell.shutdown(socket.SHUT_WR)
+                repeater.join()
 
     def _stop(self, number: int, _: Any) -> None:
-        self.received = number
-        raise KeyboardInterrupt
+        self.received = self.received or number
+        # While an exception is on its way out, files are being removed. Let that finish.
+        if sys.exception() is None and not self._is_done.is_set():
+            raise KeyboardInterrupt
 
-    def _stop_again(self, lost: Any) -> None:
-        """Python drops an exception raised in a callback, and Numba's compiler runs many."""
-        if not self.received:
-            self._hook(lost)
-        elif lost.exc_type is KeyboardInterrupt:
-            timer = threading.Timer(0.02, signal.raise_signal, [self.received])
-            timer.daemon = True
-            timer.start()
+    def _repeat(self, ear: socket.socket, numbers: list[int]) -> None:
+        while heard := ear.recv(1):
+            while heard[0] in numbers and not self._is_done.wait(_PAUSE):
+                if hasattr(signal, "pthread_kill"):  # Only this wakes the main thread from a read.
+                    signal.pthread_kill(threading.main_thread().ident or 0, heard[0])
+                else:
+                    signal.raise_signal(heard[0])
