@@ -84,7 +84,7 @@ def summarise(results: dict[str, dict]) -> list[str]:
         "Speed-up over the fastest peer. Paired figures are exact / calibrated:",
         report.table(["model", *OURS, *columns], gains),
         "Nanoseconds per row, with a peer's disagreement where it has any:",
-        report.table(["model", *engines, "TL2cgen's seconds to compile"], times),
+        report.table(["model", *engines, "TL2cgen's processor seconds to compile"], times),
     ]
 
 

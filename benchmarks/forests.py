@@ -1,8 +1,7 @@
-"""Time a random forest on scikit-learn, ONNX Runtime, oneDAL and earlyvote, in one run."""
+"""Time a random forest on scikit-learn, ONNX Runtime, oneDAL, TL2cgen and earlyvote, in one run."""
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
 from statistics import fmean, geometric_mean
 
 import numpy as np
@@ -11,12 +10,11 @@ from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote as ev
 from benchmarks import data, report
-from benchmarks.peers import onedal, onnx_runtime, scikit_learn
+from benchmarks.peers.forests import PEERS, ForestPeers
 from benchmarks.timing import median_seconds
 
 SETS = ["vowel", "dna", "satellite", "magic", "letter", "covertype-sample"]
 TREES = 101
-PEERS = ["scikit-learn", "ONNX Runtime", "oneDAL"]
 OURS = {
     "every tree": {"confidence": 1.0, "check_every": TREES},
     "exact rule": {"confidence": 1.0},
@@ -29,7 +27,7 @@ ENGINES = [*PEERS, *OURS]
 class Result:
     nanoseconds: dict[tuple[str, int], float]
     """Per row, by engine and threads."""
-    one_row: dict[str, float]
+    compiling: float
     disagreement: dict[str, float]
     accuracy: dict[str, float]
     trees: dict[str, float]
@@ -43,16 +41,14 @@ class Result:
         return self.nanoseconds["default", 1] / self.nanoseconds["default", 2]
 
 
-def measure(name: str, split: data.Split, n_rows: int, rounds: int) -> Result:
+def measure(name: str, split: data.Split, n_rows: int, rounds: int, folder) -> Result:
     forest = RandomForestClassifier(TREES, random_state=0, n_jobs=-1)
     forest.fit(split.X_train, split.y_train)
-    converted, own_fit = onnx_runtime.convert(forest), onedal.fit(TREES, *split[::2])
+    peers = ForestPeers(forest, split, folder)
     X, y = data.draw_rows(split, n_rows)
     engines, trees = {}, dict.fromkeys(PEERS, float(TREES))
     for threads in (1, 2):
-        engines["scikit-learn", threads] = scikit_learn.forest(forest, threads)
-        engines["ONNX Runtime", threads] = onnx_runtime.predictor(converted, threads)
-        engines["oneDAL", threads] = onedal.forest(own_fit, threads)
+        engines |= {(peer, threads): predict for peer, predict in peers.on(threads).items()}
         for rule, options in OURS.items():
             fast = ev.accelerate(forest, n_jobs=threads, **options)
             engines[rule, threads], trees[rule] = fast.predict, fast.decide(X).n_members.mean()
@@ -61,16 +57,9 @@ def measure(name: str, split: data.Split, n_rows: int, rounds: int) -> Result:
     calls = {key: partial(engines[key], X) for key in sorted(engines)}
     seconds = median_seconds(calls, rounds, name)
 
-    places = cycle(range(n_rows))
-
-    def next_row(predict):
-        place = next(places)
-        return predict(X[place : place + 1])
-
-    singles = {engine: partial(next_row, engines[engine, 1]) for engine in ENGINES}
     return Result(
         nanoseconds={key: value * 1e9 / n_rows for key, value in seconds.items()},
-        one_row=median_seconds(singles, rounds, f"{name}, one row"),
+        compiling=peers.compiling,
         disagreement={e: np.mean(labels[e, 1] != labels["scikit-learn", 1]) for e in ENGINES},
         accuracy={engine: np.mean(labels[engine, 1] == y) for engine in ENGINES},
         trees=trees,
@@ -96,6 +85,7 @@ def summarise(results: dict[str, Result]) -> list[str]:
         line("its trees asked", lambda r: r.trees["exact rule"], fmean, "{:.1f}"),
         line("every tree, one thread", lambda r: r.speed_up("every tree", 1), *ratio),
         line("default, two threads against one", lambda r: r.scaling, geometric_mean, "{:.2f}x"),
+        line("TL2cgen's processor seconds to compile", lambda r: r.compiling, fmean, "{:.0f}"),
     ]
     return [
         "Speed-up over each set's fastest peer, on equal threads. Ratios have geometric means:",
@@ -108,18 +98,17 @@ def summarise(results: dict[str, Result]) -> list[str]:
             "Nanoseconds per row, one thread / two",
             lambda r, e: f"{r.nanoseconds[e, 1]:.0f} / {r.nanoseconds[e, 2]:.0f}",
         ),
-        by_engine("Microseconds for a single row", lambda r, e: f"{r.one_row[e] * 1e6:.1f}"),
     ]
 
 
 def plot(results: dict[str, Result]) -> Figure:
     figure = Figure(figsize=(9, 4.2), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(results))
-    colours = ["#c4c4c4", "#969696", "#606060", "#9ecae1", "#4292c6", "#08519c"]
+    colours = ["#c4c4c4", "#969696", "#606060", "#303030", "#9ecae1", "#4292c6", "#08519c"]
     for index, (engine, colour) in enumerate(zip(ENGINES, colours, strict=True)):
         speeds = [1000 / result.nanoseconds[engine, 1] for result in results.values()]
         label = f"earlyvote, {engine}" if engine in OURS else engine
-        axes.bar(places + (index - 2.5) * 0.14, speeds, 0.14, label=label, color=colour)
+        axes.bar(places + (index - 3) * 0.12, speeds, 0.12, label=label, color=colour)
     axes.set(xticks=places, xticklabels=list(results), ylabel="million rows a second, one thread")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
@@ -129,13 +118,15 @@ def plot(results: dict[str, Result]) -> Figure:
 def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     results = {
-        name: measure(name, data.split_numbers(name, given.data_dir), given.rows, given.rounds)
+        name: measure(
+            name, data.split_numbers(name, given.data_dir), given.rows, given.rounds, given.out
+        )
         for name in given.sets
     }
-    machine = report.describe_machine("onnxruntime", "scikit-learn-intelex")
+    machine = report.describe_machine("onnxruntime", "scikit-learn-intelex", "tl2cgen")
     report.publish(given.out, "forests", [f"Measured on {machine}.", *summarise(results)])
     report.save_figure(plot(results), given.out, "forests")
 

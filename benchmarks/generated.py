@@ -44,7 +44,9 @@ def texts(n_rows: int, random: np.random.Generator) -> tuple[csr_matrix, np.ndar
     words = np.empty((n_rows, length), np.int32)
     for label in range(4):
         odds = np.where(random.random(n_words) < 0.03, 8, 1) / np.arange(100, 100 + n_words)
-        words[y == label] = random.choice(n_words, (np.sum(y == label), length), p=odds / odds.sum())
+        words[y == label] = random.choice(
+            n_words, (np.sum(y == label), length), p=odds / odds.sum()
+        )
     starts = np.arange(0, words.size + 1, length)
     counts = csr_matrix((np.ones(words.size), words.ravel(), starts), (n_rows, n_words))
     counts.sum_duplicates()

@@ -11,12 +11,16 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 def median_seconds(
-    calls: Mapping[Key, Callable[[], object]], rounds: int, label: str, turn: float = 0.15
+    calls: Mapping[Key, Callable[[], object]],
+    rounds: int,
+    label: str,
+    turn: float = 0.15,
+    rest: float = 0.1,
 ) -> dict[Key, float]:
     """Let the calls take turns, each for ``turn`` seconds or one call. Warm them up beforehand."""
     times: dict[Key, list[float]] = {key: [] for key in calls}
     for key in tqdm([*calls] * rounds, desc=label, leave=False, disable=None):
-        time.sleep(0.1)  # The last one's idle threads may still be spinning.
+        time.sleep(rest)  # The last one's idle threads may still be spinning.
         taken, end = [], time.perf_counter() + turn
         while (began := time.perf_counter()) < end or not taken:
             calls[key]()

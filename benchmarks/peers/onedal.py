@@ -7,9 +7,11 @@ import daal4py
 import numpy as np
 from sklearnex.ensemble import RandomForestClassifier
 
+_SETTINGS = "n_estimators", "max_depth", "min_samples_leaf", "random_state"
 
-def fit(n_trees: int, X: np.ndarray, y: np.ndarray) -> RandomForestClassifier:
-    model = RandomForestClassifier(n_trees, random_state=0).fit(X, y)
+
+def fit(like, X: np.ndarray, y: np.ndarray) -> RandomForestClassifier:
+    model = RandomForestClassifier(**{name: getattr(like, name) for name in _SETTINGS}).fit(X, y)
     if not hasattr(model, "_onedal_estimator"):
         raise RuntimeError("scikit-learn-intelex fell back to scikit-learn, so this is not oneDAL.")
     return model

@@ -74,6 +74,7 @@ class Predictor:
     _rule: Rule
     _transformers: list[Any]
     _runner: Any
+    _few: Any
 
     def __init__(self, *_: Any, **__: Any) -> None:
         raise TypeError("A Predictor is made by earlyvote.accelerate(model).")
@@ -84,7 +85,10 @@ class Predictor:
 
     def predict(self, X: Any, *, device: str | None = None) -> NDArray[Any]:
         """Give each row's label, asking only as many members as the rule needs."""
-        X = _transform(self._transformers, X)
+        if self._transformers:
+            X = _transform(self._transformers, X)
+        if self._few and device is None and (winners := self._few.winners(X)) is not None:
+            return self.classes_[winners]  # type: ignore[no-any-return]
         if runner := self._on_device(X, device):
             return runner.predict(X, device)  # type: ignore[no-any-return]
         return self.classes_.take(self._vote(X, with_votes=False).winners)
@@ -176,6 +180,7 @@ class Predictor:
         self._engine, self._rule, self._transformers = engine, rule, transformers
         self.classes_, self.n_jobs = classes, n_jobs
         self._runner = None
+        self._few = engine.few_rows(rule.boundary) if hasattr(engine, "few_rows") else None
 
     def __repr__(self) -> str:
         rule = self._rule

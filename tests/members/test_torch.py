@@ -169,3 +169,14 @@ def test_mixed_frames_work_and_integers_get_a_hint():
     assert_array_equal(fast.predict_proba(frame), fast.predict_proba([[0.5, 1], [-9, 0]]))
     with pytest.raises(RuntimeError, match="int64: pass floats"):
         fast.predict([[1, 2]])
+
+
+@pytest.mark.parametrize("voting", ["hard", "soft"])
+def test_a_decision_threshold(nets, voting):
+    nets = [nn.Sequential(net, nn.Linear(3, 2).double().to(net[4].weight.device)) for net in nets]
+    logits = torch.tensor(np.array([as_function(net)(X) for net in nets]))
+    shares = (logits.softmax(2)[..., 1] if voting == "soft" else logits.argmax(2).double()).mean(0)
+    threshold = float(shares.mean())
+    options = {"voting": voting, "outputs": "logits", "decision_threshold": threshold}
+    fast = ev.accelerate(nets, classes=["no", "yes"], confidence=1.0, **options)
+    assert_array_equal(fast.predict(X), np.where(shares >= threshold, "yes", "no"))

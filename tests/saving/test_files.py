@@ -47,7 +47,16 @@ def test_a_loaded_model_decides_as_the_saved_one(name, tmp_path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_files_of_version_1_open(name):
-    model = ev.load(FIXTURES / f"{name}.ev")
+    assert_as_recorded(ev.load(FIXTURES / f"{name}.ev"), name)
+
+
+def test_pickles_of_format_2_open():
+    models = pickle.loads(FIXTURES.with_name("predictors-format-2.pkl").read_bytes())
+    for name in ("soft-forest", "lightgbm", "frames"):
+        assert_as_recorded(models[name], name)
+
+
+def assert_as_recorded(model, name):
     expected = json.loads((FIXTURES / f"{name}.json").read_text())
     rows = pd.DataFrame(expected["rows"]).fillna(np.nan)
     rows = rows.astype(dict.fromkeys({"shape", "colour"} & set(rows), "category"))

@@ -12,9 +12,11 @@ from earlyvote.boosting.intake import Intake
 from earlyvote.boosting.links import Link
 from earlyvote.boosting.model import Boosted
 from earlyvote.boosting.steps import MAX_LEAVES, TILE, Steps, compile_steps
-from earlyvote.boosting.walk import BoostedWalk
+from earlyvote.boosting.walk import BoostedWalk, walk_boosted
 from earlyvote.inputs.rows import Rows, SparseRows
+from earlyvote.inputs.sparse import UsedColumns
 from earlyvote.rules.boundary import NEAR_TIE, Boundary
+from earlyvote.rules.few_rows import FewRows
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.pairwise import NEVER
 from earlyvote.rules.voters import Electorate, Rounds, Threshold
@@ -92,15 +94,27 @@ class BoostedEngine:
         return None if threshold is None else (-np.inf, np.inf)  # Two margins: only the link knows.
 
     @cached_property
-    def _sparse(self) -> tuple[BoostedKernels, NDArray[np.int32]]:
+    def _sparse(self) -> tuple[BoostedKernels, UsedColumns]:
         narrow, used = self.model.on_used_columns()
-        return BoostedKernels(narrow), used
+        return BoostedKernels(narrow), UsedColumns(used)
 
     def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
         outcome = self._run(X, self._start, boundary, n_jobs, with_votes)
         if with_votes:
             outcome.votes[:] /= self.link.divisor
         return outcome
+
+    def few_rows(self, boundary: Boundary) -> FewRows | None:
+        intake = self.intake
+        if intake.blank_columns or (intake.dialect == "histogram" and intake.categories):
+            return None
+
+        def make_arguments(n_rows: int) -> tuple[Any, ...]:
+            refuses_nan = intake.dialect == "sklearn"
+            return self._dense.walk.own_arguments(n_rows, self._start, boundary, refuses_nan)
+
+        dtype = np.float32 if intake.dialect in ("sklearn", "xgboost") else np.float64
+        return FewRows(walk_boosted, make_arguments, self.columns, dtype)
 
     def probabilities(self, X: Any, n_jobs: int | None) -> NDArray[Any]:
         sums = self._run(X, self._start, self._to_the_end, n_jobs, with_votes=True).votes

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from earlyvote.inputs.categories import CodedRows, find_codes, kinds_of_columns
 from earlyvote.inputs.columns import Columns
 from earlyvote.inputs.rows import Rows, SparseRows, is_frame, is_sparse, read_rows
+from earlyvote.inputs.sparse import UsedColumns
 
 LIGHTGBM_ZERO = float(np.float32(1e-35))
 """LightGBM takes any dense value of this size or less for zero."""
@@ -59,17 +60,18 @@ class Intake:
         return rows, rows.float_type
 
     def block(
-        self, rows: Rows, start: int, stop: int, dtype: type, used: NDArray[np.int32] | None
+        self, rows: Rows, start: int, stop: int, dtype: type, used: UsedColumns | None
     ) -> NDArray[Any]:
         """Give dense rows with NaN for all that is missing: if sparse, of the ``used`` columns."""
         if used is not None and isinstance(rows, SparseRows):
             absent = np.nan if self.dialect == "xgboost" else 0.0
-            X = rows.dense_block(start, stop, used, dtype, absent, self.dialect == "sklearn")
+            entries = rows.entries(start, stop, used, dtype, finite=self.dialect == "sklearn")
+            X = entries.dense(0, stop - start, absent)
         else:
             X = rows.block(start, stop, dtype)
         if self.blank_columns:
             low, high = self.blank_range
-            blank = self._has_blanks if used is None else self._has_blanks[used]
+            blank = self._has_blanks if used is None else self._has_blanks[used.used]
             X = np.where((low <= X) & (high >= X) & blank, dtype(np.nan), X)
         if used is not None and self.dialect == "lightgbm":
             # Thresholds were moved for dense rows, and this is the one value that they misplace.

@@ -10,7 +10,7 @@ from earlyvote.compiled.jit import helper, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import pointer
 from earlyvote.forest.model import LEAF
-from earlyvote.rules.boundary import OPEN, Boundary, verdict
+from earlyvote.rules.boundary import NEAR_TIE, OPEN, Boundary, verdict
 from earlyvote.rules.outcome import Outcome
 
 _GROUP, _SLOTS = 512, 1024
@@ -46,14 +46,37 @@ class BoostedWalk:
         boundary: Boundary,
         out: Outcome,
     ) -> None:
-        sums = _GROUP * start[1].shape[1], self._trees[2].dtype.type
-        work = scratch(sums, *((_SLOTS, np.uint32),) * 4)
-        _walk(X, self._trees, start, boundary.arrays, out[:], work)
+        work = scratch(*self._request(_GROUP, start))
+        walk_boosted(X, *out, self._trees, start, boundary.arrays, work, False)
+
+    def own_arguments(
+        self, n_rows: int, start: Any, boundary: Boundary, refuses_nan: bool
+    ) -> tuple[Any, ...]:
+        """What follows ``winners`` in a call of the kernel, with working memory of its own."""
+        work = tuple(np.empty(*own) for own in self._request(n_rows, start))
+        out = Outcome.empty(n_rows, 0, with_votes=False)
+        return *out[1:], self._trees, start, boundary.arrays, work, refuses_nan
+
+    def _request(self, n_rows: int, start: Any) -> tuple[tuple[int, type], ...]:
+        return (n_rows * start[1].shape[1], self._trees[2].dtype.type), *((_SLOTS, np.uint32),) * 4
 
 
 @kernel
-def _walk(X: Any, trees: Any, start: Any, boundary: Any, outcome: Any, work: Any) -> None:
-    initial, checks, (winners, n_members, votes) = start[1], boundary[0], outcome
+def walk_boosted(
+    X: Any,
+    winners: Any,
+    n_members: Any,
+    votes: Any,
+    trees: Any,
+    start: Any,
+    boundary: Any,
+    work: Any,
+    refuses_nan: bool,
+) -> int:
+    """Count the near ties and, if those are refused, the values that are not finite."""
+    initial, checks, n_unsettled = start[1], boundary[0], 0
+    for index in range(X.size * refuses_nan):
+        n_unsettled += not np.isfinite(pointer(X, 0)[index])
     sums, live, n_classes = pointer(work[0], 0), pointer(work[1], 0), initial.shape[1]
     for first in range(0, len(X), _GROUP):
         n_rows = n_live = min(_GROUP, len(X) - first)
@@ -81,9 +104,11 @@ def _walk(X: Any, trees: Any, start: Any, boundary: Any, outcome: Any, work: Any
                 winner = verdict(pointer(sums, row * n_classes), n_classes, check, boundary, None)
                 winners[first + row], n_members[first + row] = winner, asked
                 still += winner == OPEN
+                n_unsettled += winner == NEAR_TIE
             n_live = still
         for index in range(n_rows * n_classes if len(votes) else 0):
             pointer(votes, first * n_classes)[index] = sums[index]
+    return n_unsettled
 
 
 @helper

@@ -1,16 +1,19 @@
 """Running a forest on a user's rows: blocks, threads, missing values and near ties."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.forest.kernels import Kernels
+from earlyvote.forest.kernels import Kernels, SparseKernels
 from earlyvote.forest.model import Forest
+from earlyvote.forest.walk import walk_forest
 from earlyvote.inputs.columns import Columns
 from earlyvote.inputs.rows import Rows, SparseRows, read_rows
 from earlyvote.rules.boundary import NEAR_TIE, Boundary
+from earlyvote.rules.few_rows import FewRows
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.voters import Electorate, pick_winners
 from earlyvote.threads import count_threads, run_blocks, split_rows
@@ -30,26 +33,30 @@ class ForestEngine:
         self._every_tree = Boundary.every_member(forest.n_trees)
 
     @cached_property
-    def _sparse(self) -> tuple[Kernels, NDArray[np.int32]]:
-        """Kernels for just the columns in use, and those columns."""
-        narrow, used = self.forest.on_used_columns()
-        return Kernels(narrow), used
+    def _sparse(self) -> SparseKernels:
+        return SparseKernels(self.forest)
+
+    def few_rows(self, boundary: Boundary) -> FewRows:
+        def make_arguments(n_rows: int) -> tuple[Any, ...]:
+            return self._dense.walk.own_arguments(n_rows, boundary)
+
+        return FewRows(walk_forest, make_arguments, self.columns, takes_frames=True)
 
     def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
         rows = read_rows(X, self.columns)
         outcome = Outcome.empty(rows.n_rows, self.voters.n_classes, with_votes)
-        kernels = self._sparse[0] if isinstance(rows, SparseRows) else self._dense
         if 0 < rows.n_rows <= 8:  # Single requests skip the planning of blocks and threads.
-            self._decide_block(rows, 0, rows.n_rows, kernels, boundary, outcome)
+            self._decide_block(rows, 0, rows.n_rows, boundary, outcome)
             return outcome
 
-        row_bytes = 4 * kernels.forest.n_features + 8 * self.voters.n_classes
-        largest = min(_BLOCK_ROWS, max(_BLOCK_BYTES // row_bytes, 1))
+        is_sparse = isinstance(rows, SparseRows)
+        row_bytes = 8 * rows.X.nnz // (rows.n_rows or 1) if is_sparse else 4 * self.columns.count
+        largest = min(_BLOCK_ROWS, max(_BLOCK_BYTES // (row_bytes + 8 * self.voters.n_classes), 1))
         work = rows.n_rows * (self.forest.mean_depth + 4) * int(boundary.checks[0])
         n_threads = count_threads(n_jobs, int(work // _THREAD_WORK))
 
         def decide_block(start: int, stop: int) -> None:
-            self._decide_block(rows, start, stop, kernels, boundary, outcome.part(start, stop))
+            self._decide_block(rows, start, stop, boundary, outcome.part(start, stop))
 
         run_blocks(decide_block, split_rows(rows.n_rows, largest, n_threads), n_threads)
         return outcome
@@ -60,22 +67,22 @@ class ForestEngine:
         return votes
 
     def _decide_block(
-        self, rows: Rows, start: int, stop: int, kernels: Kernels, boundary: Boundary, out: Outcome
+        self, rows: Rows, start: int, stop: int, boundary: Boundary, out: Outcome
     ) -> None:
+        X: Any
+        run: Callable[[Any, Boundary, Outcome], object]
         if isinstance(rows, SparseRows):
-            X = rows.dense_block(start, stop, self._sparse[1])
-        else:
-            X = rows.block(start, stop)
-        missing = not kernels.run(X, boundary, out, missing=False)
-        if missing:
+            X, run = rows.entries(start, stop, self._sparse.columns), self._sparse.run
+            run(X, boundary, out)
+        elif not (run := self._dense.run)(X := rows.block(start, stop), boundary, out):
             rows.check_values(X, start)
-            kernels.run(X, boundary, out, missing=True)
+            run = partial(self._dense.run, missing=True)
+            run(X, boundary, out)
 
         if not self.voters.whole_votes and len(tied := np.flatnonzero(out.winners == NEAR_TIE)):
             # Rounding decides these, so repeat the original's own sum and division.
-            X, again = X[tied], Outcome.empty(len(tied), self.voters.n_classes, with_votes=True)
-            X.flags.writeable = False
-            kernels.run(X, self._every_tree, again, missing)
+            again = Outcome.empty(len(tied), self.voters.n_classes, with_votes=True)
+            run(X[tied], self._every_tree, again)
             out.winners[tied] = pick_winners(
                 again.votes / self.voters.n_members, boundary.threshold
             )

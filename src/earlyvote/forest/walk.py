@@ -11,7 +11,7 @@ from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import load, pointer, prefetch, store
 from earlyvote.forest.descend import FIRST_LEAF_KEY, SPARE_SLOTS, descend
 from earlyvote.forest.model import Forest
-from earlyvote.rules.boundary import OPEN, Boundary, verdict
+from earlyvote.rules.boundary import NEAR_TIE, OPEN, Boundary, verdict
 from earlyvote.rules.outcome import Outcome
 
 _MAX_SLOTS = 2048
@@ -57,16 +57,22 @@ class Walk:
         return finished
 
     def _run(self, X: Any, boundary: Boundary, outcome: Outcome, gathers: bool) -> bool:
-        group, slots = min(len(X), self._group), (_MAX_SLOTS + SPARE_SLOTS, np.uint32)
-        work = scratch(
-            (group * self._n_keys, np.uint32),
-            (len(X) * self._tally_width, np.float64),
-            (len(X), np.uint32),
-            (group, np.uint32),
-            *(slots, slots, slots, slots),
-        )
-        rule = boundary.order, boundary.arrays, boundary.refinement(self._trees[3])
-        return _walk(X, self._trees, *rule, *outcome, work, gathers)
+        work = scratch(*self._request(len(X)))
+        return walk_forest(X, *outcome, *self._arguments(boundary), work, gathers) >= 0
+
+    def own_arguments(self, n_rows: int, boundary: Boundary) -> tuple[Any, ...]:
+        """What follows ``winners`` in a call of the kernel, with working memory of its own."""
+        work = tuple(np.empty(*own) for own in self._request(n_rows))
+        out = Outcome.empty(n_rows, 0, with_votes=False)
+        return *out[1:], *self._arguments(boundary), work, False
+
+    def _arguments(self, boundary: Boundary) -> tuple[Any, ...]:
+        return self._trees, boundary.order, boundary.arrays, boundary.refinement(self._trees[3])
+
+    def _request(self, n_rows: int) -> tuple[tuple[int, type], ...]:
+        group, slots = min(n_rows, self._group), (_MAX_SLOTS + SPARE_SLOTS, np.uint32)
+        keys, tallies = (group * self._n_keys, np.uint32), (n_rows * self._tally_width, np.float64)
+        return keys, tallies, (n_rows, np.uint32), (group, np.uint32), slots, slots, slots, slots
 
     def _race(self, X: Any, boundary: Boundary) -> bool:
         """Time both inner loops: the cost of a gather differs severalfold between processors."""
@@ -79,22 +85,23 @@ class Walk:
 
 
 @kernel
-def _walk(
+def walk_forest(
     X: Any,
+    winners: Any,
+    n_members: Any,
+    votes: Any,
     trees: Any,
     order: Any,
     boundary: Any,
     refinement: Any,
-    winners: Any,
-    n_members: Any,
-    votes: Any,
     work: Any,
     gathers: bool,
-) -> bool:
+) -> int:
+    """Count the near ties, or give -1 at a value that has no key."""
     nodes, starts, values, n_classes, n_keys, steps = trees
     keys, tallies, slots, checks = work[0], work[1], work[4:], boundary[0]
     at, row_keys, live = pointer(slots[0], 0), pointer(slots[1], 0), pointer(work[3], 0)
-    group, width = len(work[3]), len(tallies) // len(X)
+    group, width, n_ties = len(work[3]), len(tallies) // len(work[2]), 0
     for row in range(len(X)):
         work[2][row] = row
 
@@ -106,7 +113,7 @@ def _walk(
         for first in range(0, n_open, group):
             rows, n_live = pointer(work[2], first), min(group, n_open - first)
             if not _fill_keys(X, rows, n_live, keys, n_keys):
-                return False
+                return -1
             for index in range(n_live):
                 live[index] = index
             check, asked = first_check, np.int64(checks[first_check - 1] if first_check else 0)
@@ -138,6 +145,7 @@ def _walk(
                         winner = verdict(tally, n_classes, check, boundary, refinement)
                         winners[rows[place]], n_members[rows[place]] = winner, asked
                         still += winner == OPEN
+                        n_ties += winner == NEAR_TIE
                     n_live, check = still, check + 1
                     if first == 0 and n_open > group and 2 * n_live < group:
                         end_check = check
@@ -149,7 +157,7 @@ def _walk(
     for row in range(len(votes)):
         for index in range(n_classes):
             votes[row, index] = tallies[row * width + index]
-    return True
+    return n_ties
 
 
 @helper

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.columns import Columns
 from earlyvote.inputs.numbers import Place, refuse_non_finite, to_floats
+from earlyvote.inputs.sparse import Entries, UsedColumns
 from earlyvote.inputs.table import Table
 
 _NO_NAN = "The original model does not take missing values: impute them first."
@@ -123,7 +124,7 @@ def _stack(columns: list[Any]) -> NDArray[Any]:
 
 
 class SparseRows(Rows):
-    """Rows of a SciPy matrix. Only the columns wanted are made dense, a block at a time."""
+    """Rows of a SciPy matrix. Only the columns wanted are read, a block at a time."""
 
     def __init__(self, X: Any, columns: Columns) -> None:
         super().__init__(X, columns)
@@ -134,34 +135,29 @@ class SparseRows(Rows):
     def _cells(self, start: int, stop: int) -> Any:
         return self.X[start:stop].toarray()
 
-    def dense_block(
+    def entries(
         self,
         start: int,
         stop: int,
-        used: NDArray[np.int32],
+        used: UsedColumns,
         dtype: type = np.float32,
-        absent: float = 0.0,
         finite: bool = True,
-    ) -> NDArray[Any]:
-        """Give the ``used`` columns, with ``absent`` for what the matrix does not hold."""
-        part = self.X[start:stop]
-        if part.dtype != np.float32:
-            part.sum_duplicates()  # As scikit-learn's conversion does. Otherwise the last counts.
-        rows = np.repeat(np.arange(stop - start), np.diff(part.indptr))
+    ) -> Entries:
+        X, first = self.X, start
+        if X.dtype != np.float32:
+            X, first = X[start:stop], 0
+            X.sum_duplicates()  # As scikit-learn's conversion does. Otherwise the last counts.
+        starts = X.indptr[first : first + stop - start + 1]
+        own, starts = slice(starts[0], starts[-1]), starts - starts[0]
 
         def place(_: int, entry: int) -> str:
-            return f"row {start + rows[entry]}, column {part.indices[entry]}"
+            row = start + np.searchsorted(starts, entry, "right") - 1
+            return f"row {row}, column {X.indices[own][entry]}"
 
-        values = to_floats(part.data[None], dtype, place)
+        values = to_floats(X.data[None, own], dtype, place)
         if finite:
             refuse_non_finite(values, "Missing values need dense input.", place)
-        places = np.full(self.columns.count, -1, np.int32)
-        places[used] = np.arange(len(used))
-        wanted = np.flatnonzero(places[part.indices] >= 0)
-        block: NDArray[Any] = np.full((stop - start, len(used)), absent, dtype)
-        block[rows[wanted], places[part.indices[wanted]]] = values[0, wanted]
-        block.flags.writeable = False
-        return block
+        return used.select(starts, X.indices[own], values[0])
 
 
 def _check_compressed(X: Any) -> None:

@@ -1,0 +1,59 @@
+"""Time the default rule on other forests: many trees, soft votes, wide rows and sparse text."""
+
+from functools import partial
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import train_test_split
+
+import earlyvote as ev
+from benchmarks import data, generated, report
+from benchmarks.peers.forests import PEERS, ForestPeers
+from benchmarks.timing import median_seconds
+
+SETS = ["satellite", "magic", "letter", "optdigits-orig", "pictures", "texts"]
+WIDE = SETS[3:]
+SETTINGS = [{"n_estimators": 500}, {"min_samples_leaf": 5}, {"max_depth": 10}]
+
+
+def load(name: str, folder) -> data.Split:
+    if not hasattr(generated, name):
+        return data.split_numbers(name, folder)
+    X, y = getattr(generated, name)(18_000, np.random.default_rng(0))
+    return data.Split(*train_test_split(X.astype(np.float32), y, test_size=1 / 3, random_state=0))
+
+
+def measure(name: str, split: data.Split, settings: dict, given) -> list[str]:
+    forest = RandomForestClassifier(**{"n_estimators": 101, **settings}, random_state=0, n_jobs=-1)
+    forest.fit(split.X_train, split.y_train)
+    fast, (X, y) = ev.accelerate(forest, n_jobs=1), data.draw_rows(split, given.rows)
+    engines = {**ForestPeers(forest, split, given.out).on(1), "ours": fast.predict}
+    labels = {key: predict(X) for key, predict in engines.items()}
+    seconds = median_seconds({key: partial(engines[key], X) for key in engines}, given.rounds, name)
+    fastest = min(seconds.keys() & set(PEERS), key=seconds.get)
+    what = ", ".join(f"`{key}={value}`" for key, value in settings.items())
+    return [
+        f"{name}, {what or f'{X.shape[1]:,} features'}",
+        f"{seconds[fastest] / seconds['ours']:.1f}x",
+        f"{seconds['ours'] * 1e9 / given.rows:.0f}",
+        f"{seconds[fastest] * 1e9 / given.rows:.0f} ({fastest})",
+        f"{np.mean(labels['ours'] != labels['scikit-learn']):.2%}",
+        f"{np.mean(labels['scikit-learn'] == y):.2%} / {np.mean(labels['ours'] == y):.2%}",
+    ]
+
+
+def main() -> None:
+    parser = data.make_parser(__doc__, SETS)
+    parser.add_argument("--rows", type=int, default=20_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    given, rows = parser.parse_args(), []
+    for name in given.sets:
+        split = load(name, given.data_dir)
+        rows += [measure(name, split, own, given) for own in ([{}] if name in WIDE else SETTINGS)]
+    header = ["forest", "speed-up", "ns per row", "fastest peer", "disagreement"]
+    table = report.table([*header, "accuracy, original / ours"], rows)
+    report.publish(given.out, "shapes", [f"Measured on {report.describe_machine()}.", table])
+
+
+if __name__ == "__main__":
+    main()
