@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,6 +126,7 @@ class Predictor:
         """
         from earlyvote.calibration.audit import compare  # SciPy's functions are slow to import.
 
+        self._refuse_gpu_rows(X, "audit")
         X, options = read_items(X), RuleOptions.checked(1.0, "auto", None, random_state)
         if (n_rows := count_items(X)) == 0:
             raise ValueError("X has no rows, so there is nothing to audit.")
@@ -151,10 +152,13 @@ class Predictor:
 
     def _on_device(self, X: Any, device: str | None) -> Any:
         """Give what runs the model on a GPU, if that is where these rows go."""
-        if device == "cpu" or (device is None and not is_on_gpu(X)):
+        if device is None and not is_on_gpu(X):
+            return None
+        if device == "cpu":
+            self._refuse_gpu_rows(X, 'device="cpu"')
             return None
         if self._runner is None:
-            if type(self._engine).__name__ not in ("ForestEngine", "BoostedEngine"):
+            if not self._has_trees:
                 if device is None:
                     return None
                 raise ValueError(
@@ -165,6 +169,14 @@ class Predictor:
 
             self._runner = DeviceRunner(self._engine, self._rule.boundary, self.classes_)
         return self._runner
+
+    @property
+    def _has_trees(self) -> bool:
+        return hasattr(self._engine, "few_rows")
+
+    def _refuse_gpu_rows(self, X: Any, what: str) -> None:
+        if self._has_trees and is_on_gpu(X):  # Other members may take rows wherever they are.
+            raise ValueError(f"{what} takes rows on the host. Copy them, with X.cpu() or X.get().")
 
     def _set_parts(
         self,
@@ -180,7 +192,7 @@ class Predictor:
         self._engine, self._rule, self._transformers = engine, rule, transformers
         self.classes_, self.n_jobs = classes, n_jobs
         self._runner = None
-        self._few = engine.few_rows(rule.boundary) if hasattr(engine, "few_rows") else None
+        self._few = cast(Any, engine).few_rows(rule.boundary) if self._has_trees else None
 
     def __repr__(self) -> str:
         rule = self._rule

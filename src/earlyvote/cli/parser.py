@@ -45,6 +45,7 @@ def make_parser() -> argparse.ArgumentParser:
     info = add("info", "describe a saved model")
     _add_saved_model(info)
     _add_json(info)
+    _add_saved_model(add("warm", "compile a saved model's kernels now, as when building an image"))
     add("demo", "train a forest on handwritten digits, and time it before and after")
     return parser
 

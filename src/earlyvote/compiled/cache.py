@@ -36,6 +36,15 @@ def cache_folders() -> Iterator[Path]:
     yield Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "earlyvote")
 
 
+def writable_folder() -> Path:
+    for folder in cache_folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    raise OSError("No folder for compiled kernels can be written. Set NUMBA_CACHE_DIR to one")
+
+
 class KernelCache:
     """It stands in for a Numba dispatcher's cache. Each file is named after all that made it."""
 
@@ -45,9 +54,9 @@ class KernelCache:
         self._module, self._name = function.__module__, function.__name__
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        for path in self._paths(signature, context):
+        for folder in cache_folders():
             with contextlib.suppress(OSError):
-                content = path.read_bytes()
+                content = (folder / self._file_name(signature, context)).read_bytes()
                 if content[:4] == zlib.crc32(content[4:]).to_bytes(4):
                     return CompileResult._rebuild(context, *pickle.loads(content[4:]))
         return None
@@ -56,23 +65,17 @@ class KernelCache:
         if result.library.has_dynamic_globals:
             return
         content = serialize.dumps(result._reduce())
-        for path in self._paths(signature, result.target_context):
-            with contextlib.suppress(OSError):  # With nowhere to write, each process compiles.
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with replacing(path) as file:
-                    file.write(zlib.crc32(content).to_bytes(4) + content)
-                return
+        with contextlib.suppress(OSError):  # With nowhere to write, each process compiles.
+            name = self._file_name(signature, result.target_context)
+            with replacing(writable_folder() / name) as file:
+                file.write(zlib.crc32(content).to_bytes(4) + content)
 
-    def _paths(self, signature: Any, context: Any) -> list[Path]:
-        try:
-            source = _fingerprint(self._module)
-        except OSError:  # A frozen program has no source to tell its releases apart by.
-            return []
+    def _file_name(self, signature: Any, context: Any) -> str:
+        source = _fingerprint(self._module)  # A frozen program has none, and so no cache.
         makers = numba.__version__, llvmlite.__version__, sys.implementation.cache_tag
         settings = numba.config.BOUNDSCHECK, int(numba.config.OPT), context.codegen().magic_tuple()
         digest = hashlib.sha256(repr((source, makers, settings, signature)).encode()).hexdigest()
-        name = f"{self._module.removeprefix('earlyvote.')}.{self._name}-{digest[:20]}.kernel"
-        return [folder / name for folder in cache_folders()]
+        return f"{self._module.removeprefix('earlyvote.')}.{self._name}-{digest[:20]}.kernel"
 
 
 @functools.cache

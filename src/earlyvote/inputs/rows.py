@@ -192,12 +192,11 @@ def is_frame(X: Any) -> bool:
 
 
 def is_on_gpu(X: Any) -> bool:
-    # A tensor that needs gradients raises when asked for the interface. A frame makes up names.
-    if is_instance(X, "torch", "Tensor"):
+    if is_instance(X, "torch", "Tensor"):  # One that needs gradients raises at the question below.
         return bool(X.is_cuda)
-    return hasattr(type(X), "__cuda_array_interface__") or bool(
-        getattr(type(X), "__cuda_ndarray__", False)
-    )
+    if type(X) is np.ndarray or is_frame(X):  # A frame answers to its columns' names.
+        return False
+    return hasattr(X, "__cuda_array_interface__") or bool(getattr(X, "__cuda_ndarray__", False))
 
 
 def is_sparse(X: Any) -> bool:
