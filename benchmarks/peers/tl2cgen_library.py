@@ -1,7 +1,11 @@
-"""TL2cgen turns a model into C, which gcc compiles for this processor."""
+"""TL2cgen turns a model into C, which is compiled for this processor.
+
+Clang at -O1 gave quicker code than GCC at -O3 on our forests, in a fraction of the time.
+"""
 
 import hashlib
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,7 +27,8 @@ def compile_model(model, folder: Path) -> tuple[Path, float]:
     if not (record := library.with_suffix(".seconds")).exists():
         folder.mkdir(parents=True, exist_ok=True)
         began, settings = sum(os.times()[:4]), {"parallel_comp": 16 * os.cpu_count(), "quantize": 1}
-        tl2cgen.export_lib(trees, "gcc", library, settings, options=["-march=native"])
+        compiler, options = ("clang", ["-O1"]) if shutil.which("clang") else ("gcc", [])
+        tl2cgen.export_lib(trees, compiler, library, settings, options=["-march=native", *options])
         record.write_text(str(sum(os.times()[:4]) - began))
     return library, float(record.read_text())
 

@@ -40,7 +40,7 @@ class Link:
     def probabilities(self, sums: NDArray[Any]) -> NDArray[Any]:
         margins = sums / self.divisor
         if self.kind == "certain":
-            return np.ones_like(margins)
+            return np.ones(margins.shape, margins.dtype)
         if self.kind == "one_vs_all":
             return self._logistic(margins)
         if self.kind == "adaboost":

@@ -53,7 +53,7 @@ class BoostedWalk:
         self, n_rows: int, start: Any, boundary: Boundary, refuses_nan: bool
     ) -> tuple[Any, ...]:
         """What follows ``winners`` in a call of the kernel, with working memory of its own."""
-        work = tuple(np.empty(*own) for own in self._request(n_rows, start))
+        work: Any = tuple(np.empty(*own) for own in self._request(n_rows, start))
         out = Outcome.empty(n_rows, 0, with_votes=False)
         return *out[1:], self._trees, start, boundary.arrays, work, refuses_nan
 

@@ -14,6 +14,7 @@ from earlyvote.gpu.indexing import find, split_cell
 from earlyvote.inputs.categories import is_missing
 from earlyvote.inputs.numbers import to_floats
 from earlyvote.inputs.rows import SparseRows
+from earlyvote.inputs.sparse import UsedColumns
 
 _NONE_REFUSED = np.iinfo(np.int64).max
 
@@ -28,7 +29,7 @@ class HostRows:
         self.width = len(self._used) if self._is_sparse else self._intake.columns.count
 
     def block(self, start: int, stop: int) -> Any:
-        used = self._used if self._is_sparse else None
+        used = UsedColumns(self._used) if self._is_sparse else None
         block = self._intake.block(self._rows, start, stop, self.dtype, used)
         if self._intake.dialect == "sklearn":
             self._rows.check_values(block, start)
