@@ -18,26 +18,31 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import earlyvote as ev
 from earlyvote.boosting.engine import BoostedKernels
-from earlyvote.forest import kernels
-from earlyvote.forest.walk import Walk
+from earlyvote.forest.kernels import Kernels
+from earlyvote.forest.program import compile_tops
+from earlyvote.rules.few_rows import FewRows
 
 ROOT = Path(__file__).parents[1]
-KERNELS = ["walk", "walk-gathers", "bit-parallel"]
+KERNELS = ["walk", "bit-parallel", "treetops", "treetops-then-walk"]
 
 
 @contextlib.contextmanager
 def forced_kernel(name):
     """Use one kernel wherever it can run, whatever it costs."""
 
-    def choose(self, n_rows, boundary):
-        can = name == "bit-parallel" and boundary.is_a_table(self.forest.n_classes)
-        return self.program if can else None
+    @functools.cache
+    def tops(forest):
+        return compile_tops(forest, 0.1 if name.endswith("walk") else 0.0)
 
-    run_program, run_walk = kernels.run_program, Walk._run
+    def choose(self, n_rows, boundary):
+        if name.startswith("treetops"):
+            return tops(self.forest), 0.0
+        can = name == "bit-parallel" and boundary.is_a_table(self.forest.n_classes)
+        return self.program if can else None, 0.0
+
     with (
-        mock.patch.object(kernels.Kernels, "choose_program", choose),
-        mock.patch.object(kernels, "run_program", lambda *given: run_program(*given[:-1], 0.0)),
-        mock.patch.object(Walk, "_run", lambda *given: run_walk(*given[:-1], "gathers" in name)),
+        mock.patch.object(Kernels, "choose", choose),
+        mock.patch.object(FewRows, "winners", return_value=None),
     ):
         yield
 

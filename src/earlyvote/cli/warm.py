@@ -27,8 +27,8 @@ def run(given: Namespace) -> None:
         for rows in _made_up_rows(wanted):
             model.decide(rows)
             model.predict_proba(rows)
-    if warm_sparse := getattr(getattr(model, "_engine", None), "warm_sparse", None):
-        warm_sparse(model.rule_.boundary)
+    if warm := getattr(getattr(model, "_engine", None), "warm", None):
+        warm(model.rule_.boundary)
     print(f"The kernels for {given.model} are in {folder}.")
 
 

@@ -121,6 +121,11 @@ def load_line(_: Any, memory: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_like(_: Any, memory: Any, index: Any, like: Any) -> Any:
+    return like(memory, index, like), emit(lambda e: e.load(0, e.scalar(1), like.lanes))
+
+
+@intrinsic
 def store(_: Any, memory: Any, index: Any, vector: Any) -> Any:
     if vector.dtype != memory.dtype:
         return None
@@ -316,6 +321,20 @@ def least_lane(_: Any, vector: Any) -> Any:
     """The smallest of a vector's signed integers."""
     name = f"llvm.vector.reduce.smin.v{vector.lanes}i{vector.dtype.bitwidth}"
     return vector.dtype(vector), emit(lambda e: e.call(name, e.values[0].type.element, e.values))
+
+
+@intrinsic
+def greatest_lane(_: Any, vector: Any) -> Any:
+    """The largest of a vector's floats, none of which is NaN."""
+
+    def body(e: Emitter) -> Any:
+        lanes, n = e.values[0], vector.lanes
+        while n := n // 2:
+            low, high = (e.shuffle(lanes, lanes, [*range(i, i + n)]) for i in (0, n))
+            lanes = e.builder.select(e.compare(">", vector.dtype, low, high), low, high)
+        return e.builder.extract_element(lanes, I32(0))
+
+    return vector.dtype(vector), emit(body)
 
 
 def _extreme(symbol: str) -> Any:

@@ -25,10 +25,10 @@ from earlyvote.compiled.simd import (
     to_bits,
     transpose,
 )
-from earlyvote.forest.binning import bin_word, binning_scratch
-from earlyvote.forest.packing import pack_word
+from earlyvote.forest.binning import binning_scratch
 from earlyvote.forest.program import TILE, WORDS, Program
-from earlyvote.rules.boundary import OPEN, Boundary
+from earlyvote.forest.tiles import at_least, bin_block, keep_rows, load_planes, make_digit_sets
+from earlyvote.rules.boundary import Boundary
 from earlyvote.rules.outcome import Outcome
 
 MAX_TREES = 2**15 - 2
@@ -69,15 +69,7 @@ def _vote(
     for index in range((n_sinks + 2) * WORDS):
         sets[index] = ~np.uint64(0) if index >= (n_sinks + 1) * WORDS else np.uint64(0)
 
-    n_open = 0
-    for first in range(0, len(X), 64):
-        word = first >> 6
-        finite = bin_word(X, first, tables, pointer(state, word * stride), work[4:])
-        for lane in range(min(64, len(X) - first)):
-            rows[first + lane] = first + lane
-            pointer(outcome[0], first)[lane] = OPEN
-        n_open = _keep(state, stride, n_code_planes, rows, word, finite, n_open)
-
+    n_open = bin_block(X, tables, state, stride, n_code_planes, rows, outcome[0], work[4:])
     asked, n_stored = 0, n_code_planes
     for check in range(len(checks)):
         # The walk would start these rows afresh, so it must save more than it repeats.
@@ -87,13 +79,10 @@ def _vote(
         n_live, n_kept = n_code_planes + n_bits * n_tallies, 0
         for first in range(0, n_open, TILE):
             tile = pointer(state, (first >> 6) * stride)
-            for plane in range(0, n_stored, WORDS):
-                transpose(
-                    pointer(tile, plane), stride, pointer(planes, plane * WORDS), WORDS, WORDS
-                )
+            load_planes(tile, stride, n_stored, planes)
             for index in range(n_stored * WORDS, n_live * WORDS):
                 planes[index] = 0
-            _make_digit_sets(sets, recipes)
+            make_digit_sets(sets, recipes)
             for place in range(asked, checks[check]):
                 _run_tree(sets, steps, starts[order[place]], starts[order[place] + 1], n_sinks)
                 _count_votes(sets, n_sinks, counters, n_tallies, _bit_length(place + 1))
@@ -115,7 +104,7 @@ def _vote(
                     n_rows,
                     outcome,
                 )
-                n_kept = _keep(state, stride, n_live, rows, start >> 6, keep, n_kept)
+                n_kept = keep_rows(state, stride, n_live, rows, start >> 6, keep, n_kept)
         n_open, asked, n_stored = n_kept, checks[check], n_live
 
 
@@ -128,18 +117,6 @@ def _bit_length(number: int) -> int:
 
 
 @helper
-def _make_digit_sets(sets: Any, recipes: Any) -> None:
-    for index in range(len(recipes)):
-        recipe = pointer(recipes, 4 * index)
-        store(sets, recipe[0], _at_least(sets, pointer(recipe, 1)))
-
-
-@helper
-def _at_least(sets: Any, test: Any) -> Any:
-    return load(sets, test[0], WORDS) | (load(sets, test[1], WORDS) & load(sets, test[2], WORDS))
-
-
-@helper
 def _run_tree(sets: Any, steps: Any, first: int, end: int, n_sinks: int) -> None:
     empty = np.uint64(n_sinks * WORDS)
     if steps.shape[1] == 4:
@@ -149,7 +126,7 @@ def _run_tree(sets: Any, steps: Any, first: int, end: int, n_sinks: int) -> None
     else:
         for index in range(first, end):
             step = pointer(steps, 6 * index)
-            _split(sets, step, _at_least(sets, pointer(step, 3)), empty)
+            _split(sets, step, at_least(sets, pointer(step, 3)), empty)
 
 
 @helper
@@ -233,17 +210,3 @@ def _settle(
             for tally in range(n_classes):
                 votes[rows[lane], tally] = lane_of[(3 + tally) * 64 + lane]
     return present & ~stops
-
-
-@helper
-def _keep(
-    state: Any, stride: int, n_planes: int, rows: Any, word: int, keep: Any, n_kept: int
-) -> int:
-    if n_kept == 64 * word and not ~keep:
-        return n_kept + 64
-    place, waiting = n_kept, keep
-    while waiting:
-        rows[place] = rows[64 * word + lowest_bit(waiting)]
-        waiting &= waiting - np.uint64(1)
-        place += 1
-    return pack_word(state, stride, n_planes, word, keep, n_kept)

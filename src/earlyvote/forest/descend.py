@@ -12,86 +12,47 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from earlyvote.compiled.jit import helper, inlined
-from earlyvote.compiled.simd import (
-    I32,
-    I64,
-    Emitter,
-    convert,
-    emit,
-    gather,
-    load,
-    pointer,
-    store,
-    to_bits,
-)
+from earlyvote.compiled.jit import helper
+from earlyvote.compiled.simd import I32, I64, Emitter, emit, pointer
 
 FIRST_LEAF_KEY = 0xFF800000
 """Above the key of every finite value. A leaf's threshold is this plus its row of values."""
-SPARE_SLOTS = 64
-"""The room that the slots' arrays need past their last entry."""
+SPARE_SLOTS = 8
+"""The room that ``moving`` needs past its last entry."""
 
-_SCALAR_LANES = 8  # Enough to hide the loads' latency, and few enough to stay in registers.
-_VECTOR_LANES = 32
-_LATER_STEPS = 5
+_LANES = 8  # Enough to hide the loads' latency, and few enough to stay in registers.
+_LATER_STEPS = 4
 
 
 @helper
-def descend(nodes: Any, keys: Any, slots: Any, n_slots: int, steps: int, gathers: bool) -> None:
-    """Bring every slot to its leaf: ``steps`` levels at first, then the deeper ones in rounds."""
-    at, row, moving = pointer(slots[0], 0), pointer(slots[1], 0), pointer(slots[2], 0)
+def descend(
+    nodes: Any, keys: Any, at: Any, row: Any, moving: Any, n_slots: int, steps: int
+) -> None:
+    """Turn each slot's node into its leaf's row of values.
+
+    All go down ``steps`` levels at first, and the deeper ones go on in rounds.
+    """
+    n_moving = n_slots
     for slot in range(n_slots):
         moving[slot] = slot
-    while n_slots > 0:
-        for spare in range(_VECTOR_LANES):  # Fill the last group. A slot may safely move twice.
-            moving[n_slots + spare] = moving[n_slots - 1]
+    while n_moving > 0:
+        for spare in range(_LANES):  # Fill the last group. A slot may safely move twice.
+            moving[n_moving + spare] = moving[n_moving - 1]
         kept = 0
-        if gathers:
-            for first in range(0, n_slots, _VECTOR_LANES):
-                kept = _step_vector(nodes, keys, at, row, moving, first, kept, steps, slots[3])
-        else:
-            for first in range(0, n_slots, _SCALAR_LANES):
-                kept = _step_scalars(nodes, keys, at, row, moving, first, kept, steps)
+        for first in range(0, n_moving, _LANES):
+            kept = _step(nodes, keys, at, row, moving, first, kept, steps)
         while kept > 1 and moving[kept - 1] == moving[kept - 2]:
             kept -= 1
-        n_slots, steps = kept, _LATER_STEPS
-
-
-@inlined
-def _step_vector(
-    nodes: Any,
-    keys: Any,
-    at: Any,
-    row: Any,
-    moving: Any,
-    first: int,
-    kept: int,
-    steps: int,
-    landed: Any,
-) -> int:
-    """Move one group of slots, and list those still short of a leaf from ``moving[kept]`` on."""
-    slots, links, half = load(moving, first, _VECTOR_LANES), pointer(nodes, 1), 4 * nodes.itemsize
-    node, first_key = gather(at, slots), gather(row, slots)
-    link = gather(links, node + node)
-    for _ in range(steps):
-        key = gather(keys, first_key + convert(link & ((1 << half) - 1), np.uint32))
-        right = (key > convert(gather(nodes, node + node), np.uint32)) & (link > 0)
-        node = node + convert(link >> half, np.uint32) + convert(right, np.uint32)
-        link = gather(links, node + node)
-    store(landed, 0, node)
-    unfinished: Any = np.int64(to_bits(link > 0))
-    for lane in range(_VECTOR_LANES):
-        moving[kept] = slot = moving[first + lane]
-        at[slot] = landed[lane]
-        kept += (unfinished >> lane) & 1
-    return kept
+        n_moving, steps = kept, _LATER_STEPS
+    for slot in range(n_slots):
+        at[slot] = pointer(nodes, 0)[2 * np.int64(at[slot])] - FIRST_LEAF_KEY
 
 
 @intrinsic
-def _step_scalars(
+def _step(
     _: Any, nodes: Any, keys: Any, at: Any, row: Any, moving: Any, first: Any, kept: Any, steps: Any
 ) -> Any:
-    """The same as `_step_vector`, with a register for each lane."""
+    """Move one group of slots, and list those still short of a leaf from ``moving[kept]`` on."""
     half = nodes.dtype.bitwidth // 2
 
     def body(e: Emitter) -> Any:
@@ -100,7 +61,7 @@ def _step_scalars(
         def read(memory: Any, index: Any) -> Any:
             return b.zext(b.load(b.gep(memory, [index])), I64)
 
-        slots = [read(group, I64(lane)) for lane in range(_SCALAR_LANES)]
+        slots = [read(group, I64(lane)) for lane in range(_LANES)]
         lanes = [cgutils.alloca_once_value(b, read(e.base(2), slot)) for slot in slots]
         rows = [e.address(1, read(e.base(3), slot)) for slot in slots]
         with cgutils.for_range(b, e.scalar(7)):

@@ -62,11 +62,12 @@ class ForestEngine:
         run_blocks(decide_block, split_rows(rows.n_rows, largest, n_threads), n_threads)
         return outcome
 
-    def warm_sparse(self, boundary: Boundary) -> None:
-        """Compile the sweep, which only some sparse rows would choose."""
-        row = Entries(np.zeros(2, np.intp), np.empty(0, np.int32), np.empty(0, np.float32), 1)
+    def warm(self, boundary: Boundary) -> None:
+        """Compile every kernel that some batch might choose."""
+        entries = Entries(np.zeros(2, np.intp), np.empty(0, np.int32), np.empty(0, np.float32), 1)
         for own in (boundary, self._every_tree):
-            self._sparse.sweep.run(row, own, Outcome.empty(1, self.voters.n_classes, False))
+            self._dense.warm(own)
+            self._sparse.sweep.run(entries, own, Outcome.empty(1, self.voters.n_classes, False))
 
     def probabilities(self, X: Any, n_jobs: int | None) -> NDArray[np.float64]:
         votes = self.decide(X, self._every_tree, n_jobs, with_votes=True).votes

@@ -51,8 +51,8 @@ class Trees:
             and LEAF <= self.feature.min() <= self.feature.max() < self.n_features
         ):
             return False
-        n_splits = np.add.reduceat(self.feature != LEAF, self.starts[:-1], dtype=np.int64)
         splits, left = self.splits()
+        n_splits = np.diff(np.searchsorted(splits, self.starts))
         return bool((np.diff(self.starts) == 2 * n_splits + 1).all() and (left > splits).all())
 
     def splits(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -6,7 +6,8 @@ A *set* has one bit for each of 512 rows. Sets are numbered in this order:
 - the empty set and the full one;
 - the planes of the codes, then those of the vote counters (lowest bit of every tally first);
 - for each digit of each code and each number, the rows where that digit is at least that number;
-- a ring of sets for the rows that are on their way down the current tree.
+- a ring of sets for the rows that are on their way down the current tree;
+- for the treetop kernel, the sets in which a top ends.
 
 A code is at least ``(high, low)`` where ``more | (same & rest)``: its high digit is at least
 ``high + 1``, or it is at least ``high`` and the low digit is at least ``low``. So a column needs
@@ -14,18 +15,18 @@ about twice the square root of its number of thresholds in sets, not one set for
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.forest.binning import MAX_CUTS, SEARCH, Coding, choose_coding, pack_codings
-from earlyvote.forest.model import LEAF, Forest
+from earlyvote.forest.model import LEAF, Forest, Trees
 
 WORDS = 8
 TILE = 64 * WORDS
 MAX_SETS = 2**16 // WORDS  # Operations name a set by its first word, in 16 bits.
-_MIN_SINKS = 8  # Writes to one sink wait for each other, so few classes get several each.
+MAX_ENDS = 8**4
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,27 +47,81 @@ class Program:
     n_searches: int
 
 
+class Tops(NamedTuple):
+    """A program for the tops of the trees. It has no sinks: each top ends in sets of its own."""
+
+    program: Program
+    first_end: int
+    ends: NDArray[np.uint32]
+    """For each of those sets, its row of values or, with ``steps_left``, the node to walk from."""
+    end_starts: NDArray[np.int64]
+    steps_left: int
+
+
 def compile_program(forest: Forest) -> Program | None:
     """Give None where the forest needs more sets than operations can name."""
+    n_tallies = forest.n_classes + (not forest.whole_votes)
+    # Writes to one sink wait for each other, so large trees get several for each class.
+    copies = -(-min(max(len(forest.feature) // forest.n_trees // 32, 8), 32) // n_tallies)
+    sink = np.minimum(forest.value, forest.n_classes)
+    sink += n_tallies * (np.arange(len(sink), dtype=np.int32) // 2 % copies)
+    return _compile(forest, sink, n_tallies, n_tallies * copies, 0)
+
+
+def compile_tops(forest: Forest, least_reach: float) -> Tops | None:
+    """A top has the splits that at least that share of the rows reach."""
     splits, left = forest.splits()
-    by_column = np.argsort(forest.feature[splits], kind="stable")
-    bounds = np.cumsum(np.bincount(forest.feature[splits], minlength=forest.n_features))
+    is_split = np.zeros(len(forest.feature), bool)
+    is_split[splits] = forest.reach[splits] >= least_reach
+    in_top = np.ones_like(is_split)
+    while True:  # One round is enough, unless a node claims more rows than its parent.
+        in_top[left] = in_top[left + 1] = is_split[splits]
+        if not (is_split & ~in_top).any():
+            break
+        is_split &= in_top
+    nodes, ends = np.flatnonzero(in_top), np.flatnonzero(in_top & ~is_split)
+    feature, starts = (
+        np.where(is_split[nodes], forest.feature[nodes], LEAF),
+        np.searchsorted(nodes, forest.starts),
+    )
+    tops = Trees(
+        forest.n_features, starts, feature, forest.threshold[nodes], forest.missing_right[nodes]
+    )
+    end_starts = np.searchsorted(ends, forest.starts)
+    number = np.cumsum(feature == LEAF) - 1 - np.repeat(end_starts[:-1], np.diff(starts))
+    n_ends = int(np.diff(end_starts).max())
+    if n_ends > MAX_ENDS or (program := _compile(tops, number, 0, 0, n_ends + 7)) is None:
+        return None
+    walked = splits[~is_split[splits]]
+    steps_left = min(int(forest.reach[walked].sum() / forest.n_trees) + 1, 32) if len(walked) else 0
+    table = (ends if steps_left else forest.value[ends]).astype(np.uint32)
+    return Tops(program, program.n_sets - n_ends - 7, table, end_starts, steps_left)
+
+
+def _compile(
+    trees: Trees, sink: NDArray[np.integer], n_tallies: int, n_sinks: int, n_ends: int
+) -> Program | None:
+    """A leaf's rows go to its ``sink``, which counts from the first end if there are ends."""
+    if trees.n_features > MAX_SETS:
+        return None
+    splits, left = trees.splits()
+    feature, threshold = trees.feature[splits], trees.threshold[splits]
+    by_column = np.argsort(feature.astype(np.uint16), kind="stable")
+    bounds = np.cumsum(np.bincount(feature, minlength=trees.n_features))
     codings, needed = [], []
     for members in np.split(by_column, bounds[:-1]):
-        cuts, rank = np.unique(forest.threshold[splits[members]], return_inverse=True)
+        cuts, rank = np.unique(threshold[members], return_inverse=True)
         if len(cuts) > MAX_CUTS:
             return None
         codings.append(choose_coding(cuts))
         needed.append(codings[-1].needed[rank])
 
-    n_tallies = forest.n_classes + (not forest.whole_votes)
-    copies = -(-_MIN_SINKS // n_tallies)
     n_code_planes = _whole_squares(sum(coding.n_bits for coding in codings))
-    n_planes = n_code_planes + _whole_squares(n_tallies * forest.n_trees.bit_length())
-    book = _Cookbook(n_tallies * copies, n_planes)
+    n_planes = n_code_planes + _whole_squares(n_tallies * trees.n_trees.bit_length())
+    book = _Cookbook(n_sinks, n_planes)
     # One digit makes each split cheaper, but its sets are made again at every check.
     n_codes = sum(int(coding.needed.max(initial=0)) for coding in codings)
-    one_digit = n_codes <= min(len(splits) / forest.n_trees, 2048) or n_codes <= n_code_planes
+    one_digit = n_codes <= min(len(splits) / trees.n_trees, 2048) or n_codes <= n_code_planes
     tests = []
     for coding, codes in zip(codings, needed, strict=True):
         tests.append(book.add_column(coding, codes, one_digit))
@@ -74,15 +129,14 @@ def compile_program(forest: Forest) -> Program | None:
             return None
 
     # A split takes its rows from the set that its parent filled, a ring's length ago at most.
-    is_split, numbers = forest.feature != LEAF, np.arange(len(splits))
+    is_split, numbers = trees.feature != LEAF, np.arange(len(splits))
     number = np.cumsum(is_split) - 1
     ring = int((number[left + 1] - numbers).max(initial=0)) + 1
-    if book.n_sets + ring > MAX_SETS:
+    if book.n_sets + ring + n_ends > MAX_SETS:
         return None
-    sink = np.minimum(forest.value, forest.n_classes)
-    sink += n_tallies * (np.arange(len(sink)) // 2 % copies)
+    sink = sink + (book.n_sets + ring) * bool(n_ends)
     home = np.where(is_split, book.n_sets + number % ring, sink)
-    roots = forest.starts[:-1]
+    roots = trees.starts[:-1]
     stumps = roots[~is_split[roots]]  # A lone leaf becomes a split that sends every row left.
     lone = np.full((len(stumps), 6), book.empty)
     lone[:, 0], lone[:, 1], lone[:, 2] = book.full, sink[stumps], sink[stumps]
@@ -95,12 +149,12 @@ def compile_program(forest: Forest) -> Program | None:
         tables=pack_codings(codings),
         recipes=np.array(book.recipes, np.uint16).reshape(-1, 4) * WORDS,
         steps=np.ascontiguousarray(steps[:, : 4 if one_digit else 6]) * WORDS,
-        starts=np.cumsum([0, *np.maximum(np.diff(forest.starts) // 2, 1)], dtype=np.int64),
+        starts=np.cumsum([0, *np.maximum(np.diff(trees.starts) // 2, 1)], dtype=np.int64),
         n_tallies=n_tallies,
-        n_sinks=book.empty,
+        n_sinks=n_sinks,
         n_code_planes=n_code_planes,
         n_planes=n_planes,
-        n_sets=book.n_sets + ring,
+        n_sets=book.n_sets + ring + n_ends,
         n_searches=sum(coding.kind == SEARCH for coding in codings),
     )
 

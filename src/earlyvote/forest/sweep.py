@@ -19,6 +19,7 @@ from earlyvote.rules.boundary import Boundary
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.voting import run_vote
 
+_ENTRY = np.dtype([("row", "u4"), ("value", "f4")], align=True)
 _SPLIT = np.dtype([("column", "u4"), ("threshold", "f4"), ("leaf", "u4"), ("other_leaf", "u4")])
 
 
@@ -38,58 +39,80 @@ class Sweep:
         self._n_columns, self._n_classes = forest.n_features, forest.n_classes
 
     def run(self, X: Entries, boundary: Boundary, outcome: Outcome) -> None:
-        n_entries, n_columns = (len(X.values), np.uint32), (self._n_columns, np.uint32)
-        request = n_columns, n_columns, n_entries, (len(X.values), np.float32), (len(X), np.uint32)
+        by_column, n_entries = ((self._n_columns, np.uint32),) * 2, 2 * len(X.values)
+        firsts, ends, entries, held = scratch(*by_column, (n_entries, np.uint32), (len(X), np.uint32))
+        work = firsts, ends, entries.view(_ENTRY), held
+        _sort_by_column(X.arrays, work)
 
         def add_votes(members: Any, rows: NDArray[np.intp], tallies: Any) -> None:
-            _add_votes(X.arrays, self._trees, members, rows, tallies, scratch(*request))
+            _add_votes(self._trees, members, rows, tallies, work)
 
         run_vote(add_votes, self._n_classes, boundary, outcome)
 
 
 @kernel
-def _add_votes(X: Any, trees: Any, members: Any, rows: Any, tallies: Any, work: Any) -> None:
-    splits, starts, first_leaves, value, values = trees
-    _sort_by_column(X, rows, work)
-    firsts, ends, owners = pointer(work[0], 0), pointer(work[1], 0), pointer(work[2], 0)
-    entries, held, n_classes = pointer(work[3], 0), pointer(work[4], 0), values.shape[1]
-    for tree in members:
-        for place in range(len(rows)):
-            held[place] = first_leaves[tree]
-        for index in range(starts[tree], starts[tree + 1]):
-            split = splits[index]
-            threshold, own, change = split.threshold, split.leaf, split.leaf ^ split.other_leaf
-            for entry in range(firsts[split.column], ends[split.column]):
-                leaf = held[owners[entry]]
-                turns = (leaf == own) & ((entries[entry] > threshold) != (threshold < 0))
-                held[owners[entry]] = leaf ^ (change * turns)
-        for place in range(len(rows)):
-            tally, row = pointer(tallies, rows[place] * n_classes), value[held[place]]
-            if row < n_classes:
-                tally[row] += 1.0
-            else:
-                for index in range(n_classes):
-                    tally[index] += values[row, index]
-
-
-@helper
-def _sort_by_column(X: Any, rows: Any, work: Any) -> None:
-    """List the entries of ``rows`` column by column, each with its row's place among them."""
+def _sort_by_column(X: Any, work: Any) -> None:
     starts, columns, values = X[0], pointer(X[1], 0), pointer(X[2], 0)
-    firsts, ends, owners = pointer(work[0], 0), pointer(work[1], 0), pointer(work[2], 0)
+    firsts, ends, entries = pointer(work[0], 0), pointer(work[1], 0), work[2]
     for column in range(len(work[0])):
         ends[column] = 0
-    for row in rows:
-        for entry in range(starts[row], starts[row + 1]):
-            ends[columns[entry]] += 1
+    for index in range(len(entries)):
+        ends[columns[index]] += 1
     total = 0
     for column in range(len(work[0])):
         firsts[column], total = total, total + ends[column]
         ends[column] = firsts[column]
-    for place in range(len(rows)):
-        for entry in range(starts[rows[place]], starts[rows[place] + 1]):
-            end = np.int64(ends[columns[entry]])
-            # Of two entries for one cell, scikit-learn takes the last.
-            end -= end > firsts[columns[entry]] and owners[end - 1] == place
-            owners[end], pointer(work[3], 0)[end] = place, values[entry]
-            ends[columns[entry]] = end + 1
+    for row in range(len(starts) - 1):
+        for index in range(starts[row], starts[row + 1]):
+            entry = entries[ends[columns[index]]]
+            entry.row, entry.value = row, values[index]
+            ends[columns[index]] += 1
+    for column in range(len(work[0])):  # Of two entries for one cell, scikit-learn takes the last.
+        end, row = np.uint64(firsts[column]), -1
+        for index in range(firsts[column], ends[column]):
+            end -= np.uint64(entries[np.uint64(index)].row == row)
+            entries[end], row = entries[np.uint64(index)], entries[np.uint64(index)].row
+            end += np.uint64(1)
+        ends[column] = end
+
+
+@kernel
+def _add_votes(trees: Any, members: Any, rows: Any, tallies: Any, work: Any) -> None:
+    splits, starts, first_leaves, value, values = trees
+    firsts, ends, entries = pointer(work[0], 0), pointer(work[1], 0), work[2]
+    held, n_classes = pointer(work[3], 0), values.shape[1]
+    if len(rows) < len(work[3]):
+        _drop_settled(rows, work)
+    for tree in members:
+        for row in rows:
+            held[row] = first_leaves[tree]
+        for index in range(starts[tree], starts[tree + 1]):
+            split = splits[index]
+            threshold, own, other = split.threshold, split.leaf, split.other_leaf
+            for place in range(firsts[split.column], ends[split.column]):
+                entry = entries[np.uint64(place)]
+                if (held[entry.row] == own) & ((entry.value > threshold) != (threshold < 0)):
+                    held[entry.row] = other
+        for row in rows:
+            tally, votes = pointer(tallies, row * n_classes), value[held[row]]
+            if votes < n_classes:
+                tally[votes] += 1.0
+            else:
+                for index in range(n_classes):
+                    tally[index] += values[votes, index]
+
+
+@helper
+def _drop_settled(rows: Any, work: Any) -> None:
+    firsts, ends, entries, is_open = work
+    for row in range(len(is_open)):
+        is_open[row] = 0
+    for row in rows:
+        is_open[row] = 1
+    end = np.uint64(0)
+    for column in range(len(firsts)):
+        first, firsts[column] = firsts[column], end
+        for index in range(first, ends[column]):
+            entries[end] = entries[np.uint64(index)]
+            end += is_open[entries[end].row]
+        ends[column] = end

@@ -1,22 +1,21 @@
 """The walk: each open row follows its own path down each tree. It serves any forest and rule."""
 
-import time
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import helper, inlined, kernel
+from earlyvote.compiled.jit import helper, kernel
 from earlyvote.compiled.scratch import scratch
-from earlyvote.compiled.simd import load, pointer, prefetch, store
+from earlyvote.compiled.simd import pointer, prefetch
 from earlyvote.forest.descend import FIRST_LEAF_KEY, SPARE_SLOTS, descend
 from earlyvote.forest.model import Forest
-from earlyvote.rules.boundary import NEAR_TIE, OPEN, Boundary, verdict
+from earlyvote.forest.tallies import add_votes, judge, tally_width
+from earlyvote.rules.boundary import NEAR_TIE, OPEN, Boundary
 from earlyvote.rules.outcome import Outcome
 
-_MAX_SLOTS = 2048
+_MAX_ROWS, _MAX_SLOTS = 2048, 2048
 _CACHE_BYTES = 1 << 19  # For one group of rows' keys and tallies.
-_RACE_ROWS = 512
 _ZERO_KEY, _MAGNITUDE, _INFINITY = 0x80000000, 0x7FFFFFFF, 0x7F800000
 
 
@@ -27,13 +26,11 @@ class Walk:
     per column, one that sends NaN left and one that sends it right, and each split reads its own.
     """
 
-    def __init__(self, forest: Forest, missing: bool) -> None:
+    def __init__(self, forest: Forest, values: NDArray[np.float64], missing: bool) -> None:
         self._n_keys = forest.n_features * (1 + missing)
-        self._tally_width = forest.n_classes + -forest.n_classes % 4
+        self.n_classes, self._tally_width = forest.n_classes, tally_width(forest.n_classes)
         fitting = _CACHE_BYTES // (4 * self._n_keys + 8 * self._tally_width)
-        self._group = min(max(fitting, 4), _MAX_SLOTS)
-        self.gathers: bool | None = None
-        """Whether vector gathers beat interleaved scalar loads here. None until they have raced."""
+        self._group = min(max(fitting, 4), _MAX_ROWS)
 
         splits, left = forest.splits()
         column = forest.feature[splits] + missing * forest.n_features * forest.missing_right[splits]
@@ -44,44 +41,38 @@ class Walk:
         bits = forest.threshold[splits].view(np.int32).astype(np.int64)
         nodes[splits, 0] = _ZERO_KEY + np.sign(bits) * (bits & _MAGNITUDE)
         nodes[splits, 1] = column + (distance << 4 * nodes.itemsize)
-        # Values are added four at a time. What spills over lands in a tally's padding.
-        values = np.empty(0) if forest.whole_votes else np.append(forest.values, np.zeros(3))
         steps = min(max(round(forest.mean_depth), 1), 32)
-        self._trees = nodes.ravel(), forest.starts, values, forest.n_classes, self._n_keys, steps
+        self.trees = (
+            nodes.ravel(),
+            forest.starts,
+            values,
+            forest.n_classes,
+            self._tally_width,
+            self._n_keys,
+            steps,
+        )
 
     def run(self, X: NDArray[np.float32], boundary: Boundary, outcome: Outcome) -> bool:
         """Fill ``outcome``. Give False, and leave it unfinished, at a value that has no key."""
-        finished = self._run(X, boundary, outcome, bool(self.gathers))
-        if self.gathers is None and finished and len(X) >= 8 * _RACE_ROWS:
-            self.gathers = self._race(X[:_RACE_ROWS], boundary)
-        return finished
-
-    def _run(self, X: Any, boundary: Boundary, outcome: Outcome, gathers: bool) -> bool:
-        work = scratch(*self._request(len(X)))
-        return walk_forest(X, *outcome, *self._arguments(boundary), work, gathers) >= 0
+        rule, work = (boundary.order, boundary.arrays), scratch(*self._request(len(X)))
+        return (
+            walk_forest(X, *outcome, self.trees, rule, boundary.refinement(self.n_classes), work)
+            >= 0
+        )
 
     def own_arguments(self, n_rows: int, boundary: Boundary) -> tuple[Any, ...]:
         """What follows ``winners`` in a call of the kernel, with working memory of its own."""
-        work = tuple(np.empty(*own) for own in self._request(n_rows))
-        out = Outcome.empty(n_rows, 0, with_votes=False)
-        return *out[1:], *self._arguments(boundary), work, False
-
-    def _arguments(self, boundary: Boundary) -> tuple[Any, ...]:
-        return self._trees, boundary.order, boundary.arrays, boundary.refinement(self._trees[3])
+        work: Any = tuple(np.empty(*own) for own in self._request(n_rows))
+        out, refinement = Outcome.empty(n_rows, 0, False), boundary.refinement(self.n_classes)
+        return *out[1:], self.trees, (boundary.order, boundary.arrays), refinement, work
 
     def _request(self, n_rows: int) -> tuple[tuple[int, type], ...]:
         group, slots = min(n_rows, self._group), (_MAX_SLOTS + SPARE_SLOTS, np.uint32)
-        keys, tallies = (group * self._n_keys, np.uint32), (n_rows * self._tally_width, np.float64)
-        return keys, tallies, (n_rows, np.uint32), (group, np.uint32), slots, slots, slots, slots
-
-    def _race(self, X: Any, boundary: Boundary) -> bool:
-        """Time both inner loops: the cost of a gather differs severalfold between processors."""
-        best, outcome = [np.inf, np.inf], Outcome.empty(len(X), 0, False)
-        for gathers in (False, True) * 3:
-            began = time.perf_counter()
-            self._run(X, boundary, outcome, gathers)
-            best[gathers] = min(best[gathers], time.perf_counter() - began)
-        return best[True] < 0.8 * best[False]  # A margin, so that noise does not decide.
+        keys, tallies = (
+            (group * self._n_keys, np.uint32),
+            (n_rows * self._tally_width + 2, np.float64),
+        )
+        return keys, tallies, (n_rows, np.uint32), (group, np.uint32), slots, slots, slots
 
 
 @kernel
@@ -91,17 +82,15 @@ def walk_forest(
     n_members: Any,
     votes: Any,
     trees: Any,
-    order: Any,
-    boundary: Any,
+    rule: Any,
     refinement: Any,
     work: Any,
-    gathers: bool,
 ) -> int:
     """Count the near ties, or give -1 at a value that has no key."""
-    nodes, starts, values, n_classes, n_keys, steps = trees
-    keys, tallies, slots, checks = work[0], work[1], work[4:], boundary[0]
-    at, row_keys, live = pointer(slots[0], 0), pointer(slots[1], 0), pointer(work[3], 0)
-    group, width, n_ties = len(work[3]), len(tallies) // len(work[2]), 0
+    nodes, starts, values, n_classes, width, n_keys, steps = trees
+    (order, boundary), keys, tallies, checks = rule, work[0], work[1], rule[1][0]
+    live, at, row_keys = pointer(work[3], 0), pointer(work[4], 0), pointer(work[5], 0)
+    group, pair, n_ties = len(work[3]), pointer(tallies, len(tallies) - 2), 0
     for row in range(len(X)):
         work[2][row] = row
 
@@ -112,7 +101,7 @@ def walk_forest(
         n_kept, end_check = 0, len(checks)
         for first in range(0, n_open, group):
             rows, n_live = pointer(work[2], first), min(group, n_open - first)
-            if not _fill_keys(X, rows, n_live, keys, n_keys):
+            if not fill_keys(X, rows, n_live, keys, n_keys):
                 return -1
             for index in range(n_live):
                 live[index] = index
@@ -131,18 +120,18 @@ def walk_forest(
                     for index in range(n_live):
                         at[tree * n_live + index] = root
                         row_keys[tree * n_live + index] = live[index] * n_keys
-                descend(nodes, keys, slots, n_trees * n_live, steps, gathers)
-                for tree in range(n_trees):
-                    for index in range(n_live):
-                        tally = pointer(tallies, rows[live[index]] * width)
-                        _add_vote(nodes, at[tree * n_live + index], values, n_classes, tally)
+                n_slots = n_trees * n_live
+                descend(nodes, keys, at, row_keys, pointer(work[6], 0), n_slots, steps)
+                for index in range(n_live):
+                    tally = pointer(tallies, rows[live[index]] * width)
+                    add_votes(pointer(at, index), n_live, n_slots, values, width, tally)
                 asked += n_trees
                 if asked == checks[check]:
                     still = 0
                     for index in range(n_live):
                         live[still] = place = live[index]
                         tally = pointer(tallies, rows[place] * width)
-                        winner = verdict(tally, n_classes, check, boundary, refinement)
+                        winner = judge(tally, n_classes, check, boundary, refinement, pair)
                         winners[rows[place]], n_members[rows[place]] = winner, asked
                         still += winner == OPEN
                         n_ties += winner == NEAR_TIE
@@ -161,7 +150,7 @@ def walk_forest(
 
 
 @helper
-def _fill_keys(X: Any, rows: Any, n_rows: int, keys: Any, n_keys: int) -> bool:
+def fill_keys(X: Any, rows: Any, n_rows: int, keys: Any, n_keys: int) -> bool:
     """Give False if a value has no key."""
     n_features, largest = X.shape[1], np.int32(0)
     if n_keys > n_features:
@@ -187,13 +176,3 @@ def _key(value: Any) -> tuple[Any, Any]:
     bits = np.float32(value).view(np.int32)
     magnitude = np.int32(bits & _MAGNITUDE)
     return np.uint32(_ZERO_KEY + (-magnitude if bits < 0 else magnitude)), magnitude
-
-
-@inlined
-def _add_vote(nodes: Any, leaf: int, values: Any, n_classes: int, tally: Any) -> None:
-    value = np.int64(pointer(nodes, 2 * np.int64(leaf))[0]) - FIRST_LEAF_KEY
-    if len(values) == 0:
-        tally[value] += 1.0
-    else:
-        for lane in range(0, n_classes, 4):
-            store(tally, lane, load(tally, lane, 4) + load(values, value * n_classes + lane, 4))

@@ -1,0 +1,83 @@
+"""Rows' tallies as vectors, for the kernels that find each row's leaves."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.compiled.jit import helper, inlined
+from earlyvote.compiled.simd import (
+    greatest_lane,
+    load,
+    load_like,
+    lowest_bit,
+    maximum,
+    minimum,
+    pointer,
+    select,
+    store,
+    to_bits,
+)
+from earlyvote.forest.model import Forest
+from earlyvote.rules.boundary import verdict
+
+
+def tally_width(n_classes: int) -> int:
+    """Tallies are padded with zeros to whole vectors."""
+    return 4 if n_classes <= 4 else 8 if n_classes <= 8 else n_classes + -n_classes % 16
+
+
+def padded_values(forest: Forest) -> NDArray[np.float64]:
+    """Give the rows of values, flat and aligned. Whole votes need none."""
+    width = tally_width(forest.n_classes)
+    size = 0 if forest.whole_votes else len(forest.values) * width
+    memory = np.zeros(size + 8)
+    values = memory[-memory.ctypes.data % 64 // 8 :][:size]
+    values.reshape(-1, width)[:, : forest.n_classes] = forest.values[: size // width]
+    return values
+
+
+@inlined
+def add_votes(leaves: Any, stride: int, end: int, values: Any, width: int, tally: Any) -> None:
+    """Add one row's votes, tree after tree. Its leaves' rows of ``values`` lie ``stride`` apart."""
+    if len(values) == 0:
+        for slot in range(0, end, stride):
+            tally[leaves[slot]] += 1.0
+    elif width == 4:
+        store(tally, 0, _sum(load(tally, 0, 4), leaves, stride, end, pointer(values, 0), 4))
+    elif width == 8:
+        store(tally, 0, _sum(load(tally, 0, 8), leaves, stride, end, pointer(values, 0), 8))
+    else:
+        for lane in range(0, width, 16):
+            own = pointer(values, lane)
+            store(tally, lane, _sum(load(tally, lane, 16), leaves, stride, end, own, width))
+
+
+@inlined
+def _sum(total: Any, leaves: Any, stride: int, end: int, values: Any, width: int) -> Any:
+    slot = 0
+    while slot < end:
+        total, slot = total + load_like(values, leaves[slot] * width, total), slot + stride
+    return total
+
+
+@helper
+def judge(tally: Any, n_classes: int, check: int, boundary: Any, refinement: Any, pair: Any) -> int:
+    """Give `verdict`. Of many classes, most rules need only the top two, which vectors find."""
+    if (n_classes <= 8) | (refinement is not None) | (boundary[3] < n_classes):
+        return verdict(tally, n_classes, check, boundary, refinement)
+    tops = load(tally, 0, 8)
+    seconds = tops * 0
+    for lane in range(8, n_classes, 8):
+        own = load(tally, lane, 8)
+        seconds, tops = maximum(seconds, minimum(own, tops)), maximum(own, tops)
+    pair[0] = top = greatest_lane(tops)
+    leaders = to_bits(tops == top)
+    is_tied = leaders & leaders - np.uint64(1)
+    pair[1] = top if is_tied else greatest_lane(select(tops == top, seconds, tops))
+    outcome = verdict(pair, 2, check, boundary, None)
+    for lane in range(0, n_classes * (outcome == 0), 8):
+        firsts = to_bits(load(tally, lane, 8) == top)
+        if firsts:
+            return int(lane + lowest_bit(firsts))
+    return outcome

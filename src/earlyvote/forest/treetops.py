@@ -1,0 +1,212 @@
+"""The treetop kernel: sets of rows go down the tops of the trees, and give each row its node.
+
+Small trees are all top. In large ones, rows walk on from where the sets become too thin. It adds
+any votes and follows any rule. Like the bit-parallel kernel, it leaves some rows `OPEN`.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.compiled.jit import helper, inlined, kernel
+from earlyvote.compiled.scratch import scratch
+from earlyvote.compiled.simd import from_bits, full, load, pointer, prefetch, select, store
+from earlyvote.forest.binning import binning_scratch
+from earlyvote.forest.descend import SPARE_SLOTS, descend
+from earlyvote.forest.program import TILE, WORDS, Tops
+from earlyvote.forest.tallies import add_votes, judge, tally_width
+from earlyvote.forest.tiles import at_least, bin_block, keep_rows, load_planes, make_digit_sets
+from earlyvote.forest.walk import Walk, fill_keys
+from earlyvote.rules.boundary import OPEN, Boundary
+from earlyvote.rules.outcome import Outcome
+
+_TREES_AT_ONCE = 12
+_MOST_WALKING_ROWS, _KEY_BYTES = 4 * TILE, 1 << 19
+
+
+def run_tops(
+    tops: Tops, walk: Walk, X: NDArray[np.float32], boundary: Boundary, out: Outcome, fewest: float
+) -> None:
+    """Fill ``out``. A tile with ``fewest`` rows costs as much per tree as walking them."""
+    p, n_rows, width = tops.program, len(X) + -len(X) % TILE, X.shape[1]
+    # A walked tree is fetched from memory, so it should serve as many rows as the cache holds.
+    group = min(max(_KEY_BYTES // (4 * width * TILE), 1) * TILE, _MOST_WALKING_ROWS)
+    group = group if tops.steps_left else TILE
+    work = scratch(
+        (n_rows // 64 * p.n_planes, np.uint64),
+        (p.n_sets * WORDS, np.uint64),
+        (n_rows, np.uint32),
+        (len(X) * tally_width(walk.n_classes) + 2, np.float64),
+        (group * _TREES_AT_ONCE + SPARE_SLOTS, np.uint32),
+        (group * width * bool(tops.steps_left), np.uint32),
+        *((group + SPARE_SLOTS, np.uint32),) * 2,
+        (12 * WORDS, np.uint64),
+        (64, np.uint16),
+        *binning_scratch(width),
+    )
+    code = p.recipes, p.steps, p.starts, tops.ends, tops.end_starts, tops.first_end
+    sizes, rule = (p.n_planes, group, tops.steps_left), (boundary.order, boundary.arrays)
+    refinement = boundary.refinement(walk.n_classes)
+    _vote(X, p.tables, code, sizes, walk.trees, rule, refinement, out[:], work, fewest)
+
+
+@kernel
+def _vote(
+    X: Any,
+    tables: Any,
+    code: Any,
+    sizes: Any,
+    trees: Any,
+    rule: Any,
+    refinement: Any,
+    outcome: Any,
+    work: Any,
+    fewest: float,
+) -> None:
+    (n_planes, group, _), (order, boundary), (winners, n_members, votes) = sizes, rule, outcome
+    state, sets, rows, tallies = work[0], pointer(work[1], 0), pointer(work[2], 0), work[3]
+    n_classes, width, checks = trees[3], trees[4], boundary[0]
+    store(sets, 0, full(WORDS, 0, np.uint64))
+    store(sets, WORDS, full(WORDS, -1, np.uint64))
+    n_open, asked = bin_block(X, tables, state, n_planes, n_planes, rows, winners, work[10:]), 0
+    for check in range(len(checks)):
+        if n_open * len(order) <= fewest * (len(order) - asked):
+            return
+        n_kept = 0
+        for first in range(0, n_open, group):
+            own, n_rows = pointer(rows, first), min(group, n_open - first)
+            for index in range(n_rows if check == 0 else 0):
+                for lane in range(0, width, 4):
+                    store(tallies, own[index] * width + lane, full(4, 0, np.float64))
+            for start in range(asked, checks[check], _TREES_AT_ONCE):
+                n_trees = min(_TREES_AT_ONCE, checks[check] - start)
+                _find_leaves(
+                    X, code, sizes, trees, pointer(order, start), n_trees, first, n_rows, work
+                )
+                for index in range(n_rows):
+                    leaves, tally = pointer(work[4], index), pointer(tallies, own[index] * width)
+                    add_votes(leaves, group, n_trees * group, trees[2], width, tally)
+
+            for start in range(first, first + n_rows, 64):
+                keep, pair = np.uint64(0), pointer(tallies, len(tallies) - 2)
+                for lane in range(min(64, n_open - start)):
+                    row = rows[start + lane]
+                    tally = pointer(tallies, row * width)
+                    winners[row] = judge(tally, n_classes, check, boundary, refinement, pair)
+                    n_members[row] = checks[check]
+                    keep |= np.uint64(winners[row] == OPEN) << np.uint64(lane)
+                    for index in range(n_classes if len(votes) else 0):
+                        votes[row, index] = tally[index]
+                n_kept = keep_rows(state, n_planes, n_planes, rows, start >> 6, keep, n_kept)
+        n_open, asked = n_kept, checks[check]
+
+
+@helper
+def _find_leaves(
+    X: Any,
+    code: Any,
+    sizes: Any,
+    trees: Any,
+    members: Any,
+    n_trees: int,
+    first: int,
+    n_rows: int,
+    work: Any,
+) -> None:
+    """For each of some trees, give the open rows from ``first`` on their leaves' rows of values."""
+    (recipes, steps, starts, ends, end_starts, first_end), (n_planes, group, steps_left) = (
+        code,
+        sizes,
+    )
+    sets, at, keys = pointer(work[1], 0), work[4], work[5]
+    for tile in range(0, n_rows, TILE):
+        planes = pointer(work[0], (first + tile >> 6) * n_planes)
+        load_planes(planes, n_planes, n_planes, pointer(sets, 2 * WORDS))
+        make_digit_sets(sets, recipes)
+        for place in range(n_trees):
+            tree = members[place]
+            _run_top(sets, steps, starts[tree], starts[tree + 1])
+            n_ends, own_ends = (
+                end_starts[tree + 1] - end_starts[tree],
+                pointer(ends, end_starts[tree]),
+            )
+            n_bits = _number_ends(pointer(sets, first_end * WORDS), n_ends, pointer(work[8], 0))
+            target = pointer(at, place * group + tile)
+            _look_up(
+                pointer(work[8], 0), n_bits, min(TILE, n_rows - tile), own_ends, target, work[9]
+            )
+    if steps_left:
+        nodes, node_starts = trees[0], trees[1]
+        fill_keys(X, pointer(work[2], first), n_rows, keys, X.shape[1])
+        for index in range(n_rows):
+            work[6][index] = index * X.shape[1]
+        for place in range(n_trees):
+            root, end = node_starts[members[place]], node_starts[members[place] + 1]
+            for node in range(root, end if end - root < 24 * n_rows else root, 8):
+                prefetch(nodes, 2 * node)
+            descend(
+                nodes,
+                keys,
+                pointer(at, place * group),
+                pointer(work[6], 0),
+                pointer(work[7], 0),
+                n_rows,
+                steps_left,
+            )
+
+
+@helper
+def _run_top(sets: Any, steps: Any, first: int, end: int) -> None:
+    if steps.shape[1] == 4:
+        for index in range(first, end):
+            step = pointer(steps, 4 * index)
+            _split(sets, step, load(sets, step[3], WORDS))
+    else:
+        for index in range(first, end):
+            step = pointer(steps, 6 * index)
+            _split(sets, step, at_least(sets, pointer(step, 3)))
+
+
+@inlined
+def _split(sets: Any, step: Any, above: Any) -> None:
+    rows, left, right = load(sets, step[0], WORDS), step[1], step[2]
+    store(sets, left, rows ^ (rows & above))
+    store(sets, right, rows & above)
+
+
+@helper
+def _number_ends(ends: Any, n_ends: int, planes: Any) -> int:
+    """Make planes of the number of the set that holds each row, three at a time. Count them."""
+    n_bits, nothing = 0, full(WORDS, 0, np.uint64)
+    while n_ends > 1:
+        for spare in range(n_ends, n_ends + 7):
+            store(ends, spare * WORDS, nothing)
+        ones = twos = fours = nothing
+        n_ends = n_ends + 7 >> 3
+        for eight in range(n_ends):
+            own = pointer(ends, 8 * eight * WORDS)
+            second, fourth = load(own, WORDS, WORDS), load(own, 3 * WORDS, WORDS)
+            sixth, eighth = load(own, 5 * WORDS, WORDS), load(own, 7 * WORDS, WORDS)
+            early, late = load(own, 2 * WORDS, WORDS) | fourth, load(own, 6 * WORDS, WORDS) | eighth
+            upper = load(own, 4 * WORDS, WORDS) | sixth | late
+            ones, twos = ones | (second | fourth | sixth | eighth), twos | (early | late)
+            fours = fours | upper
+            store(ends, eight * WORDS, load(own, 0, WORDS) | second | early | upper)
+        store(planes, n_bits * WORDS, ones)
+        store(planes, (n_bits + 1) * WORDS, twos)
+        store(planes, (n_bits + 2) * WORDS, fours)
+        n_bits += 3
+    return n_bits
+
+
+@helper
+def _look_up(planes: Any, n_bits: int, n_rows: int, table: Any, target: Any, numbers: Any) -> None:
+    for row in range(0, n_rows, 64):
+        number = full(64, 0, np.uint16)
+        for bit in range(n_bits):
+            is_set = from_bits(planes[bit * WORDS + (row >> 6)])
+            number = select(is_set, number + (1 << bit), number)
+        store(numbers, 0, number)
+        for lane in range(64):
+            target[row + lane] = table[pointer(numbers, 0)[lane]]
