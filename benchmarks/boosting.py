@@ -25,7 +25,9 @@ def measure(name: str, model, split: data.Split, given) -> dict:
     size = min(len(split.y_test) // 2, 10_000)
     unseen = split._replace(X_test=split.X_test[size:], y_test=split.y_test[size:])
     X, y = data.draw_rows(unseen, given.rows)
-    exact, began = ev.accelerate(model, n_jobs=1), time.perf_counter()
+    exact = ev.accelerate(model, n_jobs=1)
+    exact.predict(X), exact.predict(X[:1])  # Compiling is no part of calibrating.
+    began = time.perf_counter()
     fast = ev.accelerate(model, n_jobs=1, max_disagreement=BUDGET, calibration=split.X_test[:size])
     calibrating = time.perf_counter() - began
     library, compiling = tl2cgen_library.compile_model(model, given.out / "compiled")

@@ -27,7 +27,10 @@ def measure(name: str, split: data.Split, settings: dict, given) -> list[str]:
     forest = RandomForestClassifier(**{"n_estimators": 101, **settings}, random_state=0, n_jobs=-1)
     forest.fit(split.X_train, split.y_train)
     fast, (X, y) = ev.accelerate(forest, n_jobs=1), data.draw_rows(split, given.rows)
-    engines = {**ForestPeers(forest, split, given.out).on(1), "ours": fast.predict}
+    engines = {
+        **ForestPeers(forest, split, given.out, given.compile_up_to).on(1),
+        "ours": fast.predict,
+    }
     labels = {key: predict(X) for key, predict in engines.items()}
     seconds = median_seconds({key: partial(engines[key], X) for key in engines}, given.rounds, name)
     fastest = min(seconds.keys() & set(PEERS), key=seconds.get)
@@ -46,6 +49,8 @@ def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--rounds", type=int, default=3)
+    about = "the most nodes that TL2cgen compiles; a million take it some 20 minutes"
+    parser.add_argument("--compile-up-to", type=int, default=200_000, metavar="NODES", help=about)
     given, rows = parser.parse_args(), []
     for name in given.sets:
         split = load(name, given.data_dir)

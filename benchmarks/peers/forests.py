@@ -13,9 +13,13 @@ PEERS = ["scikit-learn", "ONNX Runtime", "oneDAL", "TL2cgen"]
 
 
 class ForestPeers:
-    def __init__(self, forest, split: Split, folder: Path) -> None:
+    def __init__(self, forest, split: Split, folder: Path, most_compiled_nodes=np.inf) -> None:
         self._forest, self._converted = forest, onnx_runtime.convert(forest)
-        self._library, self.compiling = tl2cgen_library.compile_model(forest, folder / "compiled")
+        self._library = self.compiling = None
+        if sum(tree.tree_.node_count for tree in forest.estimators_) <= most_compiled_nodes:
+            self._library, self.compiling = tl2cgen_library.compile_model(
+                forest, folder / "compiled"
+            )
         # oneDAL's forests take no sparse rows, even to train.
         self._own_fit = None if issparse(split.X_train) else onedal.fit(forest, *split[::2])
 
@@ -23,8 +27,9 @@ class ForestPeers:
         peers = {
             "scikit-learn": scikit_learn.forest(self._forest, n_threads),
             "ONNX Runtime": _densely(onnx_runtime.predictor(self._converted, n_threads)),
-            "TL2cgen": _densely(tl2cgen_library.predictor(self._library, n_threads)),
         }
+        if self._library is not None:
+            peers["TL2cgen"] = _densely(tl2cgen_library.predictor(self._library, n_threads))
         if self._own_fit is not None:
             peers["oneDAL"] = onedal.forest(self._own_fit, n_threads)
         return peers

@@ -53,7 +53,7 @@ def rows_beside_thresholds(forest, X, random):
     kind=st.sampled_from([RandomForestClassifier, ExtraTreesClassifier]),
     columns=st.lists(st.sampled_from(sorted(COLUMNS)), min_size=1, max_size=19),
     n_trees=st.integers(1, 34),
-    n_classes=st.integers(1, 11),
+    n_classes=st.integers(1, 19),
     n_rows=st.sampled_from([1, 7, 63, 64, 65, 512, 700, 1100]),
     options=st.sampled_from(
         [{}, {}, {}, {"max_depth": 3}, {"min_samples_leaf": 4}, {"class_weight": "balanced"}]

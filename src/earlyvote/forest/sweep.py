@@ -40,7 +40,9 @@ class Sweep:
 
     def run(self, X: Entries, boundary: Boundary, outcome: Outcome) -> None:
         by_column, n_entries = ((self._n_columns, np.uint32),) * 2, 2 * len(X.values)
-        firsts, ends, entries, held = scratch(*by_column, (n_entries, np.uint32), (len(X), np.uint32))
+        firsts, ends, entries, held = scratch(
+            *by_column, (n_entries, np.uint32), (len(X), np.uint32)
+        )
         work = firsts, ends, entries.view(_ENTRY), held
         _sort_by_column(X.arrays, work)
 

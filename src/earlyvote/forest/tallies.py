@@ -5,21 +5,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import helper, inlined
+from earlyvote.compiled.jit import inlined
 from earlyvote.compiled.simd import (
     greatest_lane,
     load,
     load_like,
-    lowest_bit,
     maximum,
     minimum,
     pointer,
     select,
     store,
-    to_bits,
 )
 from earlyvote.forest.model import Forest
 from earlyvote.rules.boundary import verdict
+
+_NEGATED_PLACES = -np.arange(8.0)  # So that the first of equal classes is the greatest.
 
 
 def tally_width(n_classes: int) -> int:
@@ -61,23 +61,19 @@ def _sum(total: Any, leaves: Any, stride: int, end: int, values: Any, width: int
     return total
 
 
-@helper
+@inlined
 def judge(tally: Any, n_classes: int, check: int, boundary: Any, refinement: Any, pair: Any) -> int:
     """Give `verdict`. Of many classes, most rules need only the top two, which vectors find."""
     if (n_classes <= 8) | (refinement is not None) | (boundary[3] < n_classes):
         return verdict(tally, n_classes, check, boundary, refinement)
-    tops = load(tally, 0, 8)
-    seconds = tops * 0
+    tops, places = load(tally, 0, 8), load(_NEGATED_PLACES, 0, 8)
+    seconds, leaders = tops * 0, places
     for lane in range(8, n_classes, 8):
-        own = load(tally, lane, 8)
+        own, places = load(tally, lane, 8), places - 8
+        leaders = select(own > tops, places, leaders)
         seconds, tops = maximum(seconds, minimum(own, tops)), maximum(own, tops)
-    pair[0] = top = greatest_lane(tops)
-    leaders = to_bits(tops == top)
-    is_tied = leaders & leaders - np.uint64(1)
-    pair[1] = top if is_tied else greatest_lane(select(tops == top, seconds, tops))
+    top = greatest_lane(tops)
+    leader = greatest_lane(select(tops == top, leaders, -np.inf))
+    pair[0], pair[1] = top, greatest_lane(select(leaders == leader, seconds, tops))
     outcome = verdict(pair, 2, check, boundary, None)
-    for lane in range(0, n_classes * (outcome == 0), 8):
-        firsts = to_bits(load(tally, lane, 8) == top)
-        if firsts:
-            return int(lane + lowest_bit(firsts))
-    return outcome
+    return outcome - int(leader) * (outcome == 0)
