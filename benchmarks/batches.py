@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 import earlyvote as ev
 from benchmarks import data, report
 from benchmarks.forests import SETS, TREES
-from benchmarks.peers.forests import ForestPeers
+from benchmarks.peers.forests import ForestPeers, add_compile_limit
 from benchmarks.timing import median_seconds
 
 SIZES = [1, 10, 100, 1000, 10_000]
@@ -21,7 +21,7 @@ FORMS = {"float32": np.float32, "float64": np.float64, "frame": None}
 def measure(name: str, split: data.Split, given) -> dict[tuple[str, int], tuple[float, float]]:
     """Give our seconds, and the speed-up over whichever peer is the fastest there."""
     forest = RandomForestClassifier(TREES, random_state=0, n_jobs=-1).fit(*split[::2])
-    peers = ForestPeers(forest, split, given.out).on(1)
+    peers = ForestPeers(forest, split, given).on(1)
     names = [f"x{column}" for column in range(forest.n_features_in_)]
     forest.feature_names_in_ = np.array(names, object)  # Ours checks them; the peers are spared.
     engines = {**peers, "ours": ev.accelerate(forest, n_jobs=1).predict}
@@ -48,6 +48,7 @@ def _next(predict, batches):
 def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--rounds", type=int, default=3)
+    add_compile_limit(parser, 400_000)
     given = parser.parse_args()
     warnings.filterwarnings("ignore", "X has feature names")
     results = [measure(n, data.split_numbers(n, given.data_dir), given) for n in given.sets]

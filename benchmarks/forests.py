@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote as ev
 from benchmarks import data, report
-from benchmarks.peers.forests import PEERS, ForestPeers
+from benchmarks.peers.forests import PEERS, ForestPeers, add_compile_limit
 from benchmarks.timing import median_seconds
 
 SETS = ["vowel", "dna", "satellite", "magic", "letter", "covertype-sample"]
@@ -27,13 +27,13 @@ ENGINES = [*PEERS, *OURS]
 class Result:
     nanoseconds: dict[tuple[str, int], float]
     """Per row, by engine and threads."""
-    compiling: float
+    compiling: float | None
     disagreement: dict[str, float]
     accuracy: dict[str, float]
     trees: dict[str, float]
 
     def speed_up(self, engine: str, threads: int) -> float:
-        fastest_peer = min(self.nanoseconds[peer, threads] for peer in PEERS)
+        fastest_peer = min(self.nanoseconds.get((peer, threads), np.inf) for peer in PEERS)
         return fastest_peer / self.nanoseconds[engine, threads]
 
     @property
@@ -41,10 +41,11 @@ class Result:
         return self.nanoseconds["default", 1] / self.nanoseconds["default", 2]
 
 
-def measure(name: str, split: data.Split, n_rows: int, rounds: int, folder) -> Result:
+def measure(name: str, split: data.Split, given) -> Result:
+    n_rows, rounds = given.rows, given.rounds
     forest = RandomForestClassifier(TREES, random_state=0, n_jobs=-1)
     forest.fit(split.X_train, split.y_train)
-    peers = ForestPeers(forest, split, folder)
+    peers = ForestPeers(forest, split, given)
     X, y = data.draw_rows(split, n_rows)
     engines, trees = {}, dict.fromkeys(PEERS, float(TREES))
     for threads in (1, 2):
@@ -57,18 +58,22 @@ def measure(name: str, split: data.Split, n_rows: int, rounds: int, folder) -> R
     calls = {key: partial(engines[key], X) for key in sorted(engines)}
     seconds = median_seconds(calls, rounds, name)
 
+    ran = [engine for engine in ENGINES if (engine, 1) in engines]
     return Result(
         nanoseconds={key: value * 1e9 / n_rows for key, value in seconds.items()},
         compiling=peers.compiling,
-        disagreement={e: np.mean(labels[e, 1] != labels["scikit-learn", 1]) for e in ENGINES},
-        accuracy={engine: np.mean(labels[engine, 1] == y) for engine in ENGINES},
+        disagreement={e: np.mean(labels[e, 1] != labels["scikit-learn", 1]) for e in ran},
+        accuracy={engine: np.mean(labels[engine, 1] == y) for engine in ran},
         trees=trees,
     )
 
 
 def summarise(results: dict[str, Result]) -> list[str]:
     def by_engine(title, cell):
-        rows = [[name, *(cell(r, e) for e in ENGINES)] for name, r in results.items()]
+        rows = [
+            [name, *(cell(r, e) if e in r.accuracy else "not run" for e in ENGINES)]
+            for name, r in results.items()
+        ]
         return f"{title}:\n\n" + report.table(["set", *ENGINES], rows)
 
     def line(title, figure, mean, style):
@@ -76,6 +81,7 @@ def summarise(results: dict[str, Result]) -> list[str]:
         return [title, *(style.format(value) for value in [*values, mean(values)])]
 
     ratio, share = (geometric_mean, "{:.1f}x"), (fmean, "{:.2%}")
+    compiling = [f"{r.compiling:,.0f}" if r.compiling else "not run" for r in results.values()]
     summary = [
         line("default, one thread", lambda r: r.speed_up("default", 1), *ratio),
         line("default, two threads", lambda r: r.speed_up("default", 2), *ratio),
@@ -85,7 +91,7 @@ def summarise(results: dict[str, Result]) -> list[str]:
         line("its trees asked", lambda r: r.trees["exact rule"], fmean, "{:.1f}"),
         line("every tree, one thread", lambda r: r.speed_up("every tree", 1), *ratio),
         line("default, two threads against one", lambda r: r.scaling, geometric_mean, "{:.2f}x"),
-        line("TL2cgen's processor seconds to compile", lambda r: r.compiling, fmean, "{:.0f}"),
+        ["TL2cgen's processor seconds to compile", *compiling, ""],
     ]
     return [
         "Speed-up over each set's fastest peer, on equal threads. Ratios have geometric means:",
@@ -106,7 +112,7 @@ def plot(results: dict[str, Result]) -> Figure:
     axes, places = figure.subplots(), np.arange(len(results))
     colours = ["#c4c4c4", "#969696", "#606060", "#303030", "#9ecae1", "#4292c6", "#08519c"]
     for index, (engine, colour) in enumerate(zip(ENGINES, colours, strict=True)):
-        speeds = [1000 / result.nanoseconds[engine, 1] for result in results.values()]
+        speeds = [1000 / result.nanoseconds.get((engine, 1), np.inf) for result in results.values()]
         label = f"earlyvote, {engine}" if engine in OURS else engine
         axes.bar(places + (index - 3) * 0.12, speeds, 0.12, label=label, color=colour)
     axes.set(xticks=places, xticklabels=list(results), ylabel="million rows a second, one thread")
@@ -119,12 +125,10 @@ def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=3)
+    add_compile_limit(parser, 400_000)
     given = parser.parse_args()
     results = {
-        name: measure(
-            name, data.split_numbers(name, given.data_dir), given.rows, given.rounds, given.out
-        )
-        for name in given.sets
+        name: measure(name, data.split_numbers(name, given.data_dir), given) for name in given.sets
     }
     machine = report.describe_machine("onnxruntime", "scikit-learn-intelex", "tl2cgen")
     report.publish(given.out, "forests", [f"Measured on {machine}.", *summarise(results)])

@@ -8,7 +8,7 @@ from sklearn.model_selection import train_test_split
 
 import earlyvote as ev
 from benchmarks import data, generated, report
-from benchmarks.peers.forests import PEERS, ForestPeers
+from benchmarks.peers.forests import PEERS, ForestPeers, add_compile_limit
 from benchmarks.timing import median_seconds
 
 SETS = ["satellite", "magic", "letter", "optdigits-orig", "pictures", "texts"]
@@ -28,7 +28,7 @@ def measure(name: str, split: data.Split, settings: dict, given) -> list[str]:
     forest.fit(split.X_train, split.y_train)
     fast, (X, y) = ev.accelerate(forest, n_jobs=1), data.draw_rows(split, given.rows)
     engines = {
-        **ForestPeers(forest, split, given.out, given.compile_up_to).on(1),
+        **ForestPeers(forest, split, given).on(1),
         "ours": fast.predict,
     }
     labels = {key: predict(X) for key, predict in engines.items()}
@@ -49,8 +49,7 @@ def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--rounds", type=int, default=3)
-    about = "the most nodes that TL2cgen compiles; a million take it some 20 minutes"
-    parser.add_argument("--compile-up-to", type=int, default=200_000, metavar="NODES", help=about)
+    add_compile_limit(parser, 150_000)
     given, rows = parser.parse_args(), []
     for name in given.sets:
         split = load(name, given.data_dir)

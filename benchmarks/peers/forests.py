@@ -1,7 +1,6 @@
 """Every peer for one forest."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from scipy.sparse import issparse
@@ -12,13 +11,18 @@ from benchmarks.peers import onedal, onnx_runtime, scikit_learn, tl2cgen_library
 PEERS = ["scikit-learn", "ONNX Runtime", "oneDAL", "TL2cgen"]
 
 
+def add_compile_limit(parser, default: int) -> None:
+    about = "the most nodes for TL2cgen to compile; a million take it half an hour or more"
+    parser.add_argument("--compile-up-to", type=int, default=default, metavar="NODES", help=about)
+
+
 class ForestPeers:
-    def __init__(self, forest, split: Split, folder: Path, most_compiled_nodes=np.inf) -> None:
+    def __init__(self, forest, split: Split, given) -> None:
         self._forest, self._converted = forest, onnx_runtime.convert(forest)
         self._library = self.compiling = None
-        if sum(tree.tree_.node_count for tree in forest.estimators_) <= most_compiled_nodes:
+        if sum(tree.tree_.node_count for tree in forest.estimators_) <= given.compile_up_to:
             self._library, self.compiling = tl2cgen_library.compile_model(
-                forest, folder / "compiled"
+                forest, given.out / "compiled"
             )
         # oneDAL's forests take no sparse rows, even to train.
         self._own_fit = None if issparse(split.X_train) else onedal.fit(forest, *split[::2])

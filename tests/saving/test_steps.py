@@ -18,7 +18,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 from earlyvote.importers.sklearn_transformers import read_steps
-from earlyvote.transforms.step import as_matrix
+from earlyvote.transforms.step import NUMBER, UNUSED, as_matrix, wants_of
 from tests.support import mixed_table
 
 SCALERS = [
@@ -177,3 +177,30 @@ def test_column_transformers(output, remainder):
         assert_same_output(chain.fit(X, y), X)
     with pytest.raises(ValueError, match=r"lacks the columns \['size'\]"):
         read_steps(transformer)[0].transform(X.drop(columns="size"))
+
+
+@pytest.mark.parametrize("imputes", [False, True])
+def test_null_flags_in_polars(imputes):
+    X = pl.DataFrame({"flag": [True, False, None, True]})
+    steps = [SimpleImputer(strategy="constant", fill_value="?")] * imputes
+    assert_same_output(make_pipeline(*steps, pre.OneHotEncoder()).fit(X), X)
+
+
+def test_none_that_passes_an_imputer_into_a_frame():
+    X = as_objects(pd.DataFrame({"word": ["a", "a", "b", None]}))
+    steps = SimpleImputer(strategy="most_frequent"), pre.OneHotEncoder(sparse_output=False)
+    assert_same_output(make_pipeline(*steps).set_output(transform="pandas").fit(X), X)
+    (wanted,) = wants_of(
+        read_steps(make_pipeline(*steps).set_output(transform="default").fit(X)), [NUMBER] * 3
+    )
+    assert wanted.blank_is_none
+
+
+def test_a_branch_that_keeps_nothing_and_a_column_used_twice():
+    X = pd.DataFrame({"column_names": [1.0, 2, 3, 4], "b": [1.0, 3, 2, 2]})
+    transformer = make_column_transformer(
+        (pre.StandardScaler(), [0]), (SelectKBest(k=0), [1]), ("passthrough", [0])
+    )
+    with warnings.catch_warnings(action="ignore"):
+        assert_same_output(transformer.fit(X, [0, 0, 1, 1]), X)
+    assert wants_of(read_steps(transformer), [NUMBER, UNUSED]) == [NUMBER, UNUSED]

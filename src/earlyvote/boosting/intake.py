@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.categories import CodedRows, find_codes, kinds_of_columns
 from earlyvote.inputs.columns import Columns
-from earlyvote.inputs.rows import Rows, SparseRows, is_frame, is_sparse, read_rows
+from earlyvote.inputs.rows import Rows, SparseRows, is_frame, is_sparse, names_of, read_rows
 from earlyvote.inputs.sparse import UsedColumns
 
 LIGHTGBM_ZERO = float(np.float32(1e-35))
@@ -84,7 +84,7 @@ class Intake:
         return np.isin(np.arange(self.columns.count), self.blank_columns)
 
     def _read_frame(self, X: Any) -> Rows:
-        names, columns = list(getattr(X, "column_names", None) or X.columns), self.columns
+        names, columns = names_of(X), self.columns
         if self.dialect == "histogram" and self.categories and columns.names:
             if names != list(columns.names) and set(names) >= set(columns.names):
                 X = X.select(columns.names) if hasattr(X, "schema") else X[list(columns.names)]
@@ -139,6 +139,8 @@ class Intake:
         if known is None:
             return np.append(np.arange(len(values) - 1), np.nan)
         codes = find_codes(values, known, place, np.nan if self.dialect != "xgboost" else -1.0)
+        if self.dialect == "xgboost" and self.blank_columns:
+            self._refuse_recoding(codes[:-1], place)
         if self.dialect == "xgboost" and (codes == -1).any():
             if not ((garbled := find_codes(_garble(values), known, place, -1.0)) == -1).any():
                 return garbled
@@ -149,6 +151,15 @@ class Intake:
                     "had in training, so that others become missing."
                 )
         return codes
+
+    def _refuse_recoding(self, codes: NDArray[np.float64], place: Any) -> None:
+        """XGBoost looks for its ``missing`` among a frame's own codes, and only then recodes."""
+        blank, own = self.blank_range[0], np.arange(len(codes))
+        if ((own == blank) != (codes == blank)).any():
+            raise ValueError(
+                f"{self.columns.owner} has missing={blank:g}, which is also a category's code. "
+                f"Give column {place!r} the categories that it had in training, in their order."
+            )
 
     def to_plain(self) -> dict[str, Any]:
         plain = {name: getattr(self, name) for name in self.__dataclass_fields__}

@@ -1,5 +1,6 @@
 """scikit-learn's common transformers, read into plain steps."""
 
+import contextlib
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -30,6 +31,10 @@ class NotPlainError(TypeError):
     """It holds the name of a part that has no plain form."""
 
 
+class _NothingKeptError(NotPlainError):
+    """A selector kept no column, so its branch gives none."""
+
+
 def read_steps(transformer: Any) -> list[Step]:
     kind = type(transformer)
     if isinstance(transformer, Step):
@@ -46,6 +51,8 @@ def read_steps(transformer: Any) -> list[Step]:
         return [_READERS[kind](transformer)]
     if isinstance(transformer, SelectorMixin) and not _has_own_transform(kind):
         branch = Branch(transformer.get_support(indices=True).astype(np.int64))
+        if len(branch.places) == 0:
+            raise _NothingKeptError(kind.__name__)
         return [ByColumn(_columns(transformer), [branch], True, False, _frame_names(transformer))]
     raise NotPlainError(kind.__name__)
 
@@ -100,7 +107,14 @@ def _read_imputer(imputer: Any) -> Step:
         kept,
         fills.tolist(),
         np.array(imputer.indicator_.features_ if imputer.add_indicator else [], np.int64),
+        _get_output_config("transform", imputer)["dense"] == "pandas" and _pandas_loses_none(),
     )
+
+
+def _pandas_loses_none() -> bool:
+    import pandas
+
+    return pandas.DataFrame(np.array([["text"], [None]], object)).iloc[1, 0] is not None
 
 
 def _read_encoder(encoder: Any) -> Step:
@@ -137,7 +151,8 @@ def _read_column_transformer(transformer: Any) -> Step:
         places = np.array(transformer._transformer_to_input_indices[name], np.int64)
         if len(places) and not (isinstance(part, str) and part == "drop"):
             weight = None if weights.get(name) is None else float(weights[name])
-            branches.append(Branch(places, read_steps(part), weight))
+            with contextlib.suppress(_NothingKeptError):
+                branches.append(Branch(places, read_steps(part), weight))
     sparse, names = bool(transformer.sparse_output_), _frame_names(transformer)
     return ByColumn(_columns(transformer), branches, False, sparse, names)
 

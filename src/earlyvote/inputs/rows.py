@@ -191,6 +191,12 @@ def is_frame(X: Any) -> bool:
     )
 
 
+def names_of(frame: Any) -> list[Any]:
+    return list(
+        frame.column_names if is_arrow(frame) or isinstance(frame, Table) else frame.columns
+    )
+
+
 def is_on_gpu(X: Any) -> bool:
     if is_instance(X, "torch", "Tensor"):  # One that needs gradients raises at the question below.
         return bool(X.is_cuda)

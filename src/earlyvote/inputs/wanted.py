@@ -14,3 +14,8 @@ class Wanted(NamedTuple):
     """Whether a frame's column must have the type "category", as for XGBoost and LightGBM."""
     blank_is_none: bool = False
     """Whether a missing cell must be None and not NaN, as for an encoder fitted on Polars."""
+
+
+def most_particular(*uses: Wanted) -> Wanted:
+    """What a column must be, where several parts of a model read it."""
+    return min(uses, key=lambda use: ("category", "number", "unknown", "unused").index(use.kind))

@@ -173,10 +173,15 @@ def _read_stages(record: dict[str, Any], cascade: CascadeClassifier) -> CascadeC
 def _write_stage(stage: Any, allow_skops: bool) -> dict[str, Any]:
     if type(stage) in (TwoStageKNNClassifier, CascadeClassifier):
         return write_cascade(stage, allow_skops)
+    if isinstance(inner := unwrap(stage)[0], TwoStageKNNClassifier | CascadeClassifier):
+        raise TypeError(
+            f"Cannot save a {type(stage).__name__} around a {type(inner).__name__}. Make that a "
+            "stage by itself (it scales and encodes its own columns), or use pickle."
+        )
     try:
         fast = _as_predictor(stage)
     except (TypeError, ValueError, NotFittedError):
-        name = f"the stage {type(unwrap(stage)[0]).__name__}"
+        name = f"the stage {type(inner).__name__}"
         return {"kind": "skops", "skops": skops_parts.pack(stage, name, allow_skops)}
     return write_predictor(fast, allow_skops)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import Wanted, most_particular
 from earlyvote.predictor import Predictor
 from earlyvote.transforms.step import NUMBER, UNUSED, Step, wants_of
 
@@ -20,9 +20,8 @@ def wanted_columns(model: Any) -> list[Wanted]:
     wanted = _wanted_by_estimator(model)
     if hasattr(model, "stages_"):  # Each column is what the most particular stage needs.
         by_stage = [own for own in map(wanted_columns, model.stages_) if len(own) == len(wanted)]
-        rank = ("category", "number", "unknown", "unused").index
         for place, own in enumerate(zip(*by_stage, strict=True)):
-            wanted[place] = min(own, key=lambda w: rank(w.kind))._replace(name=wanted[place].name)
+            wanted[place] = most_particular(*own)._replace(name=wanted[place].name)
     return wanted
 
 

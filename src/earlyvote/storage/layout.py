@@ -145,6 +145,7 @@ _STEP.add(
     kept=_PLACES,
     fills=Many(VALUE),
     flagged=_PLACES,
+    loses_none=FLAG,
 )
 _ENCODER: dict[str, Field] = {
     "columns": _COLUMNS,

@@ -27,6 +27,10 @@ class CategoryReader:
         self._takes_text = self._is_all_text or any(isinstance(v, str) for v in self._known)
         self._decimal, self._has_warned = decimal, False
         self._exact = {str(value).strip(): value for value in self._known}
+        # A float32 is written with fewer digits than the float64 that it equals.
+        with np.errstate(over="ignore"):
+            narrow = [v for v in self._known if isinstance(v, float) and float(np.float32(v)) == v]
+        self._exact = {str(np.float32(value)): value for value in narrow} | self._exact
         self._loose: dict[Any, Any] = {}
         for value in self._known:
             key = loose_key(str(value), ".")

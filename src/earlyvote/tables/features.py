@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from earlyvote.inputs.wanted import Wanted
 from earlyvote.tables.categories import CategoryReader
 from earlyvote.tables.names import find_columns, listing
-from earlyvote.tables.numbers import NumberReader
+from earlyvote.tables.numbers import NumberReader, in_own_type
 from earlyvote.tables.table import Chunk, Column, Table, TableError
 from earlyvote.tables.whole import is_numeric, join_chunks, read_words
 
@@ -85,7 +85,12 @@ class FeatureReader:
         unused = np.zeros(len(chunk.rows), np.float32)
         parts = [read.get(index, unused) for index in range(len(self._wanted))]
         names = [own.name for own in self._wanted] if names_in(self._wanted) else None
-        if len(numeric) == len(used):
+        # A step's precision follows its own columns' types, so beside float32 all keep theirs.
+        is_narrow = [read[index].dtype == np.float32 for index in numeric]
+        if any(is_narrow) and not all(is_narrow):
+            for index in numeric:
+                parts[index] = in_own_type(columns[index], parts[index])
+        elif len(numeric) == len(used):
             matrix = np.stack(parts).T
             return matrix if names is None else pd.DataFrame(matrix, columns=names, copy=False)
         return make_frame(parts, names)

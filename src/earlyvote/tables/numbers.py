@@ -103,6 +103,12 @@ def holds_numbers(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
+def in_own_type(column: Column, floats: NDArray[np.floating]) -> NDArray[Any]:
+    kind = column.cells.type
+    is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+    return np.asarray(column.cells) if is_whole and not column.cells.null_count else floats
+
+
 def _read_typed(column: Column) -> NDArray[np.floating]:
     cells = column.cells
     if not holds_numbers(cells.type):

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.categories import split_columns
 from earlyvote.inputs.numbers import to_floats
-from earlyvote.inputs.rows import is_frame, is_sparse, read_rows
+from earlyvote.inputs.rows import is_frame, is_sparse, names_of, read_rows
 from earlyvote.inputs.table import Table
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import Wanted, most_particular
 from earlyvote.transforms.step import (
     NUMBER,
     UNUSED,
@@ -20,7 +20,6 @@ from earlyvote.transforms.step import (
     as_matrix,
     is_chain,
     make_step,
-    names_of,
     pick_columns,
     wants_of,
 )
@@ -96,7 +95,7 @@ class ByColumn(Step):
         for branch in self.branches:
             own = wants_of(branch.steps, later[first : first + branch.width])
             for place, new in zip(branch.places, own, strict=True):
-                wanted[place] = new if wanted[place].kind != "category" else wanted[place]
+                wanted[place] = most_particular(wanted[place], new)
             first += branch.width
         # A selector turns a frame into one array, whose type depends on every column.
         return [

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from earlyvote.inputs.categories import factorise, find_codes, kinds_of_columns, split_columns
 from earlyvote.inputs.rows import is_frame, is_sparse, read_rows
 from earlyvote.inputs.wanted import Wanted
-from earlyvote.transforms.step import Step
+from earlyvote.transforms.step import Step, keeps_none
 
 N_SPECIAL = 3
 """After a column's categories come NaN, None and any unknown value."""
@@ -47,9 +47,7 @@ class _Encoder(Step):
             name, known = rows.names[index] if rows.names else index, self.categories[index]
             values, picks = factorise(column)
             codes = np.nan_to_num(find_codes(values, known, name, len(known) + 2), nan=len(known))
-            # A null is None to scikit-learn, except among numbers or in a typed pandas column.
-            is_typed = hasattr(column, "iloc") and column.dtype != object
-            if kinds[index] != "number" and not is_typed:
+            if keeps_none(column, kinds[index]):
                 codes += [value is None for value in values]
             codes = codes.astype(np.intp)[picks]
             taken = np.append(np.ones(len(known), bool), self.allowed[index])[codes]

@@ -67,6 +67,8 @@ class Impute(Step):
     """One for each kept column."""
     flagged: NDArray[np.int64]
     """After the kept columns comes a flag for each of these."""
+    loses_none: bool
+    """Whether None among text then becomes NaN, as it does in a frame that pandas makes."""
 
     def fits(self) -> bool:
         return (
@@ -91,6 +93,9 @@ class Impute(Step):
         gaps, filled = self._find_gaps(X), X[:, self.kept]
         rows, columns = np.nonzero(gaps[:, self.kept])
         filled[rows, columns] = np.array(self.fills, object)[columns]
+        if self.loses_none and filled.dtype == object:
+            is_text = np.array([isinstance(fill, str) for fill in self.fills], bool)
+            filled[_are_none(filled) & is_text] = np.nan
         return np.hstack([filled, gaps[:, self.flagged]])
 
     def _fill_sparse(self, X: Any) -> Any:
@@ -109,8 +114,7 @@ class Impute(Step):
             if self.any_null:
                 return nulls  # type: ignore[no-any-return]
             # Of the nulls, pandas's NA has no truth value, and counts as NaN.
-            nones = np.frompyfunc(lambda cell: cell is None, 1, 1)(X).astype(bool)
-            X = np.where(nulls & ~nones, np.nan, X)
+            X = np.where(nulls & ~_are_none(X), np.nan, X)
         is_nan = self.any_null or self.missing != self.missing
         return np.asarray(X != X if is_nan else self.missing == X, bool)
 
@@ -118,5 +122,10 @@ class Impute(Step):
         wanted = [NUMBER] * self.columns.count
         if self.reads != "floats":
             for place, own in zip(self.kept, later, strict=False):
-                wanted[place] = own._replace(typed=False, blank_is_none=self.missing is None)
+                is_none = self.missing is None or (own.blank_is_none and not self.any_null)
+                wanted[place] = own._replace(typed=False, blank_is_none=is_none)
         return wanted
+
+
+def _are_none(cells: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(np.frompyfunc(lambda cell: cell is None, 1, 1)(cells), bool)

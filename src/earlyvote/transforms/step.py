@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from earlyvote.inputs.categories import cells_of, kinds_of_columns, split_columns
 from earlyvote.inputs.columns import Columns
 from earlyvote.inputs.numbers import to_floats
-from earlyvote.inputs.rows import Rows, is_frame, is_sparse, read_rows
+from earlyvote.inputs.rows import Rows, is_frame, is_sparse, names_of, read_rows
 from earlyvote.inputs.table import Table
 from earlyvote.inputs.wanted import Wanted
 
@@ -83,8 +83,11 @@ def are_places(places: NDArray[np.int64], count: int) -> bool:
     return bool(((places >= 0) & (places < count)).all())
 
 
-def names_of(frame: Any) -> list[Any]:
-    return list(getattr(frame, "column_names", None) or frame.columns)
+def keeps_none(column: Any, kind: str) -> bool:
+    """Whether a null in a frame's column is None to scikit-learn. Otherwise it is NaN."""
+    if hasattr(column, "iloc"):
+        return bool(column.dtype == object)
+    return kind != "number" or "bool" in str(getattr(column, "dtype", None) or column.type).lower()
 
 
 def pick_columns(X: Any, places: NDArray[np.int64]) -> Any:
@@ -101,7 +104,7 @@ def as_matrix(X: Any) -> Any:
     parts = []
     for index, (column, kind) in enumerate(zip(split_columns(X), kinds_of_columns(X), strict=True)):
         cells = cells_of(column)
-        if kind == "number" and cells.dtype.kind not in "fiub":  # It has nulls.
+        if kind == "number" and cells.dtype.kind not in "fiub" and not keeps_none(column, kind):
             place = lambda row, _, i=index: f"row {row}, column {names_of(X)[i]!r}"  # noqa: E731
             cells = to_floats(cells[:, None], np.float64, place)[:, 0]
         parts.append(cells)
