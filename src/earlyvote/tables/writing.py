@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -81,16 +82,25 @@ def _lines(columns: list[Any], delimiter: str, raw: bool) -> bytes:
     """Arrow's own writer quotes all text or none, which would show in `cut` and `grep`."""
     if len(columns[0]) == 0:
         return b""
-    lines = pc.binary_join_element_wise(*(_cells(column, raw) for column in columns), delimiter)
-    if len(columns) == 1:  # A blank line would be skipped by whatever reads this.
-        lines = pc.if_else(pc.equal(lines, ""), '""', lines)
-    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
-    return bytes(joined[0].as_buffer()) + b"\n"
+    # A blank line would be skipped by whatever reads this.
+    lines = _ended(columns[-1], "\n", raw, blank='""' if len(columns) == 1 else "")
+    if before := [_ended(column, delimiter, raw) for column in columns[:-1]]:
+        lines = pc.binary_join_element_wise(*before, lines, "")
+    # A new array holds its strings end to end, so they need no joining.
+    ends = np.frombuffer(lines.buffers()[1], np.int32, len(lines) + 1, 4 * lines.offset)
+    return bytes(lines.buffers()[2][ends[0] : ends[-1]])
+
+
+def _ended(column: Any, end: str, raw: bool, blank: str = "") -> Any:
+    if pa.types.is_dictionary(column.type):
+        return _ended(column.dictionary, end, raw, blank).take(column.indices)
+    text = _cells(column, raw)
+    if blank:
+        text = pc.if_else(pc.equal(text, ""), blank, text)
+    return pc.binary_join_element_wise(text, "", end)
 
 
 def _cells(column: Any, raw: bool) -> Any:
-    if pa.types.is_dictionary(column.type):
-        return _cells(column.dictionary, raw).take(column.indices)
     if pa.types.is_integer(column.type):
         return column.cast(pa.string()).fill_null("")
     if not (column.type in (pa.string(), pa.large_string()) or pa.types.is_temporal(column.type)):
