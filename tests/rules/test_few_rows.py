@@ -8,6 +8,7 @@ import pytest
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_array_equal
 from sklearn import ensemble
+from sklearn.base import clone
 from xgboost import XGBClassifier
 
 import earlyvote as ev
@@ -30,6 +31,8 @@ FORMS = [
     lambda rows: rows[::-1],
     lambda rows: pd.DataFrame(rows, columns=NAMES),
     lambda rows: pd.DataFrame(rows, columns=NAMES).astype({"a": "Float64", "b": bool}),
+    lambda rows: pd.DataFrame(rows, columns=NAMES).astype("f4"),
+    lambda rows: pd.DataFrame(rows, columns=NAMES).astype({"a": "f4"}).assign(b=np.int16(1)),
     *(lambda rows, own=own: rows.astype(own) for own in ("f4", "f2", ">f4", "i8", "?", "O")),
 ]
 
@@ -41,7 +44,7 @@ def fast(request):
 
 def test_every_form_gives_the_labels_of_the_long_way(fast):
     rows = edge_rows(fast, X) if hasattr(fast._engine, "model") else X[::-1] + 0.5
-    for size, form in zip([1, 2, 16, 17, 5] * 12, FORMS * 5, strict=True):
+    for size, form in zip([1, 2, 16, 17, 5] * len(FORMS), FORMS * 5, strict=True):
         for start in range(0, 200, 25):
             part = form(rows[start : start + size])
             assert_array_equal(fast.predict(part), fast.decide(part).labels, strict=True)
@@ -56,8 +59,9 @@ def test_every_form_gives_the_labels_of_the_long_way(fast):
         [[1] * 6, [1] * 5],
         [[1, 2, 3, 4, 5, None]],
         pd.DataFrame(X[:1], columns=NAMES[::-1]),
+        pd.DataFrame(X[:1], columns=NAMES).astype("category"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_odd_rows_fare_as_on_the_long_way(fast, row):
     def attempt(call):
@@ -67,6 +71,16 @@ def test_odd_rows_fare_as_on_the_long_way(fast, row):
             return str(error)
 
     assert attempt(lambda: fast.predict(row)) == attempt(lambda: fast.decide(row).labels)
+
+
+@pytest.mark.parametrize("name", ["histogram", "lightgbm", "xgboost"])
+def test_categories_that_are_numbers_are_read_by_their_codes(name):
+    frame = pd.DataFrame({"a": pd.Categorical(10 - y), "b": X[:, 0]})
+    model = clone(MODELS[name])
+    if name == "xgboost":
+        model.set_params(enable_categorical=True)
+    model.fit(frame, y)
+    assert_array_equal(ev.accelerate(model).predict(frame[:16]), model.predict(frame[:16]))
 
 
 def test_requests_from_many_threads(fast):

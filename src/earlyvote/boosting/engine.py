@@ -114,7 +114,13 @@ class BoostedEngine:
             return self._dense.walk.own_arguments(n_rows, self._start, boundary, refuses_nan)
 
         dtype = np.float32 if intake.dialect in ("sklearn", "xgboost") else np.float64
-        return FewRows(walk_boosted, make_arguments, self.columns, dtype)
+        return FewRows(
+            walk_boosted,
+            make_arguments,
+            self.columns,
+            dtype,
+            "none" if intake.categories else "plain numbers",
+        )
 
     def probabilities(self, X: Any, n_jobs: int | None) -> NDArray[Any]:
         sums = self._run(X, self._start, self._to_the_end, n_jobs, with_votes=True).votes

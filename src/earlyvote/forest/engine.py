@@ -41,7 +41,7 @@ class ForestEngine:
         def make_arguments(n_rows: int) -> tuple[Any, ...]:
             return self._dense.walk.own_arguments(n_rows, boundary)
 
-        return FewRows(walk_forest, make_arguments, self.columns, takes_frames=True)
+        return FewRows(walk_forest, make_arguments, self.columns)
 
     def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
         rows = read_rows(X, self.columns)

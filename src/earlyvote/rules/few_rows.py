@@ -1,7 +1,7 @@
 """The short way for a request of a few rows, on which checks and planning would take most time."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,10 +30,10 @@ class FewRows:
         make_arguments: Callable[[int], tuple[Any, ...]],
         columns: Columns,
         dtype: type = np.float32,
-        takes_frames: bool = False,
+        frames: Literal["all", "plain numbers", "none"] = "all",
     ) -> None:
         self._kernel, self._make_arguments, self._dtype = kernel, make_arguments, np.dtype(dtype)
-        self._width, self._takes_frames = columns.count, takes_frames
+        self._width, self._frames = columns.count, frames
         self._names = columns.names and list(columns.names)
         self._most = min(_MOST_ROWS, max(_MOST_CELLS // columns.count, 1))
         self._idle: list[tuple[Any, ...]] = []  # Working memory, one for each call under way.
@@ -71,8 +71,13 @@ class FewRows:
                 return np.array(X)
             except ValueError:
                 return None
-        if not (self._takes_frames and is_instance(X, "pandas", "DataFrame")):
+        if self._frames == "none" or not is_instance(X, "pandas", "DataFrame"):
             return None
         if len(X.index) > self._most or (self._names and X.columns.tolist() != self._names):
+            return None
+        # Boosting libraries read a column of categories by its codes, even if it holds numbers.
+        if self._frames == "plain numbers" and not all(
+            isinstance(dtype, np.dtype) for dtype in X.dtypes.tolist()
+        ):
             return None
         return np.asarray(X.values)
