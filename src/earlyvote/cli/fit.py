@@ -1,10 +1,8 @@
 """``earlyvote fit``: train on most of a table, test on the rest, and save what was tested."""
 
 import statistics
-import tempfile
 import time
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,8 @@ from earlyvote.cli.parser import UsageError
 from earlyvote.cli.reading import read_options
 from earlyvote.cli.recipes import train_forest, train_neighbours
 from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
-from earlyvote.saving import describe, load
+from earlyvote.saving import describe
+from earlyvote.saving.files import as_saved
 from earlyvote.tables.source import open_table
 from earlyvote.tables.table import TableError
 from earlyvote.tables.training import Training, read_training, training_places
@@ -36,7 +35,8 @@ def run(given: Namespace) -> None:
     training, jobs = Training(X[~held], y[~held], categorical), given.jobs or -1
     if is_forest:
         fast, plain = train_forest(training, given.confidence or "auto", jobs)
-        fast = _as_saved(fast) if categorical else fast
+        if categorical:  # A saved model's encoder is quicker than scikit-learn's, so time that one.
+            fast = as_saved(fast)
     else:
         fast, plain = train_neighbours(training, jobs)
     facts = describe(fast) | {
@@ -50,13 +50,6 @@ def run(given: Namespace) -> None:
         print_json(facts)
     else:
         _print(facts, "scikit-learn's forest" if is_forest else "one stage on all columns")
-
-
-def _as_saved(fast: Any) -> Any:
-    """A saved model encodes categories with our tables, which are quicker than scikit-learn."""
-    with tempfile.TemporaryDirectory() as folder:
-        fast.save(path := Path(folder, "model.ev"))
-        return load(path)
 
 
 def _hold_out(y: NDArray[Any]) -> NDArray[np.bool_]:

@@ -12,6 +12,17 @@ from earlyvote.threads import check_n_jobs
 
 
 def save(model: Any, path: str | os.PathLike[str], allow_skops: bool) -> None:
+    written, arrays = _write(model, allow_skops)
+    _read_back(written, arrays, allow_skops)  # Better to hear now than when the original is gone.
+    write_archive(path, written, arrays)
+
+
+def as_saved(model: Any) -> Any:
+    """Give the model that saving and then loading would, without a file."""
+    return _read_back(*_write(model, allow_skops=False), allow_skops=False)
+
+
+def _write(model: Any, allow_skops: bool) -> tuple[Any, Arrays]:
     if isinstance(model, Predictor):
         record = write_predictor(model, allow_skops)
     else:
@@ -19,12 +30,14 @@ def save(model: Any, path: str | os.PathLike[str], allow_skops: bool) -> None:
 
         record = write_cascade(model, allow_skops)
     arrays: Arrays = []
-    written = MODEL.write(record, arrays)
-    try:  # Better to hear now than when the original is gone.
-        _read(MODEL.read(written, arrays.__getitem__), None, allow_skops)
+    return MODEL.write(record, arrays), arrays
+
+
+def _read_back(written: Any, arrays: Arrays, allow_skops: bool) -> Any:
+    try:
+        return _read(MODEL.read(written, arrays.__getitem__), None, allow_skops)
     except ValueError as error:
         raise ValueError(f"Cannot save this model, as it would not load: {error}") from error
-    write_archive(path, written, arrays)
 
 
 def load(
