@@ -45,11 +45,17 @@ def follow(shares, thresholds, costs):
     return map(np.array, zip(*results, strict=True))
 
 
-def test_check_estimator():
-    assert (
-        passed_checks(Cascade([LogisticRegression(), RandomForestClassifier(5, random_state=0)]))
-        > 45
-    )
+@pytest.mark.parametrize(
+    "cascade",
+    [
+        # Only the first stage refuses NaN, so a timing must not decide whether it runs.
+        Cascade([LogisticRegression(), RandomForestClassifier(5, random_state=0)], costs=[1, 10]),
+        Cascade([LogisticRegression(C=0.1), LogisticRegression()]),
+    ],
+    ids=["given costs", "timed costs"],
+)
+def test_check_estimator(cascade):
+    assert passed_checks(cascade) > 45
 
 
 @pytest.mark.parametrize("thresholds", [[0.95, 0.8], [np.inf, 0.9], [0, 1]])
