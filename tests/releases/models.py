@@ -1,0 +1,185 @@
+"""One small model of each kind that can be stored, and its answers, through the public API alone.
+
+To keep what a release writes, run this with that release installed, and never again for it:
+``python -m tests.releases.models tests/fixtures/release-COMMIT``.
+"""
+
+import contextlib
+import json
+import pickle
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import earlyvote as ev
+
+N_TRAINING = 150
+
+
+def numbers(n_classes):
+    """Rows from whole-number arithmetic, so that no library's generator can change them."""
+    X = (np.arange(1, 601)[:, None] ** 2 * [3, 7, 11, 19, 29, 43] % 1009) / 100 - 5
+    return X, np.digitize(X[:, 0] + X[:, 1] + X[:, 2] / 2, [0] if n_classes == 2 else [-2, 2])
+
+
+def table():
+    X, y = numbers(3)
+    frame = pd.DataFrame(
+        {
+            "size": np.where(X[:, 5] > 4.5, np.nan, X[:, 0]),
+            "weight": X[:, 1],
+            "shape": pd.Categorical(np.take(["flat", "round"], X[:, 3] > 0)),
+            "colour": pd.Categorical(
+                np.take(["red", "blue", "green"], (y + X[:, 4]).astype(int) % 3)
+            ),
+        }
+    )
+    return frame, (y + (frame["colour"] == "red")).to_numpy() % 3
+
+
+ROWS = {"two": lambda: numbers(2), "three": lambda: numbers(3), "table": table}
+
+
+def make_models():
+    """Yield each model with its name and the name of its rows."""
+    import torch
+    from lightgbm import LGBMClassifier
+    from sklearn import ensemble, preprocessing
+    from sklearn.base import clone
+    from sklearn.compose import make_column_transformer
+    from sklearn.decomposition import PCA
+    from sklearn.impute import SimpleImputer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.naive_bayes import GaussianNB
+    from sklearn.neural_network import MLPClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.tree import DecisionTreeClassifier
+    from xgboost import XGBClassifier
+
+    def forest(n_trees=9, **options):
+        return ensemble.RandomForestClassifier(n_trees, random_state=0, **options)
+
+    def lightgbm(**options):
+        return LGBMClassifier(n_estimators=8, min_data_per_group=5, verbose=-1, n_jobs=1, **options)
+
+    def xgboost(**options):
+        return XGBClassifier(n_estimators=4, enable_categorical=True, n_jobs=1, **options)
+
+    by_column = make_column_transformer(
+        (make_pipeline(SimpleImputer(add_indicator=True), preprocessing.StandardScaler()), [0, 1]),
+        (preprocessing.OneHotEncoder(handle_unknown="ignore"), ["colour"]),
+        (preprocessing.OrdinalEncoder(), ["shape"]),
+    )
+    network = MLPClassifier([5], solver="lbfgs", max_iter=20)
+    voters = [("bayes", GaussianNB()), ("linear", LogisticRegression()), ("forest", forest(3))]
+    tree = DecisionTreeClassifier(max_depth=2, random_state=0)
+    budget = {"max_disagreement": 0.05}
+    accelerated = {
+        "forest": ("three", forest(15), {"check_every": 1, "confidence": 0.9}),
+        "soft-forest": ("two", forest(15, max_depth=3), {"decision_threshold": 0.3}),
+        "calibrated-forest": ("two", forest(21), budget),
+        "xgboost": ("table", xgboost(), {}),
+        "binary-xgboost": ("two", xgboost(missing=-4.97), {"decision_threshold": 0.4}),
+        "lightgbm": ("table", lightgbm(), {}),
+        "calibrated-lightgbm": ("two", lightgbm(zero_as_missing=True), budget),
+        "histogram": ("table", ensemble.HistGradientBoostingClassifier(max_iter=4), {}),
+        "gradient": ("two", ensemble.GradientBoostingClassifier(n_estimators=5), {}),
+        "adaboost": ("three", ensemble.AdaBoostClassifier(n_estimators=6), {}),
+        "pipeline": ("table", make_pipeline(by_column, forest()), {}),
+        "other-pipeline": ("three", make_pipeline(PCA(3), forest()), {}),
+        "networks": ("three", ensemble.BaggingClassifier(network, 5, random_state=0), {}),
+        "bagging": ("three", ensemble.BaggingClassifier(GaussianNB(), 9, max_features=4), {}),
+        "voting": ("three", ensemble.VotingClassifier(voters, weights=[1, 2, 2]), {}),
+    }
+    for name, (rows, model, options) in accelerated.items():
+        X, y = ROWS[rows]()
+        extra = {"calibration": X[N_TRAINING:]} if options is budget else {}
+        yield (
+            name,
+            rows,
+            ev.accelerate(model.fit(X[:N_TRAINING], y[:N_TRAINING]), **options, **extra),
+        )
+
+    torch.manual_seed(0)
+    yield (
+        "torch",
+        "three",
+        ev.accelerate([torch.nn.Linear(6, 3) for _ in range(5)], classes=[0, 1, 2]),
+    )
+
+    knn = ev.TwoStageKNNClassifier(3, ev.Relief(2), threshold=1.0)
+    fitted = {
+        "estimator": ("three", ev.EarlyVoteClassifier(forest())),
+        "knn": ("table", knn),
+        "searched-knn": ("three", ev.TwoStageKNNClassifier(3, "auto")),
+        "cascade": ("three", ev.CascadeClassifier([tree, forest(5), knn], [0.9, 0.9], [1, 5, 50])),
+        "searched-cascade": ("three", ev.CascadeClassifier([tree, forest(5)], costs=[1, 5])),
+        "relief": ("table", ev.Relief(2)),
+        "info-fuzzy-network": ("table", ev.InfoFuzzyNetwork()),
+        "ifn-relief": ("table", ev.IFNRelief()),
+    }
+    for name, (rows, model) in fitted.items():
+        X, y = ROWS[rows]()
+        yield name, rows, clone(model).fit(X[:N_TRAINING], y[:N_TRAINING])
+
+
+def answers_of(model, rows):
+    """Give all that a model says about 60 rows that it has not seen, as plain values."""
+    X, answers = ROWS[rows]()[0][-60:], {}
+    if hasattr(model, "decide"):
+        answers |= vars(model.decide(X))
+    for method in ("predict", "predict_proba"):
+        if hasattr(model, method):
+            answers[method] = getattr(model, method)(X)
+    for name in ("selected_features_", "feature_importances_", "thresholds_"):
+        if getattr(model, name, None) is not None:
+            answers[name] = getattr(model, name)
+    if hasattr(model, "rule_"):
+        answers["rule_"] = repr(model.rule_)
+    return {name: np.asarray(value).tolist() for name, value in answers.items()}
+
+
+def make_results():
+    """What methods give back, which users may have pickled too."""
+    from sklearn.ensemble import RandomForestClassifier
+
+    X, y = numbers(3)
+    fast = ev.accelerate(RandomForestClassifier(9, random_state=0).fit(X[:150], y[:150]))
+    knn = ev.TwoStageKNNClassifier(3, ev.Relief(2), threshold=1.0).fit(X[:150], y[:150])
+    return {
+        "decision": fast.decide(X[:5]),
+        "rule": fast.rule_,
+        "audit": fast.audit(X),
+        "cascade-decision": knn.decide(X[:5]),
+        "curve": knn.curve_,
+        "poll": ev.poll(lambda: "42"),
+        "table": ev.StoppingTable(21, 3),
+        "report": ev.Report(fast, X[150:], y[150:]),
+    }
+
+
+def write(folder):
+    folder.mkdir()
+    index = {}
+    for name, rows, model in make_models():
+        stored = {f"{name}.pkl": model}
+        if hasattr(model, "save"):
+            with contextlib.suppress(TypeError):  # PyTorch modules cannot be saved.
+                model.save(folder / f"{name}.ev", allow_skops=True)
+                stored[f"{name}.ev"] = loaded = ev.load(folder / f"{name}.ev", allow_skops=True)
+                if "pipeline" in name or name in ("knn", "cascade"):
+                    stored[f"{name}-loaded.pkl"] = loaded
+        for file, own in stored.items():
+            if file.endswith(".pkl"):
+                (folder / file).write_bytes(pickle.dumps(own))
+            index[file] = {"rows": rows, "answers": answers_of(own, rows)}
+    (folder / "answers.json").write_text(json.dumps(index))
+    (folder / "results.pickle").write_bytes(pickle.dumps(make_results()))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    write(Path(sys.argv[1]))
