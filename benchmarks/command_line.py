@@ -28,13 +28,13 @@ if code := main(["predict", sys.argv[1], sys.argv[2], "-o", sys.argv[3], "--jobs
 # The same rows, as the same numbers, with no model loaded and nothing written.
 READ = """
 import sys
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import ColumnSpec
 from earlyvote.tables.features import FeatureReader
 from earlyvote.tables.source import open_table
 from earlyvote.tables.table import ReadOptions
 names = sys.argv[4:]
 with open_table(sys.argv[2], ReadOptions(), names) as table:
-    for _ in FeatureReader(table, [Wanted(name, "number") for name in names], None):
+    for _ in FeatureReader(table, [ColumnSpec(name, "number") for name in names], None):
         pass
 """
 # On Linux, getrusage would count the parent's memory at the fork too.

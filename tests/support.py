@@ -19,8 +19,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import earlyvote as ev
 from earlyvote.boosting.engine import BoostedKernels
 from earlyvote.forest.kernels import Kernels
-from earlyvote.forest.program import compile_tops
 from earlyvote.rules.few_rows import FewRows
+from earlyvote.trees.kernels.program import compile_tops
 
 ROOT = Path(__file__).parents[1]
 KERNELS = ["walk", "bit-parallel", "treetops", "treetops-then-walk"]

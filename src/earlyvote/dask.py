@@ -3,7 +3,7 @@
 from typing import Any
 
 from earlyvote.inputs.rows import is_instance
-from earlyvote.parcel import Parcel
+from earlyvote.pickled_model import PickledModel
 
 try:
     import cloudpickle
@@ -42,24 +42,24 @@ def predict(fast: Any, data: Any) -> Any:
             f"data must have rows and columns, but its shape is {data.shape}. For one column, "
             "pass data[:, None]."
         )
-    parcel = Parcel(fast, cloudpickle)
+    pickled = PickledModel(fast, cloudpickle)
     # One key of the graph, which all tasks share. Scattered data would be lost with its worker.
-    shared = dask.delayed(parcel, name=f"earlyvote-model-{parcel.digest}", traverse=False)
+    shared = dask.delayed(pickled, name=f"earlyvote-model-{pickled.digest}", traverse=False)
     if not is_array:
-        return data.map_partitions(_label_frame, shared, meta=_label_frame(data._meta, parcel))
+        return data.map_partitions(_label_frame, shared, meta=_label_frame(data._meta, pickled))
     within_rows = list(range(1, data.ndim))
     return data.rechunk(dict.fromkeys(within_rows, -1)).map_blocks(
-        _label_block, shared, drop_axis=within_rows, meta=parcel.classes[:0]
+        _label_block, shared, drop_axis=within_rows, meta=pickled.classes[:0]
     )
 
 
-def _label_block(block: Any, parcel: Parcel) -> Any:
-    return parcel.predict(block)
+def _label_block(block: Any, pickled: PickledModel) -> Any:
+    return pickled.predict(block)
 
 
-def _label_frame(frame: Any, parcel: Parcel) -> Any:
+def _label_frame(frame: Any, pickled: PickledModel) -> Any:
     import pandas as pd
 
     # From the classes, so that an empty partition has the type of the others.
-    dtype = pd.Series(parcel.classes).dtype
-    return pd.Series(parcel.predict(frame), frame.index, dtype, name="prediction")
+    dtype = pd.Series(pickled.classes).dtype
+    return pd.Series(pickled.predict(frame), frame.index, dtype, name="prediction")

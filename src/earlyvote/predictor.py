@@ -165,7 +165,7 @@ class Predictor:
                     "device is for forests and boosted trees. PyTorch members run where their "
                     "weights are, and other members on the CPU."
                 )
-            from earlyvote.gpu.runner import DeviceRunner
+            from earlyvote.trees.cuda.runner import DeviceRunner
 
             self._runner = DeviceRunner(self._engine, self._rule.boundary, self.classes_)
         return self._runner

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.inputs.wanted import Wanted
-from earlyvote.parcel import Parcel
+from earlyvote.inputs.wanted import ColumnSpec
+from earlyvote.pickled_model import PickledModel
 
 try:
     import pandas as pd
@@ -44,14 +44,14 @@ def predict(fast: Any, data: Any, *, columns: Sequence[str] | None = None) -> An
         With every column of ``data``, and the labels.
     """
     _check_frame(data)
-    parcel = Parcel(fast, cloudpickle)
-    label_type = _label_type(parcel.classes)
-    names = _choose_columns(parcel.wanted, data.columns, columns)
-    unused = {place for place, column in enumerate(parcel.wanted) if column.kind == "unused"}
+    pickled = PickledModel(fast, cloudpickle)
+    label_type = _label_type(pickled.classes)
+    names = _choose_columns(pickled.wanted, data.columns, columns)
+    unused = {place for place, column in enumerate(pickled.wanted) if column.kind == "unused"}
     blank = functions.lit(None).cast("double")
     fields = [blank if i in unused else _feature(data, name) for i, name in enumerate(names)]
     features = functions.struct(*(field.alias(f"_{i}") for i, field in enumerate(fields)))
-    shared = data.sparkSession.sparkContext.broadcast(parcel)
+    shared = data.sparkSession.sparkContext.broadcast(pickled)
 
     # Spark reads these annotations to learn how to call the function.
     def label(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
@@ -87,7 +87,7 @@ def _label_type(classes: NDArray[Any]) -> str:
     return _LABEL_TYPES[kinds.pop()]
 
 
-def _choose_columns(wanted: list[Wanted], present: list[str], given: Any) -> list[str]:
+def _choose_columns(wanted: list[ColumnSpec], present: list[str], given: Any) -> list[str]:
     # LightGBM stores a name's spaces as underscores.
     spellings = {re.sub(r"\s", "_", name): name for name in present} | {n: n for n in present}
     known = [spellings.get(own.name, own.name) for own in wanted if own.name is not None]

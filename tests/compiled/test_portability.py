@@ -45,6 +45,6 @@ print(values[0], len(_exp.stats.cache_hits))
     (saved,) = tmp_path.rglob("*.kernel")
     saved.write_bytes(saved.read_bytes()[:-99])
     assert [run(), run()] == ["1.0 0\n", "1.0 1\n"]
-    with (package / "rules/voters.py").open("a") as imported:
+    with (package / "rules/ensemble_info.py").open("a") as imported:
         imported.write("# An edit.\n")
     assert run() == "1.0 0\n"

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from numba import njit
 
 import earlyvote as ev
-from earlyvote.forest.binning import bin_word, binning_scratch, choose_coding, pack_codings
-from earlyvote.forest.bit_parallel import run_program
-from earlyvote.forest.packing import pack_word
 from earlyvote.rules.outcome import Outcome
+from earlyvote.trees.kernels.binning import bin_word, binning_scratch, choose_coding, pack_codings
+from earlyvote.trees.kernels.bit_parallel import run_program
+from earlyvote.trees.kernels.packing import pack_word
 
 floats = st.floats(width=32, allow_nan=False, allow_infinity=False)
 halves = st.integers(-300, 300).map(lambda n: n / 2)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numba import cuda
 
-from earlyvote.gpu.toolkit import IS_SIMULATED
+from earlyvote.trees.cuda.toolkit import IS_SIMULATED
 
 
 def simulated_views(to_numpy):

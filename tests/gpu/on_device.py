@@ -25,9 +25,9 @@ from sklearn.ensemble import (
 )
 
 import earlyvote as ev
-from earlyvote.gpu import count, nodes, runner
-from earlyvote.gpu.device import Device
-from earlyvote.gpu.toolkit import IS_SIMULATED
+from earlyvote.trees.cuda import count, nodes, runner
+from earlyvote.trees.cuda.device import Device
+from earlyvote.trees.cuda.toolkit import IS_SIMULATED
 from tests.boosting.data import ODD, shop, table
 from tests.gpu import libraries
 from tests.support import blobs, edge_rows

@@ -16,8 +16,8 @@ pytest.importorskip("numba_cuda", reason="The CUDA compiler comes with the gpu e
 
 from numba import cuda, typeof
 
-from earlyvote.gpu import count, moves, rows, runner, stage
-from earlyvote.gpu.toolkit import IS_SIMULATED
+from earlyvote.trees.cuda import count, moves, rows, runner, stage
+from earlyvote.trees.cuda.toolkit import IS_SIMULATED
 
 pytestmark = pytest.mark.skipif(IS_SIMULATED, reason="The simulator replaces the compiler.")
 

@@ -19,8 +19,8 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import earlyvote as ev
+from earlyvote.rules.ensemble_info import EnsembleInfo, Threshold
 from earlyvote.rules.rule import RuleOptions, choose_rule
-from earlyvote.rules.voters import Electorate, Threshold
 from tests.support import blobs, replay
 
 ROWS, LABELS = blobs(12_400, n_classes=2, noise=0.2)
@@ -49,7 +49,7 @@ def test_the_cuts_are_the_urns_own(n_members, threshold, confidence):
     options = RuleOptions.checked(float(confidence), 1, None, 0)._replace(
         threshold=Threshold(threshold)
     )
-    cuts = choose_rule(Electorate(n_members, 2, True), options).boundary.cuts
+    cuts = choose_rule(EnsembleInfo(n_members, 2, True), options).boundary.cuts
     for asked, (low, high) in enumerate(cuts, 1):
         for votes in range(asked + 1):
             assert (votes > high) == (chance(asked, votes) >= Fraction(confidence))

@@ -1,6 +1,6 @@
 import numpy as np
 
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import ColumnSpec
 from earlyvote.tables.features import FeatureReader, names_in
 from earlyvote.tables.source import open_table
 from earlyvote.tables.table import ReadOptions
@@ -8,7 +8,7 @@ from earlyvote.tables.training import read_training, training_places
 
 
 def numbers(*names):
-    return [Wanted(name, "number") for name in names]
+    return [ColumnSpec(name, "number") for name in names]
 
 
 def write(folder, content, name="rows.csv"):

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import ColumnSpec
 from earlyvote.tables import parquet, workbook
 from earlyvote.tables.table import TableError
 from tests.tables.support import numbers, read, read_for_fit, write
@@ -42,7 +42,7 @@ def test_each_parquet_type_is_read(tmp_path):
     }
     pq.write_table(pa.table(columns), path := tmp_path / "rows.parquet")
     wanted = numbers("whole", "single", "exact", "flag", "text", "nothing")
-    wanted += [Wanted("kind", "category", ("NA",)), Wanted("code", "category", (7,))]
+    wanted += [ColumnSpec("kind", "category", ("NA",)), ColumnSpec("code", "category", (7,))]
     expected = [[1, 0.5, 0.1, 1, 2.5, None, "NA", 7], [None] * 8]
     assert read(path, wanted) == expected
     assert read(write(tmp_path, gzip.compress(path.read_bytes())), wanted) == expected

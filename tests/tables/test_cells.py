@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import ColumnSpec
 from earlyvote.tables import whole
 from earlyvote.tables.table import TableError
 from tests.tables.support import numbers, read, read_for_fit, write
@@ -65,16 +65,18 @@ def test_what_is_not_plainly_a_number_is_refused(tmp_path, cell):
 @pytest.mark.parametrize("typed", [False, True])
 def test_cells_become_the_categories_that_the_model_knows(tmp_path, known, cells, expected, typed):
     path = write(tmp_path, "c;z\n" + "".join(f"{cell};z\n" for cell in cells.split("|")))
-    assert read(path, [Wanted("c", "category", known, typed)]) == [[value] for value in expected]
+    assert read(path, [ColumnSpec("c", "category", known, typed)]) == [
+        [value] for value in expected
+    ]
 
 
 def test_an_unknown_category_is_pointed_out_once(tmp_path, small_pieces):
     path = write(tmp_path, "c\na\n" + "new\n" * 50)
     with pytest.warns(UserWarning, match="Row 3, column 'c' holds 'new'") as caught:
-        assert read(path, [Wanted("c", "category", ("a",))])[:2] == [["a"], ["new"]]
+        assert read(path, [ColumnSpec("c", "category", ("a",))])[:2] == [["a"], ["new"]]
     assert len(caught) == 1
     with pytest.raises(TableError, match="row 2, column 'c' holds 'a'.* It knows 1, 2"):
-        read(path, [Wanted("c", "category", (1, 2))])
+        read(path, [ColumnSpec("c", "category", (1, 2))])
 
 
 def test_types_follow_from_the_whole_file(tmp_path, small_pieces):
@@ -84,7 +86,7 @@ def test_types_follow_from_the_whole_file(tmp_path, small_pieces):
     assert categorical == ["c"]
     assert X.iloc[-1].tolist() == [1.5, 2, "many"]
     assert (X["c"][0], set(y)) == ("007", {"007", "NA"})
-    assert read(path, [Wanted("c", "unknown")]) == [["007"]] * 40 + [["many"]] * 20
+    assert read(path, [ColumnSpec("c", "unknown")]) == [["007"]] * 40 + [["many"]] * 20
 
 
 def test_a_stray_word_does_not_turn_numbers_to_categories(tmp_path):

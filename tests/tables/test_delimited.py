@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import ColumnSpec
 from earlyvote.tables import decoding, delimited
 from earlyvote.tables.table import TableError
 from tests.tables.support import numbers, read, write
@@ -15,7 +15,7 @@ from tests.tables.support import numbers, read, write
 CLEAN = "id,size,home town,depth\n007,1.5,Köln,-2\nNA,1234.25,NA,\n9,3,Saint-Étienne,0.125\n"
 WANTED = [
     *numbers("size"),
-    Wanted("home town", "category", ("Köln", "NA", "Saint-Étienne")),
+    ColumnSpec("home town", "category", ("Köln", "NA", "Saint-Étienne")),
     *numbers("depth"),
 ]
 ROWS = [[1.5, "Köln", -2, "007"], [1234.25, "NA", None, "NA"], [3, "Saint-Étienne", 0.125, "9"]]

@@ -1,1 +1,1 @@
-"""Boosted trees: the neutral model, how its rows are read, and kernels that add leaf values."""
+"""The boosted model, and its engine."""

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.boosting.byte_parallel import run_steps
 from earlyvote.boosting.intake import Intake
 from earlyvote.boosting.links import Link
 from earlyvote.boosting.model import Boosted
-from earlyvote.boosting.steps import MAX_LEAVES, TILE, Steps, compile_steps
-from earlyvote.boosting.walk import BoostedWalk, walk_boosted
 from earlyvote.inputs.rows import Rows, SparseRows
 from earlyvote.inputs.sparse import UsedColumns
-from earlyvote.rules.boundary import NEAR_TIE, Boundary
+from earlyvote.rules.ensemble_info import EnsembleInfo, Rounds, Threshold
 from earlyvote.rules.few_rows import FewRows
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.pairwise import NEVER
-from earlyvote.rules.voters import Electorate, Rounds, Threshold
+from earlyvote.rules.stop_rule import NEAR_TIE, StopRule
 from earlyvote.threads import count_threads, run_blocks, split_rows
+from earlyvote.trees.kernels.byte_parallel import run_steps
+from earlyvote.trees.kernels.float_walk import BoostedWalk, walk_boosted
+from earlyvote.trees.kernels.steps import MAX_LEAVES, TILE, Steps, compile_steps
 
 Start = tuple[int, NDArray[np.float64]]
 """The rounds already added, and the sums so far: one row for all, or one for each."""
@@ -51,7 +51,7 @@ class BoostedKernels:
             self._steps[dtype, missing] = compile_steps(self.model, dtype, missing)
         return self._steps.get((dtype, missing))
 
-    def choose_steps(self, X: NDArray[Any], boundary: Boundary, missing: bool) -> Steps | None:
+    def choose_steps(self, X: NDArray[Any], boundary: StopRule, missing: bool) -> Steps | None:
         """Give the byte-parallel kernel's steps if it should beat the walk."""
         n_tiles, rounds = -(-len(X) // TILE), int(boundary.checks[len(boundary.checks) // 2])
         saved = rounds * (len(X) * self._walk_cost - n_tiles * self._tile_cost)
@@ -82,7 +82,7 @@ class BoostedEngine:
         )
         tie = link.tie(self._largest, self._precision)
         rounds = Rounds(lows, highs, rounding, tie, self._band, self._precision)
-        self.voters = Electorate(model.n_rounds, n_classes, whole_votes=False, rounds=rounds)
+        self.voters = EnsembleInfo(model.n_rounds, n_classes, whole_votes=False, rounds=rounds)
 
     @property
     def has_lone_margin(self) -> bool:
@@ -98,13 +98,13 @@ class BoostedEngine:
         narrow, used = self.model.on_used_columns()
         return BoostedKernels(narrow), UsedColumns(used)
 
-    def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
+    def decide(self, X: Any, boundary: StopRule, n_jobs: int | None, with_votes: bool) -> Outcome:
         outcome = self._run(X, self._start, boundary, n_jobs, with_votes)
         if with_votes:
             outcome.votes[:] /= self.link.divisor
         return outcome
 
-    def few_rows(self, boundary: Boundary) -> FewRows | None:
+    def few_rows(self, boundary: StopRule) -> FewRows | None:
         intake = self.intake
         if intake.blank_columns or (intake.dialect == "histogram" and intake.categories):
             return None
@@ -136,15 +136,15 @@ class BoostedEngine:
             yield start[1]
 
     @cached_property
-    def _to_the_end(self) -> Boundary:
+    def _to_the_end(self) -> StopRule:
         return self._stop_at(self.model.n_rounds)
 
-    def _stop_at(self, n_rounds: int) -> Boundary:
+    def _stop_at(self, n_rounds: int) -> StopRule:
         order = np.arange(n_rounds, dtype=np.int32)
-        return Boundary(order, order[-1:] + 1, np.array([-1.0]), np.array([[NEVER]], np.int32))
+        return StopRule(order, order[-1:] + 1, np.array([-1.0]), np.array([[NEVER]], np.int32))
 
     def _run(
-        self, X: Any, start: Start, boundary: Boundary, n_jobs: int | None, with_votes: bool
+        self, X: Any, start: Start, boundary: StopRule, n_jobs: int | None, with_votes: bool
     ) -> Outcome:
         rows, dtype = self.intake.read(X)
         outcome = Outcome.empty(rows.n_rows, self.voters.n_classes, with_votes)
@@ -185,7 +185,7 @@ class BoostedEngine:
         X: NDArray[Any],
         kernels: BoostedKernels,
         start: Start,
-        boundary: Boundary,
+        boundary: StopRule,
         out: Outcome,
     ) -> None:
         steps = kernels.choose_steps(X, boundary, missing=False)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import kernel
-from earlyvote.rules.voters import Threshold, pick_winners
+from earlyvote.rules.ensemble_info import Threshold, pick_winners
 
 _KINDS = ("logistic", "softmax", "one_vs_all", "adaboost", "identity", "step", "certain")
 _LABELS = ("probability", "margin", "margin_from_zero")

@@ -17,8 +17,8 @@ from earlyvote.calibration.bounds import rows_needed, upper_bound
 from earlyvote.calibration.families import learned_family, unlearned_family
 from earlyvote.calibration.traces import Gates, Traces, add_up, ask_each, trace, with_limits
 from earlyvote.inputs.items import pick_items, read_items
-from earlyvote.rules.boundary import Boundary
 from earlyvote.rules.engine import Engine
+from earlyvote.rules.ensemble_info import EnsembleInfo
 from earlyvote.rules.exact import with_cuts
 from earlyvote.rules.rule import (
     Rule,
@@ -28,7 +28,7 @@ from earlyvote.rules.rule import (
     spaced_checks,
     useful_checks,
 )
-from earlyvote.rules.voters import Electorate
+from earlyvote.rules.stop_rule import StopRule
 
 _LEARNING_SHARE, _FEWEST_LEARNING_ROWS = 0.2, 100
 _LEARNING_CELLS, _TRACE_CELLS = 1 << 24, 1 << 20
@@ -113,7 +113,9 @@ def calibrate(
     )
 
 
-def _base_boundary(voters: Electorate, options: RuleOptions, order: NDArray[np.int32]) -> Boundary:
+def _base_boundary(
+    voters: EnsembleInfo, options: RuleOptions, order: NDArray[np.int32]
+) -> StopRule:
     """The exact rule, with checks from the very first member."""
     base = every_check(voters, options, order)
     # Cuts let each class have its own. A callable's scores need not sum to 1, as they assume.
@@ -145,7 +147,7 @@ def _split(
     return order[learns[order]], np.flatnonzero(~learns)
 
 
-def _follow(engine: Any, X: Any, full: Any, base: Boundary, n_jobs: int | None) -> Traces:
+def _follow(engine: Any, X: Any, full: Any, base: StopRule, n_jobs: int | None) -> Traces:
     if engine.voters.rounds is not None:
         return trace(engine.running_margins(X, base.checks[:-1], n_jobs), full, base)
     return trace(add_up(ask_each(engine, X, base.order, n_jobs), base.checks[:-1]), full, base)
@@ -155,11 +157,11 @@ def _replay_votes(
     engine: Engine,
     X: Any,
     full: NDArray[np.intp],
-    base: Boundary,
+    base: StopRule,
     options: RuleOptions,
     exchangeable: bool,
     n_jobs: int | None,
-) -> tuple[Boundary, Traces]:
+) -> tuple[StopRule, Traces]:
     """Put first the members that add most to the final winners, and trace the votes.
 
     Exchangeable members could have come in any order, so there a row stands for many votes.

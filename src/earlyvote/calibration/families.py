@@ -5,15 +5,17 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from earlyvote.calibration.traces import Gates, Traces
-from earlyvote.rules.boundary import Boundary
-from earlyvote.rules.voters import Electorate
+from earlyvote.rules.ensemble_info import EnsembleInfo
+from earlyvote.rules.stop_rule import StopRule
 
 _LEVELS = 128
 _PRICES = 80
 _EDGES = np.linspace(0, 1, _LEVELS + 1) ** 2  # Finest among the small leads, which are at stake.
 
 
-def unlearned_family(gates: Gates, base: Boundary, voters: Electorate) -> list[NDArray[np.float64]]:
+def unlearned_family(
+    gates: Gates, base: StopRule, voters: EnsembleInfo
+) -> list[NDArray[np.float64]]:
     """It needs no rows: shares of what rounds can still add, or multiples of a tie's spread."""
     if voters.rounds is not None:
         room = np.maximum(gates.limits - gates.origins, 0)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.rules.boundary import Boundary
 from earlyvote.rules.engine import Engine
+from earlyvote.rules.ensemble_info import EnsembleInfo
 from earlyvote.rules.exact import dividing_share
 from earlyvote.rules.pairwise import NEVER
-from earlyvote.rules.voters import Electorate
+from earlyvote.rules.stop_rule import StopRule
 
 _SIDES = np.array([1.0, -1.0])  # The second class's gate comes first, as in `verdict`.
 
@@ -29,7 +29,7 @@ class Gates(NamedTuple):
     limits: NDArray[np.float64]
 
     @classmethod
-    def of(cls, boundary: Boundary, voters: Electorate) -> "Gates":
+    def of(cls, boundary: StopRule, voters: EnsembleInfo) -> "Gates":
         asked, cuts = boundary.checks[:-1], boundary.cuts
         if cuts is None:
             return cls(asked, np.zeros(len(asked)), boundary.margins[:-1])
@@ -43,7 +43,7 @@ class Gates(NamedTuple):
         )
 
 
-def with_limits(boundary: Boundary, limits: NDArray[np.float64]) -> Boundary:
+def with_limits(boundary: StopRule, limits: NDArray[np.float64]) -> StopRule:
     if boundary.cuts is None:
         return replace(boundary, margins=np.append(limits, boundary.margins[-1]))
     cuts = (limits.reshape(-1, 2) * _SIDES)[:, ::-1]
@@ -73,7 +73,7 @@ def ask_each(
     checks, never = np.array([1, n_members], np.int32), np.full((2, 1), NEVER, np.int32)
     for member in members:
         order = np.roll(np.arange(n_members, dtype=np.int32), -member)
-        boundary = Boundary(order, checks, np.full(2, -1.0), never)
+        boundary = StopRule(order, checks, np.full(2, -1.0), never)
         yield engine.decide(X, boundary, n_jobs, with_votes=True).votes
 
 
@@ -87,7 +87,7 @@ def add_up(votes: Iterable[NDArray[Any]], checks: NDArray[np.int32]) -> Iterator
             yield tally
 
 
-def trace(tallies: Iterable[NDArray[Any]], full: NDArray[np.intp], boundary: Boundary) -> Traces:
+def trace(tallies: Iterable[NDArray[Any]], full: NDArray[np.intp], boundary: StopRule) -> Traces:
     """Note how each row stands at each gate, given its tallies at all checks but the last."""
     scores, wrong = [], []
     for tally in tallies:

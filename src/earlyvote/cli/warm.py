@@ -9,7 +9,7 @@ import numpy as np
 
 from earlyvote.compiled.cache import writable_folder
 from earlyvote.inputs.table import Table
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import ColumnSpec
 from earlyvote.saving import load, wanted_columns
 
 _MOST_ROWS, _MOST_CELLS = 1 << 15, 1 << 23
@@ -32,7 +32,7 @@ def run(given: Namespace) -> None:
     print(f"The kernels for {given.model} are in {folder}.")
 
 
-def _made_up_rows(wanted: Sequence[Wanted]) -> Iterator[Any]:
+def _made_up_rows(wanted: Sequence[ColumnSpec]) -> Iterator[Any]:
     """Kernels are chosen by the number of rows and their precision."""
     names = [place if own.name is None else own.name for place, own in enumerate(wanted)]
     for n_rows in (1, max(min(_MOST_ROWS, _MOST_CELLS // len(wanted)), 1)):
@@ -43,7 +43,7 @@ def _made_up_rows(wanted: Sequence[Wanted]) -> Iterator[Any]:
                 yield Table([_column(own, n_rows, dtype) for own in wanted], names, n_rows)
 
 
-def _column(wanted: Wanted, n_rows: int, dtype: type) -> Any:
+def _column(wanted: ColumnSpec, n_rows: int, dtype: type) -> Any:
     if wanted.kind != "category":
         return np.zeros(n_rows, dtype)
     return np.full(n_rows, wanted.values[0] if wanted.values else np.nan, object)

@@ -1,1 +1,1 @@
-"""The neutral forest, its layouts, and the kernels that run them."""
+"""The model of a forest, and its engine."""

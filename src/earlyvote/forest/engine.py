@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from earlyvote.forest.kernels import Kernels, SparseKernels
 from earlyvote.forest.model import Forest
-from earlyvote.forest.walk import walk_forest
 from earlyvote.inputs.columns import Columns
 from earlyvote.inputs.rows import Rows, SparseRows, read_rows
 from earlyvote.inputs.sparse import Entries
-from earlyvote.rules.boundary import NEAR_TIE, Boundary
+from earlyvote.rules.ensemble_info import EnsembleInfo, pick_winners
 from earlyvote.rules.few_rows import FewRows
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.voters import Electorate, pick_winners
+from earlyvote.rules.stop_rule import NEAR_TIE, StopRule
 from earlyvote.threads import count_threads, run_blocks, split_rows
+from earlyvote.trees.kernels.key_walk import walk_forest
 
 _BLOCK_ROWS = 1 << 15  # Large, so that the few rows open at a late check still fill tiles.
 _BLOCK_BYTES = 1 << 23
@@ -29,21 +29,21 @@ class ForestEngine:
         if columns.count != forest.n_features:
             raise ValueError("The forest is damaged: its number of columns is in doubt.")
         self.forest, self.columns = forest, columns
-        self.voters = Electorate(forest.n_trees, forest.n_classes, forest.whole_votes)
+        self.voters = EnsembleInfo(forest.n_trees, forest.n_classes, forest.whole_votes)
         self._dense = Kernels(forest)
-        self._every_tree = Boundary.every_member(forest.n_trees)
+        self._every_tree = StopRule.every_member(forest.n_trees)
 
     @cached_property
     def _sparse(self) -> SparseKernels:
         return SparseKernels(self.forest)
 
-    def few_rows(self, boundary: Boundary) -> FewRows:
+    def few_rows(self, boundary: StopRule) -> FewRows:
         def make_arguments(n_rows: int) -> tuple[Any, ...]:
             return self._dense.walk.own_arguments(n_rows, boundary)
 
         return FewRows(walk_forest, make_arguments, self.columns)
 
-    def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
+    def decide(self, X: Any, boundary: StopRule, n_jobs: int | None, with_votes: bool) -> Outcome:
         rows = read_rows(X, self.columns)
         outcome = Outcome.empty(rows.n_rows, self.voters.n_classes, with_votes)
         if 0 < rows.n_rows <= 8:  # Single requests skip the planning of blocks and threads.
@@ -62,7 +62,7 @@ class ForestEngine:
         run_blocks(decide_block, split_rows(rows.n_rows, largest, n_threads), n_threads)
         return outcome
 
-    def warm(self, boundary: Boundary) -> None:
+    def warm(self, boundary: StopRule) -> None:
         """Compile every kernel that some batch might choose."""
         entries = Entries(np.zeros(2, np.intp), np.empty(0, np.int32), np.empty(0, np.float32), 1)
         for own in (boundary, self._every_tree):
@@ -75,10 +75,10 @@ class ForestEngine:
         return votes
 
     def _decide_block(
-        self, rows: Rows, start: int, stop: int, boundary: Boundary, out: Outcome
+        self, rows: Rows, start: int, stop: int, boundary: StopRule, out: Outcome
     ) -> None:
         X: Any
-        run: Callable[[Any, Boundary, Outcome], object]
+        run: Callable[[Any, StopRule, Outcome], object]
         if isinstance(rows, SparseRows):
             X, run = rows.entries(start, stop, self._sparse.columns), self._sparse.run
             run(X, boundary, out)

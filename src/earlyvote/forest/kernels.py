@@ -5,17 +5,17 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.forest.bit_parallel import MAX_TREES, run_program
 from earlyvote.forest.model import LEAF, Forest
-from earlyvote.forest.program import TILE, Program, Tops, compile_program, compile_tops
-from earlyvote.forest.sweep import Sweep
-from earlyvote.forest.tallies import padded_values, tally_width
-from earlyvote.forest.treetops import run_tops
-from earlyvote.forest.walk import Walk
 from earlyvote.inputs.sparse import Entries, UsedColumns
-from earlyvote.rules.boundary import OPEN, Boundary
 from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import OPEN, StopRule
 from earlyvote.threads import split_rows
+from earlyvote.trees.kernels.bit_parallel import MAX_TREES, run_program
+from earlyvote.trees.kernels.key_walk import Walk
+from earlyvote.trees.kernels.program import TILE, Program, Tops, compile_program, compile_tops
+from earlyvote.trees.kernels.sweep import Sweep
+from earlyvote.trees.kernels.tallies import padded_values, tally_width
+from earlyvote.trees.kernels.treetops import run_tops
 
 # Rough costs in nanoseconds. Only their ratios matter.
 _WALK_NODE, _WALK_MISS, _WALK_TREE, _WALK_COLUMN = 1.0, 2.0, 4.0, 0.6
@@ -75,7 +75,7 @@ class Kernels:
         return planned or (None if least_reach else compile_tops(self.forest, _THIN))
 
     def run(
-        self, X: NDArray[np.float32], boundary: Boundary, out: Outcome, missing: bool = False
+        self, X: NDArray[np.float32], boundary: StopRule, out: Outcome, missing: bool = False
     ) -> bool:
         """Fill ``out``. Give False at NaN or infinity, unless ``missing`` says to expect NaN."""
         X.flags.writeable = False  # Numba would compile writable arrays separately.
@@ -95,7 +95,7 @@ class Kernels:
             out.put(left, part)
         return True
 
-    def warm(self, boundary: Boundary) -> None:
+    def warm(self, boundary: StopRule) -> None:
         X, n_classes = np.zeros((1, self.forest.n_features), np.float32), self.forest.n_classes
         X.flags.writeable, out = False, Outcome.empty(1, n_classes, with_votes=False)
         if self.tops is not None:
@@ -103,7 +103,7 @@ class Kernels:
         if self.program is not None:
             run_program(self.program, n_classes, X, boundary, out, np.inf)
 
-    def choose(self, n_rows: int, boundary: Boundary) -> tuple[Program | Tops | None, float]:
+    def choose(self, n_rows: int, boundary: StopRule) -> tuple[Program | Tops | None, float]:
         """Give the layout that should beat the walk, and the fewest rows that are worth a tile."""
         if n_rows < TILE:
             return None, 0.0
@@ -145,14 +145,14 @@ class SparseKernels:
     def sweep(self) -> Sweep:
         return Sweep(self.forest)
 
-    def run(self, X: Entries, boundary: Boundary, out: Outcome) -> None:
+    def run(self, X: Entries, boundary: StopRule, out: Outcome) -> None:
         if self.should_sweep(X, boundary):
             self.sweep.run(X, boundary, out)
             return
         for start, stop in split_rows(len(X), max(_DENSE_CELLS // X.width, 1), 1):
             self.dense.run(X.dense(start, stop), boundary, out.part(start, stop))
 
-    def should_sweep(self, X: Entries, boundary: Boundary) -> bool:
+    def should_sweep(self, X: Entries, boundary: StopRule) -> bool:
         asked, sample = _typically_asked(boundary), X.columns[:4096]
         met = self._splits_by_column[sample].sum() * len(X.columns) / max(len(sample), 1)
         sweeping = asked * (_SWEEP_ENTRY * met + 2 * _SWEEP_SPLIT * self._splits_per_tree)
@@ -163,6 +163,6 @@ class SparseKernels:
         )
 
 
-def _typically_asked(boundary: Boundary) -> float:
+def _typically_asked(boundary: StopRule) -> float:
     first = int(boundary.checks[0])
     return min(2.5 * first, 0.85 * first + 0.15 * len(boundary.order))

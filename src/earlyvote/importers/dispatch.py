@@ -17,15 +17,15 @@ from sklearn.exceptions import NotFittedError
 
 from earlyvote.boosting.engine import BoostedEngine
 from earlyvote.importers.boosted import is_boosted, read_boosted
-from earlyvote.importers.panels import check_classes, kind_of, read_bagging, read_list, read_voting
+from earlyvote.importers.members import check_classes, kind_of, read_bagging, read_list, read_voting
 from earlyvote.importers.sklearn_networks import stack_networks
 from earlyvote.importers.sklearn_trees import gather_trees, read_forest
 from earlyvote.importers.wrappers import predicts_like, read_threshold, unwrap
 from earlyvote.inputs.rows import is_instance
 from earlyvote.members.engine import MembersEngine, is_module
-from earlyvote.members.panel import Panel
+from earlyvote.members.ensemble import MemberEnsemble
 from earlyvote.rules.engine import Engine
-from earlyvote.rules.voters import Threshold
+from earlyvote.rules.ensemble_info import Threshold
 
 _FORESTS = (RandomForestClassifier, ExtraTreesClassifier)
 _ENSEMBLES = (*_FORESTS, BaggingClassifier, VotingClassifier)
@@ -149,7 +149,7 @@ def _import_list(models: list[Any], options: ListOptions, batch_size: int | None
     return Imported(_choose_engine(panel, batch_size), panel.labels, None, unlike, True)
 
 
-def _choose_engine(panel: Panel, batch_size: int | None) -> Engine:
+def _choose_engine(panel: MemberEnsemble, batch_size: int | None) -> Engine:
     panel = replace(panel, batch_size=batch_size)
     if all(is_module(member.model) for member in panel.members):
         from earlyvote.members.torch_engine import TorchEngine

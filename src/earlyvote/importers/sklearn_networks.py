@@ -11,13 +11,13 @@ from sklearn.preprocessing import StandardScaler
 
 from earlyvote.importers.sklearn_trees import class_places, read_columns
 from earlyvote.importers.wrappers import bare, predicts_like
+from earlyvote.members.ensemble import MemberEnsemble
 from earlyvote.members.networks import NO_SUCH_CLASS, NetworkEngine, Networks
-from earlyvote.members.panel import Panel
 
 _MAX_WEIGHTS = 60_000  # Past this a member's own matrix products are as quick, and dominate.
 
 
-def stack_networks(panel: Panel) -> NetworkEngine | None:
+def stack_networks(panel: MemberEnsemble) -> NetworkEngine | None:
     """Give None unless all members are small networks of one shape, each maybe after a scaler."""
     scalers, nets = zip(*(_split(member.model) for member in panel.members), strict=True)
     if not all(map(_is_simple, nets)) or len(set(map(_shape, nets))) > 1:

@@ -14,8 +14,8 @@ from earlyvote.forest.engine import ForestEngine
 from earlyvote.forest.model import are_shares
 from earlyvote.importers.wrappers import bare, predicts_like
 from earlyvote.inputs.columns import Columns
+from earlyvote.members.ensemble import MemberEnsemble
 from earlyvote.members.member import Member
-from earlyvote.members.panel import Panel
 
 
 def read_forest(model: Any) -> ForestEngine:
@@ -24,7 +24,7 @@ def read_forest(model: Any) -> ForestEngine:
     return ForestEngine(forest, read_columns(model, _takes_nan(model.estimators_[0])))
 
 
-def gather_trees(panel: Panel) -> ForestEngine | None:
+def gather_trees(panel: MemberEnsemble) -> ForestEngine | None:
     """Give None unless all members are trees on the same table."""
     models = [bare(member.model) for member in panel.members]
     if panel.columns is None or not all(predicts_like(m, DecisionTreeClassifier) for m in models):
@@ -49,7 +49,7 @@ def gather_trees(panel: Panel) -> ForestEngine | None:
     return ForestEngine(forest, replace(panel.columns, allow_nan=all(map(_takes_nan, models))))
 
 
-def class_places(member: Member, panel: Panel) -> NDArray[np.intp] | None:
+def class_places(member: Member, panel: MemberEnsemble) -> NDArray[np.intp] | None:
     """Give the class index of each of an estimator's own classes, if all have one."""
     if member.places is not None:
         return member.places

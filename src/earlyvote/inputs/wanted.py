@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 
-class Wanted(NamedTuple):
+class ColumnSpec(NamedTuple):
     name: str | None
     """None for a model that was fitted without names, and so reads by position."""
     kind: Literal["number", "category", "unused", "unknown"]
@@ -16,6 +16,6 @@ class Wanted(NamedTuple):
     """Whether a missing cell must be None and not NaN, as for an encoder fitted on Polars."""
 
 
-def most_particular(*uses: Wanted) -> Wanted:
+def most_particular(*uses: ColumnSpec) -> ColumnSpec:
     """What a column must be, where several parts of a model read it."""
     return min(uses, key=lambda use: ("category", "number", "unknown", "unused").index(use.kind))

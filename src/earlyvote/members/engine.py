@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.items import count_items, pick_items, read_items, read_table
 from earlyvote.inputs.rows import is_instance
+from earlyvote.members.ensemble import MemberEnsemble
 from earlyvote.members.member import Ballots, Member
-from earlyvote.members.panel import Panel
-from earlyvote.rules.boundary import NEAR_TIE, Boundary
 from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import NEAR_TIE, StopRule
 from earlyvote.rules.voting import run_vote
 from earlyvote.threads import count_threads, run_blocks, split_rows
 
@@ -24,13 +24,13 @@ _STACK_CELLS = 1 << 22
 
 
 class MembersEngine:
-    def __init__(self, panel: Panel) -> None:
+    def __init__(self, panel: MemberEnsemble) -> None:
         self.panel, self.voters = panel, panel.voters
         self._ballots = Ballots(panel.labels, panel.soft, panel.outputs)
         self._batch_size = panel.batch_size or _BATCH_ROWS
         self._has_modules = any(is_module(member.model) for member in panel.members)
 
-    def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
+    def decide(self, X: Any, boundary: StopRule, n_jobs: int | None, with_votes: bool) -> Outcome:
         X, n_classes = self._read(X), self.voters.n_classes
         outcome = Outcome.empty(count_items(X), n_classes, with_votes)
 
@@ -126,7 +126,7 @@ class MembersEngine:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "MembersEngine":
-        return cls(Panel.from_plain(plain["panel"]))
+        return cls(MemberEnsemble.from_plain(plain["panel"]))
 
 
 def is_module(model: Any) -> bool:

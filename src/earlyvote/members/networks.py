@@ -11,9 +11,9 @@ from earlyvote.compiled.scratch import scratch
 from earlyvote.inputs.columns import Columns
 from earlyvote.inputs.rows import Rows, read_rows
 from earlyvote.members.network_kernel import GROUP, LANES, PANEL, add_network_votes, exp_constants
-from earlyvote.rules.boundary import NEAR_TIE, Boundary
+from earlyvote.rules.ensemble_info import EnsembleInfo, pick_winners
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.voters import Electorate, pick_winners
+from earlyvote.rules.stop_rule import NEAR_TIE, StopRule
 from earlyvote.rules.voting import run_vote
 from earlyvote.threads import count_threads, run_blocks, split_rows
 
@@ -89,11 +89,11 @@ class NetworkEngine:
             raise ValueError("The networks are damaged: they read columns that do not exist.")
         self.networks, self.columns = networks, columns
         n_members, _, n_classes = networks.layers[-1].shape
-        self.voters = Electorate(n_members, n_classes, not networks.soft, precision=np.float32)
-        self._every_member = Boundary.every_member(n_members)
+        self.voters = EnsembleInfo(n_members, n_classes, not networks.soft, precision=np.float32)
+        self._every_member = StopRule.every_member(n_members)
         self._layouts: dict[type, tuple[Any, ...]] = {}
 
-    def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
+    def decide(self, X: Any, boundary: StopRule, n_jobs: int | None, with_votes: bool) -> Outcome:
         rows = read_rows(X, self.columns)
         outcome = Outcome.empty(rows.n_rows, self.voters.n_classes, with_votes)
         products = sum(layer[0].size for layer in self.networks.layers)
@@ -114,7 +114,7 @@ class NetworkEngine:
         return votes
 
     def _decide_block(
-        self, rows: Rows, start: int, stop: int, boundary: Boundary, out: Outcome
+        self, rows: Rows, start: int, stop: int, boundary: StopRule, out: Outcome
     ) -> None:
         X = rows.block(start, stop, rows.float_type)
         rows.check_values(X, start)
@@ -126,7 +126,7 @@ class NetworkEngine:
             shares = self.networks.mean_probabilities(X[tied])
             out.winners[tied] = pick_winners(shares, boundary.threshold)
 
-    def _vote(self, X: NDArray[Any], boundary: Boundary, out: Outcome) -> NDArray[np.float64]:
+    def _vote(self, X: NDArray[Any], boundary: StopRule, out: Outcome) -> NDArray[np.float64]:
         dtype = X.dtype.type
         if dtype not in self._layouts:
             self._layouts[dtype] = self._lay_out(dtype)

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from earlyvote.inputs.items import count_items, pick_items, read_items
+from earlyvote.members.ensemble import MemberEnsemble
 from earlyvote.members.member import (
     NOT_NUMBERS,
     NOT_PROBABILITIES,
@@ -18,9 +19,8 @@ from earlyvote.members.member import (
     unknown_label,
 )
 from earlyvote.members.modules import ask_module, evaluating, home_of, to_tensor
-from earlyvote.members.panel import Panel
-from earlyvote.rules.boundary import NEAR_TIE, OPEN, Boundary
 from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import NEAR_TIE, OPEN, StopRule
 from earlyvote.rules.voting import settle
 
 _BATCH_CELLS, _BLOCK_CELLS = 1 << 20, 1 << 26
@@ -29,10 +29,10 @@ _BAD_LABEL, _NOT_NUMBERS, _NOT_PROBABILITIES = 1, 2, 3
 
 
 class TorchEngine:
-    def __init__(self, panel: Panel) -> None:
+    def __init__(self, panel: MemberEnsemble) -> None:
         self.panel, self.voters = panel, panel.voters
 
-    def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
+    def decide(self, X: Any, boundary: StopRule, n_jobs: int | None, with_votes: bool) -> Outcome:
         X = read_items(X)
         outcome = Outcome.empty(count_items(X), self.voters.n_classes, with_votes)
         with evaluating(member.model for member in self.panel.members):
@@ -81,7 +81,7 @@ class TorchEngine:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "TorchEngine":
-        return cls(Panel.from_plain(plain["panel"]))
+        return cls(MemberEnsemble.from_plain(plain["panel"]))
 
 
 def _count_cells(row: Any) -> int:
@@ -102,7 +102,7 @@ class _BlockVote:
     """The vote on one block. Faults are noted on the device, and read when the host next waits."""
 
     def __init__(
-        self, panel: Panel, block: Any, device: Any, dtypes: list[Any], batch: int
+        self, panel: MemberEnsemble, block: Any, device: Any, dtypes: list[Any], batch: int
     ) -> None:
         self._panel, self._block, self._dtypes, self._batch = panel, block, dtypes, batch
         self._device = device
@@ -112,7 +112,7 @@ class _BlockVote:
         is_numeric = panel.labels.dtype.kind in "fiub"
         self._labels = self._send(panel.labels.astype(float), self._float) if is_numeric else None
 
-    def run(self, boundary: Boundary, out: Outcome) -> None:
+    def run(self, boundary: StopRule, out: Outcome) -> None:
         n_rows, asked, weights = len(out.winners), 0, self._panel.voters.rule_weights
         rows, enough = torch.arange(n_rows, device=self._device), self._send(boundary.enough)
         tallies = self._zeros(n_rows)
@@ -153,8 +153,8 @@ class _BlockVote:
         scores = self._wait(total.ravel()).reshape(total.shape).astype(np.float64)
         return np.asarray(scores / weights.sum() if panel.soft else scores)
 
-    def _judge(self, tallies: Any, boundary: Boundary, check: int, enough: Any) -> Any:
-        """The test that `Boundary` describes, in tensors."""
+    def _judge(self, tallies: Any, boundary: StopRule, check: int, enough: Any) -> Any:
+        """The test that `StopRule` describes, in tensors."""
         top, second = torch.nn.functional.pad(tallies, (0, 1)).topk(2).values.unbind(1)
         if boundary.cuts is None:
             leader, stops = tallies.argmax(1), top - second > float(boundary.margins[check])
@@ -167,7 +167,7 @@ class _BlockVote:
         stops |= top >= enough.index_select(0, column)
         return torch.where(stops & ((tallies > 0).sum(1) <= boundary.max_voted), leader, OPEN)
 
-    def _judge_on_host(self, tallies: Any, boundary: Boundary, check: int) -> tuple[Any, int]:
+    def _judge_on_host(self, tallies: Any, boundary: StopRule, check: int) -> tuple[Any, int]:
         """Eq. 2 itself runs only on the host, so this check's one wait brings the tallies over."""
         counts = self._wait(tallies.ravel()).reshape(tallies.shape).astype(np.float64)
         out = Outcome.empty(len(counts), 0, with_votes=False)

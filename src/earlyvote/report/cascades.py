@@ -10,13 +10,13 @@ from earlyvote.cascade.classifier import CascadeClassifier
 from earlyvote.cascade.knn import TwoStageKNNClassifier
 from earlyvote.cascade.thresholds import Setting
 from earlyvote.cascade.trade_off import NEVER
-from earlyvote.report.lineup import Family, Lineup, Trial
+from earlyvote.report.comparison import Comparison, Family, Trial
 
 _MOST_FITTED = 10
 _GRID = 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 
 
-def line_up_cascade(model: TwoStageKNNClassifier | CascadeClassifier, X: Any) -> Lineup:
+def compare_cascade(model: TwoStageKNNClassifier | CascadeClassifier, X: Any) -> Comparison:
     own: Setting
     if isinstance(model, TwoStageKNNClassifier):
         own, promise, n_stages = (float(model.threshold_),), model.summary_, model.n_stages_
@@ -40,7 +40,7 @@ def line_up_cascade(model: TwoStageKNNClassifier | CascadeClassifier, X: Any) ->
         )
 
     settings = [setting for setting in _settings(model, own) if setting not in (own, last_alone)]
-    return Lineup(
+    return Comparison(
         kind="cascade",
         promise=promise,
         classes=model.classes_,

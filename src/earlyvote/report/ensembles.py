@@ -10,7 +10,7 @@ from earlyvote.calibration.bounds import rows_needed
 from earlyvote.calibration.calibrate import Budget, calibrate
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.predictor import Predictor, _transform
-from earlyvote.report.lineup import Family, Lineup, Trial
+from earlyvote.report.comparison import Comparison, Family, Trial
 from earlyvote.rules.rule import Rule, RuleOptions, choose_rule, why_not_exchangeable
 from earlyvote.threads import check_n_jobs
 
@@ -22,7 +22,7 @@ _EVERY_ROW = slice(None)
 _FULL_VOTE: tuple[str, Family] = "every member", "baseline"
 
 
-def line_up_ensemble(model: Predictor, X: Any) -> Lineup:
+def compare_ensemble(model: Predictor, X: Any) -> Comparison:
     own, voters, n_jobs = model._rule, model._engine.voters, check_n_jobs(model.n_jobs)
 
     def attempt(rule: Rule, fair_rows: NDArray[np.intp] | slice, is_full: bool = False) -> Trial:
@@ -43,7 +43,7 @@ def line_up_ensemble(model: Predictor, X: Any) -> Lineup:
     others = [attempt(rule, _EVERY_ROW) for rule in rules if _name(rule) != _name(own)]
     calibrated, unused_rows, notes = _calibrate_on_half(model, X, is_alike=doubt is None)
     others += [attempt(rule, unused_rows) for rule in calibrated]
-    return Lineup(
+    return Comparison(
         kind="ensemble",
         promise=_sentence(repr(own).removeprefix("<").removesuffix(">")),
         classes=model.classes_,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from earlyvote.calibration.bounds import interval
 from earlyvote.cascade.trade_off import Loss, TradeOff
-from earlyvote.report.lineup import Family, Lineup, Trial
+from earlyvote.report.comparison import Comparison, Family, Trial
 from earlyvote.report.timing import median_seconds
 
 
@@ -80,9 +80,12 @@ class Findings:
 
 
 def measure(
-    lineup: Lineup, truth: NDArray[np.intp] | None, notes: list[str], model: Any
+    comparison: Comparison, truth: NDArray[np.intp] | None, notes: list[str], model: Any
 ) -> Findings:
-    trials, full = [lineup.baseline, lineup.own, *lineup.others], lineup.baseline.winners
+    trials, full = (
+        [comparison.baseline, comparison.own, *comparison.others],
+        comparison.baseline.winners,
+    )
     seconds = median_seconds([trial.predict for trial in trials])
 
     def judge(trial: Trial, taken: float) -> Result:
@@ -98,18 +101,18 @@ def measure(
     results = list(map(judge, trials, seconds))
     curve = None if truth is None else _trace_curve(trials, results, model)
     return Findings(
-        kind=lineup.kind,
-        promise=lineup.promise,
-        budget=lineup.budget,
-        n_steps=lineup.n_steps,
+        kind=comparison.kind,
+        promise=comparison.promise,
+        budget=comparison.budget,
+        n_steps=comparison.n_steps,
         baseline=results[0],
         own=results[1],
         others=results[2:],
-        rows_by_step=np.bincount(lineup.own.steps, minlength=lineup.n_steps + 1)[1:],
-        by_class=_by_class(lineup.own.winners, full, lineup.classes),
-        curve=curve or lineup.curve,
+        rows_by_step=np.bincount(comparison.own.steps, minlength=comparison.n_steps + 1)[1:],
+        by_class=_by_class(comparison.own.winners, full, comparison.classes),
+        curve=curve or comparison.curve,
         curve_is_measured=curve is not None,
-        notes=[*notes, *lineup.notes],
+        notes=[*notes, *comparison.notes],
     )
 
 

@@ -14,9 +14,9 @@ from earlyvote.inputs.rows import is_instance
 from earlyvote.predictor import Predictor
 from earlyvote.report import plots
 from earlyvote.report.advice import advise
-from earlyvote.report.ensembles import line_up_ensemble
+from earlyvote.report.comparison import Comparison
+from earlyvote.report.ensembles import compare_ensemble
 from earlyvote.report.findings import Findings, measure
-from earlyvote.report.lineup import Lineup
 from earlyvote.report.page import render
 from earlyvote.report.plain import to_plain
 from earlyvote.report.truth import read_truth
@@ -58,7 +58,7 @@ class Report:
     ) -> None:
         if not (title is None or isinstance(title, str)):
             raise TypeError(f"title must be text or None; got {title!r}.")
-        line_up, X = _choose_lineup(model), read_items(X)
+        compare, X = _choose_comparison(model), read_items(X)
         if (n_rows := count_items(X)) == 0:
             raise ValueError("X has no rows, so there is nothing to report on.")
         truth, notes = (None, []) if y is None else read_truth(y, n_rows, model.classes_)
@@ -67,7 +67,7 @@ class Report:
             X, truth = pick_items(X, sample), None if truth is None else truth[sample]
             notes.append(f"The rows are a random sample of the {n_rows:,} that were given.")
         try:
-            lineup = line_up(X)
+            comparison = compare(X)
         except ValueError as error:
             if count_items(X) == n_rows or "row " not in str(error):
                 raise
@@ -76,7 +76,7 @@ class Report:
                 "on all of X gives the true place.)"
             ) from error
         self._title = title or "earlyvote report"
-        self._findings = measure(lineup, truth, notes, model)
+        self._findings = measure(comparison, truth, notes, model)
         self._advice = advise(self._findings)
 
     @property
@@ -133,21 +133,21 @@ class Report:
         return f"<earlyvote.Report: {self.recommendation}>"
 
 
-def _choose_lineup(model: Any) -> Callable[[Any], Lineup]:
+def _choose_comparison(model: Any) -> Callable[[Any], Comparison]:
     """Import scikit-learn only for a model that has brought it in already."""
     if isinstance(model, Predictor):
-        return partial(line_up_ensemble, model)
+        return partial(compare_ensemble, model)
     if is_instance(model, "earlyvote.estimator", "EarlyVoteClassifier"):
-        return partial(line_up_ensemble, model._fitted())
+        return partial(compare_ensemble, model._fitted())
     if is_instance(model, "earlyvote.cascade.knn", "TwoStageKNNClassifier") or is_instance(
         model, "earlyvote.cascade.classifier", "CascadeClassifier"
     ):
         from sklearn.utils.validation import check_is_fitted
 
-        from earlyvote.report.cascades import line_up_cascade
+        from earlyvote.report.cascades import compare_cascade
 
         check_is_fitted(model, "thresholds_" if hasattr(model, "stages") else "summary_")
-        return partial(line_up_cascade, model)
+        return partial(compare_cascade, model)
     raise TypeError(
         f"Cannot report on a {type(model).__name__}. Pass the result of earlyvote.accelerate or "
         "earlyvote.load, an EarlyVoteClassifier, a TwoStageKNNClassifier or a CascadeClassifier."

@@ -5,15 +5,15 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.rules.boundary import Boundary
+from earlyvote.rules.ensemble_info import EnsembleInfo
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.voters import Electorate
+from earlyvote.rules.stop_rule import StopRule
 
 
 class Engine(Protocol):
-    voters: Electorate
+    voters: EnsembleInfo
 
-    def decide(self, X: Any, boundary: Boundary, n_jobs: int | None, with_votes: bool) -> Outcome:
+    def decide(self, X: Any, boundary: StopRule, n_jobs: int | None, with_votes: bool) -> Outcome:
         """Check the rows, and ask members about each until ``boundary`` stops it."""
 
     def probabilities(self, X: Any, n_jobs: int | None) -> NDArray[np.float64]:

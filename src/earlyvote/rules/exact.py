@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.rules.boundary import Boundary
+from earlyvote.rules.ensemble_info import EnsembleInfo, Rounds, Threshold, pick_winners
 from earlyvote.rules.pairwise import NEVER
-from earlyvote.rules.voters import Electorate, Rounds, Threshold, pick_winners
+from earlyvote.rules.stop_rule import StopRule
 
 
 def exact_boundary(
-    voters: Electorate,
+    voters: EnsembleInfo,
     order: NDArray[np.int32],
     check_every: int | None,
     max_voted: int | None,
     threshold: Threshold | None,
-) -> Boundary:
+) -> StopRule:
     n_members = voters.n_members
     checks = np.arange(1, n_members + 1, dtype=np.int32)
     if check_every is not None:
@@ -25,7 +25,7 @@ def exact_boundary(
         # The bounds for each check cost time, and a late one saves a small share of the members.
         checks = np.unique(np.geomspace(1, n_members, 256).round().astype(np.int32))
     never, cap = np.full((len(checks), 1), NEVER, np.int32), min(max_voted or NEVER, NEVER)
-    blank = Boundary(order, checks, np.full(len(checks), np.inf), never, cap, threshold=threshold)
+    blank = StopRule(order, checks, np.full(len(checks), np.inf), never, cap, threshold=threshold)
     if voters.rounds is not None:
         return _bound_rounds(blank, voters.rounds)
     if threshold is not None:
@@ -38,7 +38,7 @@ def exact_boundary(
     return replace(blank, margins=margins)
 
 
-def with_cuts(boundary: Boundary, voters: Electorate) -> Boundary:
+def with_cuts(boundary: StopRule, voters: EnsembleInfo) -> StopRule:
     """State the exact rule for two classes as cuts on the second's votes."""
     threshold, weights = boundary.threshold, voters.vote_sizes
     if voters.whole_votes and voters.weights is None:
@@ -64,7 +64,7 @@ def whole_votes_to_win(n_members: int, threshold: Threshold | None) -> int:
     return int(np.count_nonzero(pick_winners(shares, threshold) == 0))
 
 
-def _bound_rounds(blank: Boundary, rounds: Rounds) -> Boundary:
+def _bound_rounds(blank: StopRule, rounds: Rounds) -> StopRule:
     lows, highs = _to_come(rounds.lows, blank.checks), _to_come(rounds.highs, blank.checks)
     # The last check sees the original's own sums, so only the earlier ones allow for rounding.
     rounding = np.append(np.full(len(lows) - 1, rounds.rounding), 0.0)

@@ -16,11 +16,11 @@ from earlyvote.arguments import (
     is_auto,
 )
 from earlyvote.rules.agreement import risk_budget
-from earlyvote.rules.boundary import Boundary
+from earlyvote.rules.ensemble_info import EnsembleInfo, Threshold
 from earlyvote.rules.exact import exact_boundary
 from earlyvote.rules.pairwise import is_affordable, leader_bounds
+from earlyvote.rules.stop_rule import StopRule
 from earlyvote.rules.tail import add_tail
-from earlyvote.rules.voters import Electorate, Threshold
 
 _MAX_EQ2_WORK = 1e9  # Past this, one evaluation of Eq. 2 takes over 10 ms.
 _LATE_CHECKS = 0.7, 0.8, 0.9, 1.0  # The rounds to come can add so much that few rows stop sooner.
@@ -51,7 +51,7 @@ class Rule:
     kind: Literal["bayesian", "exact", "calibrated"]
     confidence: float
     notes: tuple[str, ...]
-    boundary: Boundary
+    boundary: StopRule
     max_disagreement: float | None = None
     n_rows: int | None = None
     disagreement: float | None = None
@@ -98,7 +98,7 @@ class Rule:
 
     def to_plain(self) -> dict[str, Any]:
         """Give the whole rule as built-in values and arrays, so that any release can replay it."""
-        boundary = {f.name: getattr(self.boundary, f.name) for f in fields(Boundary) if f.init}
+        boundary = {f.name: getattr(self.boundary, f.name) for f in fields(StopRule) if f.init}
         threshold = self.boundary.threshold
         boundary["threshold"] = None if threshold is None else threshold._asdict()
         return {**vars(self), "boundary": boundary}
@@ -107,7 +107,7 @@ class Rule:
     def from_plain(cls, plain: dict[str, Any]) -> "Rule":
         threshold = plain["boundary"].get("threshold")
         boundary = {**plain["boundary"], "threshold": threshold and Threshold(**threshold)}
-        return cls(**{**plain, "boundary": Boundary(**boundary)})
+        return cls(**{**plain, "boundary": StopRule(**boundary)})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Rule.from_plain, (self.to_plain(),)
@@ -139,7 +139,10 @@ class RuleOptions(NamedTuple):
 
 
 def choose_rule(
-    voters: Electorate, options: RuleOptions, unlike: str | None = None, assumed_alike: bool = False
+    voters: EnsembleInfo,
+    options: RuleOptions,
+    unlike: str | None = None,
+    assumed_alike: bool = False,
 ) -> Rule:
     """Build the rule. ``unlike`` says why the members do not look exchangeable, if they do not."""
     confidence, notes = _valid_confidence(voters, options, unlike, assumed_alike)
@@ -159,7 +162,7 @@ def choose_rule(
     return Rule("bayesian" if confidence < 1 else "exact", confidence, tuple(notes), boundary)
 
 
-def _boundary_for_rounds(voters: Electorate, options: RuleOptions) -> Boundary:
+def _boundary_for_rounds(voters: EnsembleInfo, options: RuleOptions) -> StopRule:
     if options.max_voted_classes is not None:
         raise ValueError("max_voted_classes counts votes, and a boosted model casts none.")
     boundary = every_check(voters, options, np.arange(voters.n_members, dtype=np.int32))
@@ -170,7 +173,7 @@ def _boundary_for_rounds(voters: Electorate, options: RuleOptions) -> Boundary:
 
 
 def why_not_exchangeable(
-    voters: Electorate, options: RuleOptions, unlike: str | None
+    voters: EnsembleInfo, options: RuleOptions, unlike: str | None
 ) -> str | None:
     """Give the reason, with the way out if there is one, or None for exchangeable members."""
     if voters.rounds is not None:
@@ -188,7 +191,7 @@ def why_not_exchangeable(
 
 
 def _valid_confidence(
-    voters: Electorate, options: RuleOptions, unlike: str | None, assumed_alike: bool
+    voters: EnsembleInfo, options: RuleOptions, unlike: str | None, assumed_alike: bool
 ) -> tuple[float, list[str]]:
     """Eq. 2 takes votes for draws from one urn. Where they are not, only the exact rule is safe."""
     confidence = 0.99 if options.confidence is None else options.confidence
@@ -205,15 +208,15 @@ def _valid_confidence(
     return 1.0, [note]
 
 
-def every_check(voters: Electorate, options: RuleOptions, order: NDArray[np.int32]) -> Boundary:
+def every_check(voters: EnsembleInfo, options: RuleOptions, order: NDArray[np.int32]) -> StopRule:
     """The exact rule, with all the checks that the options allow."""
     cap = options.max_voted_classes
     return exact_boundary(voters, order, options.check_every, cap, options.threshold)
 
 
 def _add_eq2(
-    boundary: Boundary, voters: Electorate, confidence: float, refine: bool
-) -> tuple[Boundary, list[str]]:
+    boundary: StopRule, voters: EnsembleInfo, confidence: float, refine: bool
+) -> tuple[StopRule, list[str]]:
     n_members, n_classes, budget = voters.n_members, voters.n_classes, risk_budget(confidence)
     if boundary.cuts is not None:
         notes = [] if voters.whole_votes else [f"{_SOFT}: they are rounded towards the threshold."]
@@ -230,7 +233,7 @@ def _add_eq2(
     return boundary, ["It uses a bound that may stop later than Eq. 2 allows, never sooner."]
 
 
-def useful_checks(boundary: Boundary, voters: Electorate) -> NDArray[np.intp]:
+def useful_checks(boundary: StopRule, voters: EnsembleInfo) -> NDArray[np.intp]:
     """Those at which some row could stop, and the last."""
     useful: Any
     unanimous = np.cumsum(voters.vote_sizes[boundary.order])[boundary.checks - 1]
@@ -245,7 +248,7 @@ def useful_checks(boundary: Boundary, voters: Electorate) -> NDArray[np.intp]:
 
 
 def spaced_checks(
-    boundary: Boundary, voters: Electorate, first: int, least_step: int
+    boundary: StopRule, voters: EnsembleInfo, first: int, least_step: int
 ) -> NDArray[np.intp]:
     """Pick checks from ``first`` on, in ever wider steps, or all of them for dear members."""
     checks, n_members, chosen = boundary.checks, len(boundary.order), [first]

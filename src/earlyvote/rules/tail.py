@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.rules.boundary import Boundary
+from earlyvote.rules.ensemble_info import EnsembleInfo
 from earlyvote.rules.exact import dividing_share, whole_votes_to_win
-from earlyvote.rules.voters import Electorate
+from earlyvote.rules.stop_rule import StopRule
 
 
-def add_tail(boundary: Boundary, voters: Electorate, budget: float) -> Boundary:
+def add_tail(boundary: StopRule, voters: EnsembleInfo, budget: float) -> StopRule:
     """Tighten the exact rule's cuts to where the risk of another label is within ``budget``."""
     n, cuts = voters.n_members, np.array(boundary.cuts)
     if voters.whole_votes and voters.weights is None:

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import kernel
 from earlyvote.compiled.simd import pointer
-from earlyvote.rules.boundary import OPEN, Boundary, verdict
 from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import OPEN, StopRule, verdict
 
 AddVotes = Callable[[NDArray[np.int32], NDArray[np.intp], NDArray[np.float64]], None]
 """Asks some members about some rows, and adds their votes to those rows of the tallies."""
 
 
 def run_vote(
-    add_votes: AddVotes, n_classes: int, boundary: Boundary, out: Outcome
+    add_votes: AddVotes, n_classes: int, boundary: StopRule, out: Outcome
 ) -> NDArray[np.float64]:
     """Fill ``out`` for one block, and give the tallies. Near ties are left to the engine."""
     rows, asked = np.arange(len(out.winners)), 0

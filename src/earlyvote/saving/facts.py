@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from earlyvote.inputs.wanted import Wanted, most_particular
+from earlyvote.inputs.wanted import ColumnSpec, most_particular
 from earlyvote.predictor import Predictor
 from earlyvote.transforms.step import NUMBER, UNUSED, Step, wants_of
 
-_UNKNOWN = Wanted(None, "unknown")
+_UNKNOWN = ColumnSpec(None, "unknown")
 _KINDS = {"ForestEngine": "forest", "BoostedEngine": "boosted trees", "NetworkEngine": "networks"}
 
 
-def wanted_columns(model: Any) -> list[Wanted]:
+def wanted_columns(model: Any) -> list[ColumnSpec]:
     """Give one entry for each input column, or none where even their number is unknown."""
     model = getattr(model, "predictor_", model)
     if isinstance(model, Predictor):
@@ -25,12 +25,12 @@ def wanted_columns(model: Any) -> list[Wanted]:
     return wanted
 
 
-def _wanted_by_estimator(estimator: Any) -> list[Wanted]:
+def _wanted_by_estimator(estimator: Any) -> list[ColumnSpec]:
     wanted = [_UNKNOWN] * getattr(estimator, "n_features_in_", 0)
     return _named(wanted, getattr(estimator, "feature_names_in_", None))
 
 
-def _wanted_by_predictor(fast: Predictor) -> list[Wanted]:
+def _wanted_by_predictor(fast: Predictor) -> list[ColumnSpec]:
     engine: Any = fast._engine
     steps = fast._transformers
     if not all(isinstance(step, Step) for step in steps):
@@ -53,21 +53,21 @@ def _wanted_by_predictor(fast: Predictor) -> list[Wanted]:
     return _named(wants_of(steps, wanted), steps[0].columns.names if steps else names)
 
 
-def _wanted_by_boosting(engine: Any) -> tuple[list[Wanted], Any]:
+def _wanted_by_boosting(engine: Any) -> tuple[list[ColumnSpec], Any]:
     intake = engine.intake
     # Where no values are stored, a column's numbers are its codes.
     known = {c: own for c, own in intake.placed_categories.items() if own is not None}
     return _with_categories(intake.columns, known, intake.dialect != "histogram")
 
 
-def _with_categories(columns: Any, known: Any, typed: bool) -> tuple[list[Wanted], Any]:
+def _with_categories(columns: Any, known: Any, typed: bool) -> tuple[list[ColumnSpec], Any]:
     wanted = [NUMBER] * columns.count
     for place, values in known.items():
-        wanted[place] = Wanted(None, "category", tuple(values), typed)
+        wanted[place] = ColumnSpec(None, "category", tuple(values), typed)
     return wanted, columns.names
 
 
-def _named(wanted: list[Wanted], names: Any) -> list[Wanted]:
+def _named(wanted: list[ColumnSpec], names: Any) -> list[ColumnSpec]:
     if names is None:
         return wanted
     return [own._replace(name=str(name)) for own, name in zip(wanted, names, strict=True)]

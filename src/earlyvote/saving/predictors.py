@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from earlyvote.predictor import Predictor, make_engine
-from earlyvote.rules.boundary import Boundary
+from earlyvote.rules.ensemble_info import EnsembleInfo
 from earlyvote.rules.pairwise import NEVER, is_affordable
 from earlyvote.rules.rule import Rule
-from earlyvote.rules.voters import Electorate
+from earlyvote.rules.stop_rule import StopRule
 from earlyvote.storage import skops_parts
 from earlyvote.threads import check_n_jobs
 from earlyvote.transforms.step import Step, is_chain, make_step
@@ -73,7 +73,7 @@ def read_predictor(record: dict[str, Any], n_jobs: int | None, allow_skops: bool
     return fast
 
 
-def _rule_fits(rule: Boundary, voters: Electorate) -> bool:
+def _rule_fits(rule: StopRule, voters: EnsembleInfo) -> bool:
     """Whether every kernel can follow the rule, and all would give the same class."""
     cuts, threshold = rule.cuts, rule.threshold
     counts = voters.whole_votes and voters.weights is None

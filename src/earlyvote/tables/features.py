@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import ColumnSpec
 from earlyvote.tables.categories import CategoryReader
 from earlyvote.tables.names import find_columns, listing
 from earlyvote.tables.numbers import NumberReader, in_own_type
@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     share: float | None
 
 
-def names_in(wanted: Sequence[Wanted]) -> list[str]:
+def names_in(wanted: Sequence[ColumnSpec]) -> list[str]:
     return [own.name for own in wanted if own.name is not None and own.kind != "unused"]
 
 
@@ -40,7 +40,7 @@ class FeatureReader:
     def __init__(
         self,
         table: Table,
-        wanted: Sequence[Wanted],
+        wanted: Sequence[ColumnSpec],
         decimal: str | None,
         carried: Sequence[str] = (),
         ignored: Sequence[str] = (),
@@ -128,14 +128,14 @@ def make_frame(parts: Sequence[Any], names: Sequence[Any] | None) -> Any:
 
 
 def _match(
-    table: Table, wanted: Sequence[Wanted], aside: Sequence[str]
-) -> tuple[Sequence[Wanted], list[int]]:
+    table: Table, wanted: Sequence[ColumnSpec], aside: Sequence[str]
+) -> tuple[Sequence[ColumnSpec], list[int]]:
     """Give what the model wants, and the place of each column that it uses."""
     places = other_places(table, aside)
     if table.has_header and (names := names_in(wanted)):
         return wanted, find_columns(table, names)
     if not wanted:  # The model does not even say how many columns it takes.
-        return [Wanted(table.names[place], "unknown") for place in places], places
+        return [ColumnSpec(table.names[place], "unknown") for place in places], places
     if len(places) == len(wanted):
         return wanted, [p for p, own in zip(places, wanted, strict=True) if own.kind != "unused"]
     cause = "the model's columns have no names" if table.has_header else "there is no header"

@@ -11,7 +11,7 @@ from earlyvote.inputs.categories import split_columns
 from earlyvote.inputs.numbers import to_floats
 from earlyvote.inputs.rows import is_frame, is_sparse, names_of, read_rows
 from earlyvote.inputs.table import Table
-from earlyvote.inputs.wanted import Wanted, most_particular
+from earlyvote.inputs.wanted import ColumnSpec, most_particular
 from earlyvote.transforms.step import (
     NUMBER,
     UNUSED,
@@ -90,7 +90,7 @@ class ByColumn(Step):
             raise ValueError(f"X has several columns named {twice[0]!r}. Keep one of them.")
         return np.array([found.get(name, 0) for name in names])
 
-    def wants(self, later: Sequence[Wanted]) -> list[Wanted]:
+    def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
         wanted, first = [UNUSED] * self.columns.count, 0
         for branch in self.branches:
             own = wants_of(branch.steps, later[first : first + branch.width])

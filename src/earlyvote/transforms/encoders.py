@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.categories import factorise, find_codes, kinds_of_columns, split_columns
 from earlyvote.inputs.rows import is_frame, is_sparse, read_rows
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import ColumnSpec
 from earlyvote.transforms.step import Step, keeps_none
 
 N_SPECIAL = 3
@@ -31,11 +31,13 @@ class _Encoder(Step):
             N_SPECIAL,
         ) and [len(t) - N_SPECIAL for t in self.tables] == list(map(len, self.categories))
 
-    def wants(self, later: Sequence[Wanted]) -> list[Wanted]:
+    def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
         wanted = []
         for known, table, allowed in zip(self.categories, self.tables, self.allowed, strict=True):
             knows = allowed[:2] & (~allowed[2] | (table[-3:-1] != table[-1]).reshape(2, -1).any(1))
-            wanted.append(Wanted(None, "category", tuple(known), False, bool(knows[1] > knows[0])))
+            wanted.append(
+                ColumnSpec(None, "category", tuple(known), False, bool(knows[1] > knows[0]))
+            )
         return wanted
 
     def _look_up(self, X: Any) -> Iterator[NDArray[Any]]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.categories import is_missing
 from earlyvote.inputs.rows import is_sparse, read_rows
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import ColumnSpec
 from earlyvote.transforms.step import NUMBER, Step, are_places, as_matrix, read_floats
 
 _OPERATIONS = {"subtract": np.subtract, "divide": np.divide, "multiply": np.multiply, "add": np.add}
@@ -50,7 +50,7 @@ class Scale(Step):
             np.clip(values, *np.array(self.clip, X.dtype), out=values)
         return X
 
-    def wants(self, later: Sequence[Wanted]) -> list[Wanted]:
+    def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
         return [NUMBER] * self.width
 
 
@@ -118,7 +118,7 @@ class Impute(Step):
         is_nan = self.any_null or self.missing != self.missing
         return np.asarray(X != X if is_nan else self.missing == X, bool)
 
-    def wants(self, later: Sequence[Wanted]) -> list[Wanted]:
+    def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
         wanted = [NUMBER] * self.columns.count
         if self.reads != "floats":
             for place, own in zip(self.kept, later, strict=False):

@@ -12,9 +12,9 @@ from earlyvote.inputs.columns import Columns
 from earlyvote.inputs.numbers import to_floats
 from earlyvote.inputs.rows import Rows, is_frame, is_sparse, names_of, read_rows
 from earlyvote.inputs.table import Table
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import ColumnSpec
 
-NUMBER, UNUSED = Wanted(None, "number"), Wanted(None, "unused")
+NUMBER, UNUSED = ColumnSpec(None, "number"), ColumnSpec(None, "unused")
 _KINDS: dict[str, type["Step"]] = {}
 
 
@@ -45,7 +45,7 @@ class Step:
     def transform(self, X: Any) -> Any:
         raise NotImplementedError
 
-    def wants(self, later: Sequence[Wanted]) -> list[Wanted]:
+    def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
         """Say what each input column must be, given what is wanted of the output."""
         raise NotImplementedError
 
@@ -73,7 +73,7 @@ def is_chain(steps: Sequence[Step], n_inputs: int, n_outputs: int | None = None)
     return given == [*(step.columns.count for step in steps), n_outputs or given[-1]]
 
 
-def wants_of(steps: Sequence[Step], later: Sequence[Wanted]) -> list[Wanted]:
+def wants_of(steps: Sequence[Step], later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
     for step in reversed(steps):
         later = step.wants(later)
     return list(later)

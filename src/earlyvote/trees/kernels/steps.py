@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.boosting.model import Boosted
-from earlyvote.forest.binning import SEARCH, choose_coding, pack_codings
 from earlyvote.forest.model import LEAF, round_down
+from earlyvote.trees.kernels.binning import SEARCH, choose_coding, pack_codings
 
 TILE = 256
 MAX_LEAVES = 256

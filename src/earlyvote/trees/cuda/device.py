@@ -10,8 +10,8 @@ import numpy as np
 from numba import cuda
 from numpy.typing import DTypeLike, NDArray
 
-from earlyvote.gpu.toolkit import IS_SIMULATED
 from earlyvote.inputs.rows import is_instance, is_on_gpu
+from earlyvote.trees.cuda.toolkit import IS_SIMULATED
 
 THREADS = 4 if IS_SIMULATED else 128
 """In one block. It is even, so that what follows a word for each thread is aligned for doubles."""

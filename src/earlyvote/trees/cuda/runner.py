@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from earlyvote.gpu.count import Counter
-from earlyvote.gpu.device import Device, Shape, open_device
-from earlyvote.gpu.ensemble import Ensemble
-from earlyvote.gpu.moves import divide, take
-from earlyvote.gpu.rows import DeviceRows, HostRows, Reading
-from earlyvote.gpu.toolkit import require_gpu
-from earlyvote.rules.boundary import Boundary
 from earlyvote.rules.engine import Engine
+from earlyvote.rules.stop_rule import StopRule
+from earlyvote.trees.cuda.count import Counter
+from earlyvote.trees.cuda.device import Device, Shape, open_device
+from earlyvote.trees.cuda.ensemble import Ensemble
+from earlyvote.trees.cuda.moves import divide, take
+from earlyvote.trees.cuda.rows import DeviceRows, HostRows, Reading
+from earlyvote.trees.cuda.toolkit import require_gpu
 
 # Large, so that the few rows open at a late check still fill the GPU. Cells stay below 2**32.
 _BLOCK_BYTES = 1 << 30
@@ -26,7 +26,7 @@ Job = Callable[[Device, Counter, Any], list[Any]]
 class DeviceRunner:
     """It may be called from several threads, and for several GPUs."""
 
-    def __init__(self, engine: Engine, boundary: Boundary, classes: NDArray[Any]) -> None:
+    def __init__(self, engine: Engine, boundary: StopRule, classes: NDArray[Any]) -> None:
         require_gpu()
         self._ensemble = Ensemble.from_plain(engine.to_plain())
         self._boundary, self._classes = boundary, classes

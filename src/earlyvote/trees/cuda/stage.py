@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from earlyvote.gpu.indexing import split_cell
-from earlyvote.gpu.nodes import Nodes, find_leaf
-from earlyvote.rules.boundary import OPEN, verdict
+from earlyvote.rules.stop_rule import OPEN, verdict
+from earlyvote.trees.cuda.indexing import split_cell
+from earlyvote.trees.cuda.nodes import Nodes, find_leaf
 
 # The CPU's own test of a tally, compiled anew for the GPU.
 _verdict = cuda.jit(device=True)(verdict.py_func)  # type: ignore[attr-defined]
@@ -30,7 +30,7 @@ class Ballot(NamedTuple):
     n_whole: int
     initial: Any
     rule: tuple[Any, ...]
-    """`Boundary.arrays`."""
+    """`StopRule.arrays`."""
 
 
 class Standing(NamedTuple):

@@ -10,8 +10,8 @@ from earlyvote.compiled.jit import helper, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import pointer
 from earlyvote.forest.model import LEAF
-from earlyvote.rules.boundary import NEAR_TIE, OPEN, Boundary, verdict
 from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import NEAR_TIE, OPEN, StopRule, verdict
 
 _GROUP, _SLOTS = 512, 1024
 _NODE = np.dtype(
@@ -43,14 +43,14 @@ class BoostedWalk:
         self,
         X: NDArray[Any],
         start: tuple[int, NDArray[np.float64]],
-        boundary: Boundary,
+        boundary: StopRule,
         out: Outcome,
     ) -> None:
         work = scratch(*self._request(_GROUP, start))
         walk_boosted(X, *out, self._trees, start, boundary.arrays, work, False)
 
     def own_arguments(
-        self, n_rows: int, start: Any, boundary: Boundary, refuses_nan: bool
+        self, n_rows: int, start: Any, boundary: StopRule, refuses_nan: bool
     ) -> tuple[Any, ...]:
         """What follows ``winners`` in a call of the kernel, with working memory of its own."""
         work: Any = tuple(np.empty(*own) for own in self._request(n_rows, start))

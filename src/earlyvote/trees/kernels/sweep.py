@@ -15,8 +15,8 @@ from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import pointer
 from earlyvote.forest.model import LEAF, Forest
 from earlyvote.inputs.sparse import Entries
-from earlyvote.rules.boundary import Boundary
 from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import StopRule
 from earlyvote.rules.voting import run_vote
 
 _ENTRY = np.dtype([("row", "u4"), ("value", "f4")], align=True)
@@ -38,7 +38,7 @@ class Sweep:
         self._trees = splits, starts, leaf[forest.starts[:-1]], forest.value, values
         self._n_columns, self._n_classes = forest.n_features, forest.n_classes
 
-    def run(self, X: Entries, boundary: Boundary, outcome: Outcome) -> None:
+    def run(self, X: Entries, boundary: StopRule, outcome: Outcome) -> None:
         by_column, n_entries = ((self._n_columns, np.uint32),) * 2, 2 * len(X.values)
         firsts, ends, entries, held = scratch(
             *by_column, (n_entries, np.uint32), (len(X), np.uint32)

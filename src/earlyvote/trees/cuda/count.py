@@ -8,13 +8,20 @@ from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import kernel
 from earlyvote.compiled.simd import pointer
-from earlyvote.gpu.device import THREADS, Device
-from earlyvote.gpu.ensemble import Ensemble
-from earlyvote.gpu.moves import put, take_rows
-from earlyvote.gpu.nodes import Nodes, pack_nodes
-from earlyvote.gpu.stage import Ballot, Stage, Standing, Tile, vote_from_shared, vote_in_place
-from earlyvote.rules.boundary import OPEN, Boundary, verdict
-from earlyvote.rules.voters import pick_winners
+from earlyvote.rules.ensemble_info import pick_winners
+from earlyvote.rules.stop_rule import OPEN, StopRule, verdict
+from earlyvote.trees.cuda.device import THREADS, Device
+from earlyvote.trees.cuda.ensemble import Ensemble
+from earlyvote.trees.cuda.moves import put, take_rows
+from earlyvote.trees.cuda.nodes import Nodes, pack_nodes
+from earlyvote.trees.cuda.stage import (
+    Ballot,
+    Stage,
+    Standing,
+    Tile,
+    vote_from_shared,
+    vote_in_place,
+)
 
 _SHARED_BYTES = 48 << 10  # What a block may have on every GPU without asking.
 _FEW_ROWS = 1 << 14  # These do not fill a GPU, so packing them would only add launches.
@@ -24,9 +31,9 @@ _FEWEST_TREES = 3  # A stage must ask enough trees to pay for loading its rows.
 class Counter:
     """A model and its rule on one GPU, for rows of one precision. It is never changed."""
 
-    def __init__(self, ensemble: Ensemble, boundary: Boundary, dtype: type, device: Device) -> None:
+    def __init__(self, ensemble: Ensemble, boundary: StopRule, dtype: type, device: Device) -> None:
         self._ensemble, self._boundary = ensemble, boundary
-        self._every_member = Boundary.every_member(len(ensemble.members))
+        self._every_member = StopRule.every_member(len(ensemble.members))
         self._nodes: Nodes = pack_nodes(ensemble, dtype, device.keep)
         roots = ensemble.trees.starts[ensemble.members]
         first_classes, values, initial = map(
@@ -67,7 +74,7 @@ class Counter:
         """Give the tallies from every member, added in the original's order."""
         return self._count(device, X, self._every_member)[0].tallies
 
-    def _count(self, device: Device, X: Any, boundary: Boundary) -> tuple[Standing, Any]:
+    def _count(self, device: Device, X: Any, boundary: StopRule) -> tuple[Standing, Any]:
         """Run all stages. Give the standing, and the rows that end in a near tie."""
         n_rows, ensemble = len(X), self._ensemble
         stages = plan_stages(boundary, n_rows, ensemble.members.shape[1])
@@ -90,7 +97,7 @@ class Counter:
         return standing, _left_open(device, standing, stages[-1])
 
 
-def plan_stages(boundary: Boundary, n_rows: int, trees_per_member: int) -> list[Stage]:
+def plan_stages(boundary: StopRule, n_rows: int, trees_per_member: int) -> list[Stage]:
     """Share the checks among launches. Where the rows are packed changes no result."""
     checks, ends = boundary.checks.tolist(), [0]
     if boundary.too_few_below is not None:
@@ -111,7 +118,7 @@ def _left_open(device: Device, standing: Standing, stage: Stage) -> Any:
     return standing.open_rows[(stage.number + 1) % 2][:n_open] if n_open else ()
 
 
-def _apply_eq2(device: Device, boundary: Boundary, standing: Standing, stage: Stage) -> int:
+def _apply_eq2(device: Device, boundary: StopRule, standing: Standing, stage: Stage) -> int:
     """Stop the open rows that meet Eq. 2 itself, and give the number that are left.
 
     That takes logarithms and powers, whose last bits differ on a GPU. So the host does it.

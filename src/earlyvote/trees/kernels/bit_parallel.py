@@ -25,11 +25,17 @@ from earlyvote.compiled.simd import (
     to_bits,
     transpose,
 )
-from earlyvote.forest.binning import binning_scratch
-from earlyvote.forest.program import TILE, WORDS, Program
-from earlyvote.forest.tiles import at_least, bin_block, keep_rows, load_planes, make_digit_sets
-from earlyvote.rules.boundary import Boundary
 from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import StopRule
+from earlyvote.trees.kernels.binning import binning_scratch
+from earlyvote.trees.kernels.program import TILE, WORDS, Program
+from earlyvote.trees.kernels.tiles import (
+    at_least,
+    bin_block,
+    keep_rows,
+    load_planes,
+    make_digit_sets,
+)
 
 MAX_TREES = 2**15 - 2
 
@@ -38,7 +44,7 @@ def run_program(
     program: Program,
     n_classes: int,
     X: NDArray[np.float32],
-    boundary: Boundary,
+    boundary: StopRule,
     outcome: Outcome,
     fewest_rows: float,
 ) -> None:

@@ -16,11 +16,11 @@ from earlyvote.importers.sklearn_trees import read_columns
 from earlyvote.importers.wrappers import bare
 from earlyvote.inputs.columns import Columns
 from earlyvote.members.engine import is_module
+from earlyvote.members.ensemble import MemberEnsemble
 from earlyvote.members.member import Member, Outputs
-from earlyvote.members.panel import Panel
 
 
-def read_bagging(model: Any) -> Panel:
+def read_bagging(model: Any) -> MemberEnsemble:
     members, every_column = [], np.arange(model.n_features_in_)
     pairs = zip(model.estimators_, model.estimators_features_, strict=True)
     for index, (estimator, features) in enumerate(pairs):
@@ -34,10 +34,12 @@ def read_bagging(model: Any) -> Panel:
             members.append(Member(estimator, name, "predict", chosen))
     labels, columns = np.arange(len(model.classes_)), read_columns(model, allow_nan=True)
     plain = all(map(_is_plain, model.estimators_))
-    return Panel(tuple(members), labels, soft=True, columns=columns, bagged=True, plain=plain)
+    return MemberEnsemble(
+        tuple(members), labels, soft=True, columns=columns, bagged=True, plain=plain
+    )
 
 
-def read_voting(model: Any) -> Panel:
+def read_voting(model: Any) -> MemberEnsemble:
     kept = [index for index, (_, member) in enumerate(model.estimators) if member != "drop"]
     names = [repr(model.estimators[index][0]) for index in kept]
     weights = model.weights
@@ -54,7 +56,7 @@ def read_voting(model: Any) -> Panel:
 
 def read_list(
     models: Sequence[Any], classes: Any, soft: bool, outputs: Outputs, weights: Any
-) -> Panel:
+) -> MemberEnsemble:
     if not models:
         raise ValueError("The list of members is empty.")
     names = [_name(index, model) for index, model in enumerate(models)]
@@ -91,11 +93,11 @@ def kind_of(model: Any) -> Any:
 
 def _make_panel(
     members: list[Member], labels: NDArray[Any], soft: bool, outputs: Outputs, weights: Any
-) -> Panel:
+) -> MemberEnsemble:
     plain = all(m.method != "__call__" and _is_plain(m.model) for m in members)
     columns = _common_columns([member.model for member in members]) if plain else None
     weights = None if weights is None else _check_weights(weights, len(members))
-    return Panel(tuple(members), labels, soft, outputs, weights, columns, plain=plain)
+    return MemberEnsemble(tuple(members), labels, soft, outputs, weights, columns, plain=plain)
 
 
 def _name(place: int | str, model: Any) -> str:

@@ -8,13 +8,13 @@ import numpy as np
 from numba import cuda
 
 from earlyvote.boosting.intake import Intake
-from earlyvote.gpu.device import Device
-from earlyvote.gpu.ensemble import Ensemble
-from earlyvote.gpu.indexing import find, split_cell
 from earlyvote.inputs.categories import is_missing
 from earlyvote.inputs.numbers import to_floats
 from earlyvote.inputs.rows import SparseRows
 from earlyvote.inputs.sparse import UsedColumns
+from earlyvote.trees.cuda.device import Device
+from earlyvote.trees.cuda.ensemble import Ensemble
+from earlyvote.trees.cuda.indexing import find, split_cell
 
 _NONE_REFUSED = np.iinfo(np.int64).max
 

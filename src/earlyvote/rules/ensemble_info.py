@@ -44,7 +44,7 @@ class Rounds(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Electorate:
+class EnsembleInfo:
     n_members: int
     n_classes: int
     whole_votes: bool

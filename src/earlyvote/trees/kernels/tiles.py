@@ -6,10 +6,10 @@ import numpy as np
 
 from earlyvote.compiled.jit import helper, inlined
 from earlyvote.compiled.simd import load, lowest_bit, pointer, store, transpose
-from earlyvote.forest.binning import bin_word
-from earlyvote.forest.packing import pack_word
-from earlyvote.forest.program import WORDS
-from earlyvote.rules.boundary import OPEN
+from earlyvote.rules.stop_rule import OPEN
+from earlyvote.trees.kernels.binning import bin_word
+from earlyvote.trees.kernels.packing import pack_word
+from earlyvote.trees.kernels.program import WORDS
 
 
 @helper

@@ -12,21 +12,27 @@ from numpy.typing import NDArray
 from earlyvote.compiled.jit import helper, inlined, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import from_bits, full, load, pointer, prefetch, select, store
-from earlyvote.forest.binning import binning_scratch
-from earlyvote.forest.descend import SPARE_SLOTS, descend
-from earlyvote.forest.program import TILE, WORDS, Tops
-from earlyvote.forest.tallies import add_votes, judge, tally_width
-from earlyvote.forest.tiles import at_least, bin_block, keep_rows, load_planes, make_digit_sets
-from earlyvote.forest.walk import Walk, fill_keys
-from earlyvote.rules.boundary import OPEN, Boundary
 from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import OPEN, StopRule
+from earlyvote.trees.kernels.binning import binning_scratch
+from earlyvote.trees.kernels.descend import SPARE_SLOTS, descend
+from earlyvote.trees.kernels.key_walk import Walk, fill_keys
+from earlyvote.trees.kernels.program import TILE, WORDS, Tops
+from earlyvote.trees.kernels.tallies import add_votes, judge, tally_width
+from earlyvote.trees.kernels.tiles import (
+    at_least,
+    bin_block,
+    keep_rows,
+    load_planes,
+    make_digit_sets,
+)
 
 _TREES_AT_ONCE = 12
 _MOST_WALKING_ROWS, _KEY_BYTES = 4 * TILE, 1 << 19
 
 
 def run_tops(
-    tops: Tops, walk: Walk, X: NDArray[np.float32], boundary: Boundary, out: Outcome, fewest: float
+    tops: Tops, walk: Walk, X: NDArray[np.float32], boundary: StopRule, out: Outcome, fewest: float
 ) -> None:
     """Fill ``out``. A tile with ``fewest`` rows costs as much per tree as walking them."""
     p, n_rows, width = tops.program, len(X) + -len(X) % TILE, X.shape[1]

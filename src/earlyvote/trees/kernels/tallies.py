@@ -17,7 +17,7 @@ from earlyvote.compiled.simd import (
     store,
 )
 from earlyvote.forest.model import Forest
-from earlyvote.rules.boundary import verdict
+from earlyvote.rules.stop_rule import verdict
 
 _NEGATED_PLACES = -np.arange(8.0)  # So that the first of equal classes is the greatest.
 

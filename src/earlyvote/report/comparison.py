@@ -31,7 +31,7 @@ class Trial:
 
 
 @dataclass(frozen=True, eq=False)
-class Lineup:
+class Comparison:
     kind: Literal["ensemble", "cascade"]
     promise: str
     classes: NDArray[Any]

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.columns import Columns
 from earlyvote.members.member import Member, Outputs
-from earlyvote.rules.voters import Electorate, Threshold, pick_winners
+from earlyvote.rules.ensemble_info import EnsembleInfo, Threshold, pick_winners
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class MemberEnsemble:
     members: tuple[Member, ...]
     labels: NDArray[Any]
     """What members call each class: its label, or its index inside scikit-learn's ensembles."""
@@ -28,9 +28,9 @@ class Panel:
     batch_size: int | None = None
 
     @property
-    def voters(self) -> Electorate:
+    def voters(self) -> EnsembleInfo:
         whole = not self.soft or all(member.method == "predict" for member in self.members)
-        return Electorate(
+        return EnsembleInfo(
             len(self.members), len(self.labels), whole, self.weights, np.float32, dear=True
         )
 
@@ -50,7 +50,7 @@ class Panel:
         return {**plain, "members": [vars(member) for member in self.members], "columns": columns}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Panel":
+    def from_plain(cls, plain: dict[str, Any]) -> "MemberEnsemble":
         members = tuple(Member(**member) for member in plain["members"])
         columns = plain["columns"] and Columns(**plain["columns"])
         return cls(**{**plain, "members": members, "columns": columns})

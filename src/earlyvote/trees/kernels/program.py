@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.forest.binning import MAX_CUTS, SEARCH, Coding, choose_coding, pack_codings
 from earlyvote.forest.model import LEAF, Forest, Trees
+from earlyvote.trees.kernels.binning import MAX_CUTS, SEARCH, Coding, choose_coding, pack_codings
 
 WORDS = 8
 TILE = 64 * WORDS

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from earlyvote.gpu.device import Device
-from earlyvote.gpu.indexing import split_cell
+from earlyvote.trees.cuda.device import Device
+from earlyvote.trees.cuda.indexing import split_cell
 
 
 def take_rows(device: Device, table: Any, rows: Any) -> Any:

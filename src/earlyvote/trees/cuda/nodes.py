@@ -14,8 +14,8 @@ from numba import cuda
 
 from earlyvote.boosting.model import MAX_CATEGORY, Boosted
 from earlyvote.forest.model import LEAF, round_down
-from earlyvote.gpu.ensemble import Ensemble
-from earlyvote.gpu.indexing import find
+from earlyvote.trees.cuda.ensemble import Ensemble
+from earlyvote.trees.cuda.indexing import find
 
 _IS_LEAF, _MISSING_RIGHT, _IS_CATEGORICAL = 1, 2, 4
 _FLAG_BITS = 3

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.inputs.rows import is_instance
-from earlyvote.inputs.wanted import Wanted
+from earlyvote.inputs.wanted import ColumnSpec
 from earlyvote.saving.facts import wanted_columns
 
-_State = tuple[bytes, NDArray[Any], list[Wanted]]
+_State = tuple[bytes, NDArray[Any], list[ColumnSpec]]
 _HOLDERS = "predictor_", "stages_", "steps", "estimator"
 
 
-class Parcel:
+class PickledModel:
     """A copy of a model as it is now, so that a lazy result cannot see a later fit."""
 
     def __init__(self, model: Any, pickler: Any) -> None:
@@ -76,7 +76,7 @@ def _on_one_thread(model: Any) -> Any:
     return model
 
 
-def _with_known_blanks(frame: Any, wanted: list[Wanted]) -> Any:
+def _with_known_blanks(frame: Any, wanted: list[ColumnSpec]) -> Any:
     """Clusters spell missing text their own way, and scikit-learn tells NA, None and NaN apart."""
     frame = frame.copy(deep=False)
     takes_none = {own.name or place for place, own in enumerate(wanted) if own.blank_is_none}

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from earlyvote.compiled.jit import helper, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import pointer, prefetch
-from earlyvote.forest.descend import FIRST_LEAF_KEY, SPARE_SLOTS, descend
 from earlyvote.forest.model import Forest
-from earlyvote.forest.tallies import add_votes, judge, tally_width
-from earlyvote.rules.boundary import NEAR_TIE, OPEN, Boundary
 from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import NEAR_TIE, OPEN, StopRule
+from earlyvote.trees.kernels.descend import FIRST_LEAF_KEY, SPARE_SLOTS, descend
+from earlyvote.trees.kernels.tallies import add_votes, judge, tally_width
 
 _MAX_ROWS, _MAX_SLOTS = 2048, 2048
 _CACHE_BYTES = 1 << 19  # For one group of rows' keys and tallies.
@@ -52,7 +52,7 @@ class Walk:
             steps,
         )
 
-    def run(self, X: NDArray[np.float32], boundary: Boundary, outcome: Outcome) -> bool:
+    def run(self, X: NDArray[np.float32], boundary: StopRule, outcome: Outcome) -> bool:
         """Fill ``outcome``. Give False, and leave it unfinished, at a value that has no key."""
         rule, work = (boundary.order, boundary.arrays), scratch(*self._request(len(X)))
         return (
@@ -60,7 +60,7 @@ class Walk:
             >= 0
         )
 
-    def own_arguments(self, n_rows: int, boundary: Boundary) -> tuple[Any, ...]:
+    def own_arguments(self, n_rows: int, boundary: StopRule) -> tuple[Any, ...]:
         """What follows ``winners`` in a call of the kernel, with working memory of its own."""
         work: Any = tuple(np.empty(*own) for own in self._request(n_rows))
         out, refinement = Outcome.empty(n_rows, 0, False), boundary.refinement(self.n_classes)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import helper, inlined
 from earlyvote.rules.agreement import overturn_risk, risk_workspace
+from earlyvote.rules.ensemble_info import Threshold
 from earlyvote.rules.pairwise import NEVER
-from earlyvote.rules.voters import Threshold
 
 OPEN = -1
 """In place of a class index: the row needs more members."""
@@ -21,7 +21,7 @@ _MEMO_SIZE = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
-class Boundary:
+class StopRule:
     """Ask members in ``order``, and test the open rows whenever the count reaches a check.
 
     At check ``k``, a row whose two largest tallies are ``top`` and ``second`` stops if
@@ -65,7 +65,7 @@ class Boundary:
             raise ValueError("The stopping rule is damaged: its arrays do not fit together.")
 
     @classmethod
-    def every_member(cls, n_members: int) -> "Boundary":
+    def every_member(cls, n_members: int) -> "StopRule":
         """Ask all members, in the original's order, so that sums round as its own do."""
         order = np.arange(n_members, dtype=np.int32)
         return cls(order, order[-1:] + 1, np.array([-1.0]), np.array([[NEVER]], np.int32))
@@ -85,7 +85,7 @@ class Boundary:
         work = np.empty(n_classes, np.int64), risk_workspace(len(self.order))
         return self.too_few_below, self.budget, self._memo[0], *work
 
-    def with_checks(self, kept: NDArray[np.intp]) -> "Boundary":
+    def with_checks(self, kept: NDArray[np.intp]) -> "StopRule":
         """Keep some of the checks of a boundary that does not use Eq. 2 itself."""
         checks, margins, enough = self.checks[kept], self.margins[kept], self.enough[kept]
         cuts = None if self.cuts is None else self.cuts[kept]

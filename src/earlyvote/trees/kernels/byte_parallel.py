@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.boosting.lookup import add_leaves
 from earlyvote.boosting.model import MAX_CATEGORY, Boosted
-from earlyvote.boosting.steps import CATEGORIES, CODES, FLAGS, NAN_RIGHT, TILE, Steps
 from earlyvote.compiled.jit import helper, inlined, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import (
@@ -27,15 +25,17 @@ from earlyvote.compiled.simd import (
     to_bits,
     view,
 )
-from earlyvote.forest.binning import (
+from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import NEAR_TIE, StopRule
+from earlyvote.trees.kernels.binning import (
     binning_scratch,
     code_column,
     finite_rows,
     turn_columns,
     whole_rows,
 )
-from earlyvote.rules.boundary import NEAR_TIE, Boundary
-from earlyvote.rules.outcome import Outcome
+from earlyvote.trees.kernels.lookup import add_leaves
+from earlyvote.trees.kernels.steps import CATEGORIES, CODES, FLAGS, NAN_RIGHT, TILE, Steps
 
 
 def run_steps(
@@ -43,7 +43,7 @@ def run_steps(
     steps: Steps,
     X: NDArray[Any],
     start: tuple[int, NDArray[np.float64]],
-    boundary: Boundary,
+    boundary: StopRule,
     outcome: Outcome,
     missing: bool,
 ) -> bool:

@@ -1,0 +1,1 @@
+"""Trees of every kind: one model, its builder, the engine that runs it, and the kernels."""
