@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from earlyvote.extras import install_command
 from earlyvote.inputs.rows import is_instance
 from earlyvote.pickled_model import PickledModel
 
@@ -9,7 +10,7 @@ try:
     import cloudpickle
     import dask
 except ImportError:
-    raise ImportError("earlyvote.dask needs Dask: pip install 'earlyvote[dask]'") from None
+    raise ImportError(f"earlyvote.dask needs Dask: {install_command('dask')}") from None
 
 __all__ = ["predict"]
 

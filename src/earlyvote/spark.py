@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.extras import install_command
 from earlyvote.inputs.wanted import ColumnSpec
 from earlyvote.pickled_model import PickledModel
 
@@ -16,7 +17,7 @@ try:
     from pyspark import cloudpickle
     from pyspark.sql import DataFrame, functions, types
 except ImportError:
-    raise ImportError("earlyvote.spark needs PySpark: pip install 'earlyvote[spark]'") from None
+    raise ImportError(f"earlyvote.spark needs PySpark: {install_command('spark')}") from None
 
 __all__ = ["predict"]
 

@@ -223,7 +223,7 @@ def test_the_display_draws_the_curve(monkeypatch):
     with pytest.raises(ValueError, match="no curve"):
         ev.TradeOffDisplay.from_estimator(KNN(selector=None).fit(X, y))
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"earlyvote\[plot\]"):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         ev.TradeOffDisplay.from_estimator(model)
 
 

@@ -135,7 +135,7 @@ def test_without_the_extra_info_works_and_the_rest_say_what_to_install(files, tm
     )
     out = run_python("-c", script, tmp_path / "model.ev", tmp_path / "rows.csv")
     assert "height cm, region, floor" in out
-    assert out.endswith('pip install "earlyvote[cli]"\n0 4\n')
+    assert out.endswith("pip install matplotlib openpyxl pandas pyarrow\n0 4\n")
 
 
 def test_info_as_json(run, files):

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 import earlyvote as ev
 from tests.clusters import models
 
-distributed = pytest.importorskip("distributed", reason="needs earlyvote[dask]")
+distributed = pytest.importorskip("distributed", reason="needs the dask extra")
 import dask  # noqa: E402
 import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402

@@ -8,5 +8,5 @@ import pytest
 def test_a_missing_extra_gives_the_install_command(monkeypatch, extra, library):
     monkeypatch.setitem(sys.modules, library, None)
     monkeypatch.delitem(sys.modules, f"earlyvote.{extra}", raising=False)
-    with pytest.raises(ImportError, match=rf"pip install 'earlyvote\[{extra}\]'"):
+    with pytest.raises(ImportError, match=f"pip install .*{library}"):
         importlib.import_module(f"earlyvote.{extra}")

@@ -12,7 +12,7 @@ import earlyvote as ev
 from tests.clusters import models
 from tests.support import ROOT, mixed_table
 
-pytest.importorskip("pyspark", reason="needs earlyvote[spark]")
+pytest.importorskip("pyspark", reason="needs the spark extra")
 from pyspark.sql import SparkSession, functions
 
 from earlyvote.spark import predict

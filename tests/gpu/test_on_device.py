@@ -37,4 +37,4 @@ def test_what_is_lacking_is_named(has_gpu):
         pytest.skip("Nothing is lacking.")
     printed = run_python("-c", ASK_FOR_A_GPU, NUMBA_ENABLE_CUDASIM="0")
     assert printed.startswith("RuntimeError No GPU" if HAS_EXTRA else "ImportError Predicting")
-    assert 'pip install "earlyvote[gpu]"' in printed
+    assert 'pip install "numba-cuda[cu12]"' in printed

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from earlyvote.cascade.trade_off import TradeOff
+from earlyvote.extras import install_command
 
 
 class TradeOffDisplay:
@@ -74,7 +75,7 @@ class TradeOffDisplay:
             try:
                 from matplotlib import pyplot
             except ImportError:
-                raise ImportError("Plots need Matplotlib: pip install 'earlyvote[plot]'") from None
+                raise ImportError(f"Plots need Matplotlib: {install_command('plot')}") from None
             ax = pyplot.subplots()[1]
         curve, by_threshold = self.curve, self.curve.threshold.ndim == 1
         # A stage that is left out accepts no row, as one does just past certainty.

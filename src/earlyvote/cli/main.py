@@ -15,6 +15,7 @@ from earlyvote.cli.parser import UsageError, make_parser
 from earlyvote.cli.paths import check_paths
 from earlyvote.cli.signals import Signals
 from earlyvote.cli.terminal import say
+from earlyvote.extras import install_command
 
 _BAD_CONTENT, _BAD_USAGE, _BAD_ACCESS, _NO_PACKAGE, _BROKEN_PIPE = 1, 2, 3, 4, 141
 _EXTRAS = {
@@ -90,7 +91,7 @@ def _abandon_unwritable_output() -> None:
 def _how_to_install(error: ImportError) -> str:
     package = (error.name or "").partition(".")[0]
     if package in _EXTRAS:
-        return f'This needs {package}. Install it with: pip install "earlyvote[{_EXTRAS[package]}]"'
+        return f"This needs {package}. Install it with: {install_command(_EXTRAS[package])}"
     return str(error)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from earlyvote.extras import install_command
 from earlyvote.report.findings import Findings, Result
 from earlyvote.report.wording import baseline_phrase, printable
 
@@ -26,7 +27,7 @@ def import_matplotlib(part: str) -> Any:
     try:
         return import_module(f"matplotlib.{part}")
     except ImportError:
-        raise ImportError("Plots need Matplotlib: pip install 'earlyvote[plot]'") from None
+        raise ImportError(f"Plots need Matplotlib: {install_command('plot')}") from None
 
 
 def draw_disagreement(findings: Findings, ax: Any) -> None:

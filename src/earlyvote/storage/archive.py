@@ -71,7 +71,7 @@ class Archive:
         if self.version > FORMAT_VERSION:
             raise UnreadableError(
                 f"it has the newer format version {self.version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade with `pip install --upgrade earlyvote`."
+                f"{FORMAT_VERSION}. Upgrade earlyvote, from where you installed it."
             )
         # The zip's own checksums catch accidents. These catch a member that was swapped.
         if len(entries) > _MAX_MEMBERS or self._read_json(_CHECKSUMS) != _checksums(self._zip):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.extras import install_command
 from earlyvote.storage.archive import UnreadableError
 
 _DATA_TYPES = {"numpy.dtype", "scipy.interpolate._bsplines.BSpline", "collections.OrderedDict"}
@@ -69,5 +70,5 @@ def _import_skops() -> Any:
     try:
         import skops.io
     except ImportError as error:
-        raise ImportError('This needs skops: pip install "earlyvote[skops]"') from error
+        raise ImportError(f"This needs skops: {install_command('skops')}") from error
     return skops.io

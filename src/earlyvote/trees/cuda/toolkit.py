@@ -4,10 +4,12 @@ from importlib.util import find_spec
 
 from numba import cuda
 
+from earlyvote.extras import install_command
+
 IS_SIMULATED = hasattr(cuda, "simulator_init")
 """Whether ``NUMBA_ENABLE_CUDASIM=1`` was set: each GPU thread is then a Python thread."""
 
-_INSTALL = 'pip install "earlyvote[gpu]"'
+_INSTALL = install_command("gpu")
 _ON_THE_CPU = "To predict on the CPU, pass rows in host memory and leave device out."
 
 
