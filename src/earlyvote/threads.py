@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any
 
 from earlyvote.arguments import is_integer
 
@@ -22,12 +21,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_pool)  # A child inherits the pool but no threads.
 
 
-def check_n_jobs(n_jobs: Any) -> int | None:
-    if n_jobs is not None and (not is_integer(n_jobs) or n_jobs == 0):
+def check_n_jobs(n_jobs: object) -> int | None:
+    if n_jobs is None:
+        return None
+    if not (is_integer(n_jobs) and n_jobs != 0):
         raise ValueError(
             f"n_jobs must be a number of threads, -1 for all processors, or None; got {n_jobs!r}."
         )
-    return None if n_jobs is None else int(n_jobs)
+    return int(n_jobs)
 
 
 def count_threads(n_jobs: int | None, useful: int = _MAX_THREADS) -> int:

@@ -3,31 +3,45 @@
 A vector has any number of lanes: LLVM splits it into whatever registers the processor has.
 Operators work lane by lane, and a scalar on the right stands for a vector full of it. Wherever a
 function takes ``memory``, a C-contiguous array or a pointer will do, indexed by element.
+
+An intrinsic runs while its caller is compiled. Its parameters are therefore the Numba *types* of
+the arguments, and it gives a signature with the function that emits the code.
 """
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+
+Memory: TypeAlias = types.Array | types.CPointer
+CodeGenerator: TypeAlias = Callable[
+    [BaseContext, ir.IRBuilder, Signature, Sequence[ir.Value]], ir.Value
+]
+Definition: TypeAlias = tuple[Signature, CodeGenerator]
 
 with_literals = intrinsic(prefer_literal=True)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any, lanes: int) -> None:
+    """Numba's type for ``lanes`` values of one ``dtype``. Its values are annotated `Lanes`."""
+
+    def __init__(self, dtype: types.Type, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: DataModelManager, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
@@ -35,58 +49,69 @@ class _VectorModel(models.PrimitiveModel):
 class Emitter:
     """An intrinsic's arguments and the builder, with the steps that most intrinsics share."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def __init__(
+        self,
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> None:
         self.context, self.builder, self.values = context, builder, values
         self.types, self.result = signature.args, signature.return_type
 
-    def scalar(self, argument: int, dtype: Any = types.int64) -> Any:
+    def scalar(self, argument: int, dtype: types.Type = types.int64) -> ir.Value:
         return self.context.cast(self.builder, self.values[argument], self.types[argument], dtype)
 
-    def vector(self, argument: int, wanted: Vector) -> Any:
+    def vector(self, argument: int, wanted: Vector) -> ir.Value:
         if isinstance(self.types[argument], Vector):
             return self.values[argument]
         blank = ir.Constant(self.context.get_value_type(wanted), ir.Undefined)
         first = self.builder.insert_element(blank, self.scalar(argument, wanted.dtype), I32(0))
         return self.shuffle(first, first, [0] * wanted.lanes)
 
-    def base(self, memory: int) -> Any:
+    def base(self, memory: int) -> ir.Value:
         kind, value = self.types[memory], self.values[memory]
         if isinstance(kind, types.Array):
             return self.context.make_array(kind)(self.context, self.builder, value).data
         return value
 
-    def address(self, memory: int, index: Any) -> Any:
+    def address(self, memory: int, index: ir.Value) -> ir.Value:
         return self.builder.gep(self.base(memory), [index])
 
-    def load(self, memory: int, index: Any, lanes: int) -> Any:
+    def load(self, memory: int, index: ir.Value, lanes: int) -> ir.Value:
         element = self.context.get_data_type(self.types[memory].dtype)
         wide = ir.VectorType(element, lanes).as_pointer()
         return self.builder.load(self.builder.bitcast(self.address(memory, index), wide), align=1)
 
-    def store(self, memory: int, index: Any, vector: Any) -> None:
+    def store(self, memory: int, index: ir.Value, vector: ir.Value) -> None:
         target = self.builder.bitcast(self.address(memory, index), vector.type.as_pointer())
         self.builder.store(vector, target, align=1)
 
-    def shuffle(self, first: Any, second: Any, lanes: list[int]) -> Any:
+    def shuffle(self, first: ir.Value, second: ir.Value, lanes: list[int]) -> ir.Value:
         picks = ir.Constant(ir.VectorType(I32, len(lanes)), lanes)
         return self.builder.shuffle_vector(first, second, picks)
 
-    def call(self, name: str, result: Any, arguments: list[Any]) -> Any:
+    def call(self, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
         shape = ir.FunctionType(result, [argument.type for argument in arguments])
         function = cgutils.get_or_insert_function(self.builder.module, shape, name)
         return self.builder.call(function, arguments)
 
-    def compare(self, symbol: str, dtype: Any, left: Any, right: Any) -> Any:
+    def compare(self, symbol: str, dtype: types.Type, left: ir.Value, right: ir.Value) -> ir.Value:
         if isinstance(dtype, types.Float):
             return self.builder.fcmp_ordered(symbol, left, right)
         compare = self.builder.icmp_signed if dtype.signed else self.builder.icmp_unsigned
         return compare(symbol, left, right)
 
 
-def emit(body: Callable[[Emitter], Any]) -> Callable[..., Any]:
+def emit(body: Callable[[Emitter], ir.Value | None]) -> CodeGenerator:
     """Turn a function of an `Emitter` into Numba's code generator."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         result = body(Emitter(context, builder, signature, values))
         return context.get_dummy_value() if result is None else result
 
@@ -102,42 +127,47 @@ def has_feature(e: Emitter, name: str) -> bool:
 
 
 @intrinsic
-def pointer(_: Any, memory: Any, index: Any) -> Any:
+def pointer(_: Context, memory: Memory, index: types.Integer) -> Definition:
     """Point at an element. Unlike an array, a pointer spends nothing on negative indices."""
     return types.CPointer(memory.dtype)(memory, index), emit(lambda e: e.address(0, e.scalar(1)))
 
 
 @with_literals
-def load(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
+def load(
+    _: Context, memory: Memory, index: types.Integer, lanes: types.IntegerLiteral
+) -> Definition:
+    """Load ``memory[index : index + lanes]``. ``lanes`` must be a constant."""
     vector = Vector(memory.dtype, lanes.literal_value)
     return vector(memory, index, lanes), emit(lambda e: e.load(0, e.scalar(1), vector.lanes))
 
 
 @intrinsic
-def load_line(_: Any, memory: Any, index: Any) -> Any:
+def load_line(_: Context, memory: Memory, index: types.Integer) -> Definition:
     """Load as many lanes as fill a cache line."""
     vector = Vector(memory.dtype, 512 // memory.dtype.bitwidth)
     return vector(memory, index), emit(lambda e: e.load(0, e.scalar(1), vector.lanes))
 
 
 @intrinsic
-def load_like(_: Any, memory: Any, index: Any, like: Any) -> Any:
+def load_like(_: Context, memory: Memory, index: types.Integer, like: Vector) -> Definition:
+    """Load a vector of the same type as ``like``."""
     return like(memory, index, like), emit(lambda e: e.load(0, e.scalar(1), like.lanes))
 
 
 @intrinsic
-def store(_: Any, memory: Any, index: Any, vector: Any) -> Any:
+def store(_: Context, memory: Memory, index: types.Integer, vector: Vector) -> Definition | None:
+    """Write a vector from ``memory[index]`` on. Another dtype than the memory's is refused."""
     if vector.dtype != memory.dtype:
         return None
     return types.void(memory, index, vector), emit(lambda e: e.store(0, e.scalar(1), e.values[2]))
 
 
 @intrinsic
-def gather(_: Any, memory: Any, indices: Any) -> Any:
+def gather(_: Context, memory: Memory, indices: Vector) -> Definition:
     """Load ``memory[i]`` for each lane's index ``i``, which must be below 2**31."""
     vector = Vector(memory.dtype, indices.lanes)
 
-    def body(e: Emitter) -> Any:
+    def body(e: Emitter) -> ir.Value:
         n, wide = vector.lanes, e.context.get_value_type(vector)
         addresses = e.address(0, I32(0))  # LLVM takes a vector of indices, but llvmlite does not.
         addresses.indices, addresses.type = [e.values[1]], ir.VectorType(addresses.type, n)
@@ -150,7 +180,7 @@ def gather(_: Any, memory: Any, indices: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, memory: Any, index: Any) -> Any:
+def prefetch(_: Context, memory: Memory, index: types.Integer) -> Definition:
     """Ask for a cache line ahead of its use. An address out of bounds is harmless."""
 
     def body(e: Emitter) -> None:
@@ -162,8 +192,13 @@ def prefetch(_: Any, memory: Any, index: Any) -> Any:
 
 @with_literals
 def transpose(
-    _: Any, source: Any, source_stride: Any, target: Any, target_stride: Any, size: Any
-) -> Any:
+    _: Context,
+    source: Memory,
+    source_stride: types.Integer,
+    target: Memory,
+    target_stride: types.Integer,
+    size: types.IntegerLiteral,
+) -> Definition:
     """Copy a square of ``size`` rows (a power of two), turning rows into columns."""
     n = size.literal_value
 
@@ -187,23 +222,26 @@ def transpose(
 
 
 @with_literals
-def full(_: Any, lanes: Any, value: Any, dtype: Any) -> Any:
+def full(
+    _: Context, lanes: types.IntegerLiteral, value: types.Number, dtype: types.DTypeSpec
+) -> Definition:
+    """Make a vector with ``value`` in each of a constant number of ``lanes``."""
     vector = Vector(dtype.dtype, lanes.literal_value)
     return vector(lanes, value, dtype), emit(lambda e: e.vector(1, vector))
 
 
 @intrinsic
-def spread(_: Any, value: Any, like: Any) -> Any:
+def spread(_: Context, value: types.Number, like: Vector) -> Definition:
     """Fill a vector of the same type as ``like``."""
     return like(value, like), emit(lambda e: e.vector(0, like))
 
 
 @intrinsic
-def convert(_: Any, vector: Any, dtype: Any) -> Any:
+def convert(_: Context, vector: Vector, dtype: types.DTypeSpec) -> Definition:
     """Convert each lane as C would. A float must fit the integer that it becomes."""
     old, new = vector.dtype, dtype.dtype
 
-    def body(e: Emitter) -> Any:
+    def body(e: Emitter) -> ir.Value:
         if isinstance(old, types.Float) and isinstance(new, types.Float):
             step = "fpext" if new.bitwidth > old.bitwidth else "fptrunc"
         elif isinstance(old, types.Float):
@@ -220,7 +258,7 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def view(_: Any, vector: Any, dtype: Any) -> Any:
+def view(_: Context, vector: Vector, dtype: types.DTypeSpec) -> Definition:
     """Read a vector's bits as another type."""
     result = Vector(dtype.dtype, vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth)
     return result(vector, dtype), emit(
@@ -229,7 +267,7 @@ def view(_: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def to_bits(_: Any, mask: Any) -> Any:
+def to_bits(_: Context, mask: Vector) -> Definition:
     """Pack a mask of up to 64 lanes into a word, lane 0 lowest."""
     return types.uint64(mask), emit(
         lambda e: e.builder.zext(e.builder.bitcast(e.values[0], ir.IntType(mask.lanes)), I64)
@@ -237,7 +275,7 @@ def to_bits(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def from_bits(_: Any, word: Any) -> Any:
+def from_bits(_: Context, word: types.Integer) -> Definition:
     """Spread a word over a mask of 64 lanes."""
     return Vector(types.boolean, 64)(types.uint64), emit(
         lambda e: e.builder.bitcast(e.values[0], ir.VectorType(I1, 64))
@@ -245,12 +283,13 @@ def from_bits(_: Any, word: Any) -> Any:
 
 
 @intrinsic
-def count_bits(_: Any, word: Any) -> Any:
+def count_bits(_: Context, word: types.Integer) -> Definition:
+    """The number of set bits in a word."""
     return types.int64(types.uint64), emit(lambda e: e.builder.ctpop(e.values[0]))
 
 
 @intrinsic
-def lowest_bit(_: Any, word: Any) -> Any:
+def lowest_bit(_: Context, word: types.Integer) -> Definition:
     """The position of the lowest set bit, or 64."""
     return types.int64(types.uint64), emit(lambda e: e.builder.cttz(e.values[0], I1(0)))
 
@@ -259,14 +298,17 @@ def lowest_bit(_: Any, word: Any) -> Any:
 
 
 @intrinsic
-def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+def select(
+    _: Context, mask: Vector, chosen: Vector | types.Number, otherwise: Vector | types.Number
+) -> Definition:
+    """As ``np.where``. At least one of the two choices must be a vector."""
     vector = chosen if isinstance(chosen, Vector) else otherwise
     return vector(mask, chosen, otherwise), emit(
         lambda e: e.builder.select(e.values[0], e.vector(1, vector), e.vector(2, vector))
     )
 
 
-def _float_call(e: Emitter, name: str, n_arguments: int) -> Any:
+def _float_call(e: Emitter, name: str, n_arguments: int) -> ir.Value:
     vector = e.types[0]
     arguments = [e.vector(index, vector) for index in range(n_arguments)]
     suffix = f"v{vector.lanes}f{vector.dtype.bitwidth}"
@@ -274,28 +316,31 @@ def _float_call(e: Emitter, name: str, n_arguments: int) -> Any:
 
 
 @intrinsic
-def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+def multiply_add(
+    _: Context, left: Vector, right: Vector | types.Number, addend: Vector | types.Number
+) -> Definition:
     """Rounded once on processors that can, and twice on others."""
     return left(left, right, addend), emit(lambda e: _float_call(e, "fmuladd", 3))
 
 
 @intrinsic
-def nearest_whole(_: Any, vector: Any) -> Any:
+def nearest_whole(_: Context, vector: Vector) -> Definition:
+    """As ``np.rint``: halves go to the even number."""
     return vector(vector), emit(lambda e: _float_call(e, "rint", 1))
 
 
 @intrinsic
-def ceiling(_: Any, vector: Any) -> Any:
+def ceiling(_: Context, vector: Vector) -> Definition:
     return vector(vector), emit(lambda e: _float_call(e, "ceil", 1))
 
 
 @intrinsic
-def power_of_two(_: Any, exponents: Any) -> Any:
+def power_of_two(_: Context, exponents: Vector) -> Definition:
     """The exponents are whole floats, within the range of normal numbers."""
     width = exponents.dtype.bitwidth
     fraction_bits, bias = (23, 127) if width == 32 else (52, 1023)
 
-    def body(e: Emitter) -> Any:
+    def body(e: Emitter) -> ir.Value:
         floats, words = e.values[0].type, ir.VectorType(ir.IntType(width), exponents.lanes)
         # Adding a large power of two leaves the biased exponent in the lowest bits.
         lifted = e.builder.fadd(e.values[0], floats([2.0**fraction_bits + bias] * floats.count))
@@ -306,28 +351,29 @@ def power_of_two(_: Any, exponents: Any) -> Any:
 
 
 @intrinsic
-def magnitude(_: Any, vector: Any) -> Any:
+def magnitude(_: Context, vector: Vector) -> Definition:
     return vector(vector), emit(lambda e: _float_call(e, "fabs", 1))
 
 
 @intrinsic
-def count_lane_bits(_: Any, vector: Any) -> Any:
+def count_lane_bits(_: Context, vector: Vector) -> Definition:
+    """The number of set bits in each lane."""
     name = f"llvm.ctpop.v{vector.lanes}i{vector.dtype.bitwidth}"
     return vector(vector), emit(lambda e: e.call(name, e.values[0].type, [e.values[0]]))
 
 
 @intrinsic
-def least_lane(_: Any, vector: Any) -> Any:
+def least_lane(_: Context, vector: Vector) -> Definition:
     """The smallest of a vector's signed integers."""
     name = f"llvm.vector.reduce.smin.v{vector.lanes}i{vector.dtype.bitwidth}"
     return vector.dtype(vector), emit(lambda e: e.call(name, e.values[0].type.element, e.values))
 
 
 @intrinsic
-def greatest_lane(_: Any, vector: Any) -> Any:
+def greatest_lane(_: Context, vector: Vector) -> Definition:
     """The largest of a vector's floats, none of which is NaN."""
 
-    def body(e: Emitter) -> Any:
+    def body(e: Emitter) -> ir.Value:
         lanes, n = e.values[0], vector.lanes
         while n := n // 2:
             low, high = (e.shuffle(lanes, lanes, [*range(i, i + n)]) for i in (0, n))
@@ -339,8 +385,8 @@ def greatest_lane(_: Any, vector: Any) -> Any:
 
 def _extreme(symbol: str) -> Any:
     @intrinsic
-    def extreme(_: Any, left: Any, right: Any) -> Any:
-        def body(e: Emitter) -> Any:
+    def extreme(_: Context, left: Vector, right: Vector | types.Number) -> Definition:
+        def body(e: Emitter) -> ir.Value:
             pair = e.values[0], e.vector(1, left)
             return e.builder.select(e.compare(symbol, left.dtype, *pair), *pair)
 
@@ -353,20 +399,22 @@ def _extreme(symbol: str) -> Any:
 minimum, maximum = _extreme("<"), _extreme(">")
 
 
-def _define_operator(function: Any, on_integers: str, on_floats: str | None = None) -> None:
+def _define_operator(
+    function: Callable[..., object], on_integers: str, on_floats: str | None = None
+) -> None:
     """Teach Numba an operator, given the builder's method for it or the comparison's symbol."""
     compares = not on_integers.isidentifier()
 
     @type_callable(function)
-    def _typing(_: Any) -> Any:
-        def typer(left: Any, right: Any) -> Any:
+    def _typing(_: Context) -> Callable[[types.Type, types.Type], Vector | None]:
+        def typer(left: types.Type, right: types.Type) -> Vector | None:
             if isinstance(left, Vector) and (left == right or isinstance(right, types.Number)):
                 return Vector(types.boolean, left.lanes) if compares else left
             return None
 
         return typer
 
-    def body(e: Emitter) -> Any:
+    def body(e: Emitter) -> ir.Value:
         dtype, pair = e.types[0].dtype, (e.values[0], e.vector(1, e.types[0]))
         if compares:
             return e.compare(on_integers, dtype, *pair)
