@@ -93,4 +93,4 @@ def test_a_row_leaves_itself_out_even_among_copies():
 @pytest.mark.parametrize(("width", "kind"), [(3, BoxSearch), (200, ProductSearch)])
 def test_products_run_where_boxes_rule_nothing_out(width, kind):
     X = np.random.default_rng(0).random((3000, width), np.float32)
-    assert isinstance(NeighbourIndex(X, np.zeros(width, bool), 10)._floats[0], kind)
+    assert isinstance(NeighbourIndex(X, np.zeros(width, bool), 10)._floats.method, kind)

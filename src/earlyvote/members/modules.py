@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from earlyvote.aliases import RowsLike
 from earlyvote.inputs.numbers import to_floats
 from earlyvote.members.member import Member, MemberError
 
@@ -18,7 +20,7 @@ _borrowed: dict[int, tuple[int, bool]] = {}
 
 
 @contextlib.contextmanager
-def evaluating(modules: Iterable[Any]) -> Iterator[None]:
+def evaluating(modules: Iterable[torch.nn.Module]) -> Iterator[None]:
     """Put modules in eval and inference mode. The last call to leave gives their flags back."""
     modules = list(modules)
     parts = {id(part): part for module in modules for part in module.modules()}
@@ -51,12 +53,12 @@ def evaluating(modules: Iterable[Any]) -> Iterator[None]:
                 parts[key].training = False  # Another call is still using it.
 
 
-def _set_mode(module: Any, training: bool) -> None:
+def _set_mode(module: torch.nn.Module, training: bool) -> None:
     with contextlib.suppress(NotImplementedError):  # An exported module's mode is fixed.
         module.train(training)
 
 
-def home_of(module: Any) -> tuple[Any, Any]:
+def home_of(module: torch.nn.Module) -> tuple[torch.device | None, torch.dtype | None]:
     """Give a module's device and float type, or None for each that its weights do not show."""
     device = None
     for tensor in itertools.chain(module.parameters(), module.buffers()):
@@ -66,7 +68,7 @@ def home_of(module: Any) -> tuple[Any, Any]:
     return device, None
 
 
-def to_tensor(X: Any, device: Any, dtype: Any) -> Any:
+def to_tensor(X: Any, device: torch.device | None, dtype: torch.dtype | None) -> Any:
     """Move rows to a device. Floats take ``dtype``; integers, such as token ids, do not."""
     if isinstance(X, Mapping):
         return {name: to_tensor(part, device, dtype) for name, part in X.items()}
@@ -85,7 +87,7 @@ def to_tensor(X: Any, device: Any, dtype: Any) -> Any:
     return X.to(device=device, dtype=dtype if X.is_floating_point() else None)
 
 
-def ask_module(member: Member, batch: Any) -> Any:
+def ask_module(member: Member, batch: Any) -> torch.Tensor:
     try:
         answer = member.ask(batch)
     except MemberError as error:
@@ -100,6 +102,6 @@ def ask_module(member: Member, batch: Any) -> Any:
     return answer.float() if answer.is_floating_point() and answer.element_size() < 4 else answer
 
 
-def ask_on_host(member: Member, batch: Any) -> Any:
+def ask_on_host(member: Member, batch: RowsLike) -> NDArray[Any]:
     """Ask a module that sits among other kinds of member."""
-    return ask_module(member, to_tensor(batch, *home_of(member.model))).cpu().numpy()
+    return np.asarray(ask_module(member, to_tensor(batch, *home_of(member.model))).cpu().numpy())

@@ -5,10 +5,10 @@ not depend on its neighbours. A *tile* is 16 rows, stored one unit after another
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from earlyvote.compiled.jit import helper, inlined, kernel
 from earlyvote.compiled.simd import (
@@ -25,6 +25,7 @@ from earlyvote.compiled.simd import (
     spread,
     store,
 )
+from earlyvote.compiled.types import Lanes, Pointer
 
 LANES = 16
 PANEL = 6
@@ -33,7 +34,30 @@ GROUP = 256
 IDENTITY, RELU, LOGISTIC, TANH = range(4)
 
 
-def exp_constants(dtype: Any) -> NDArray[Any]:
+class NetworkStack(NamedTuple):
+    """Networks of one shape, in the precision of their forward passes."""
+
+    weights: NDArray[np.floating]
+    """Of shape (n_members, n_weights): layer after layer, each as panels of `PANEL` units."""
+    sizes: NDArray[np.intp]
+    """Of shape (n_layers + 1,): the number of inputs, then each layer's units."""
+    activation: int
+    """That of the hidden layers."""
+    soft: bool
+    """Whether a member adds its probabilities, or one vote."""
+    exp_constants: NDArray[np.floating]
+
+
+class NetworkInputs(NamedTuple):
+    """What each member reads, in the rows' precision. Arrays are (n_members * n_inputs,)."""
+
+    features: NDArray[np.intp]
+    means: NDArray[np.floating]
+    scales: NDArray[np.floating]
+    """An input is ``(value - mean) / scale``. Both are empty where members scale nothing."""
+
+
+def exp_constants(dtype: DTypeLike) -> NDArray[np.floating]:
     """The largest safe exponent, then the Taylor coefficients that reach full precision."""
     limit, degree = (80, 7) if dtype == np.float32 else (700, 12)
     return np.array([limit, *(1 / math.factorial(k) for k in range(degree, -1, -1))], dtype)
@@ -41,11 +65,37 @@ def exp_constants(dtype: Any) -> NDArray[Any]:
 
 @kernel
 def add_network_votes(
-    X: Any, stack: Any, inputs: Any, members: Any, rows: Any, tallies: Any, work: Any
+    X: NDArray[np.floating],
+    stack: NetworkStack,
+    inputs: NetworkInputs,
+    members: NDArray[np.integer],
+    rows: NDArray[np.integer],
+    tallies: NDArray[np.float64],
+    tiles: NDArray[np.floating],
+    sums: NDArray[np.float64],
+    units: NDArray[np.floating],
+    next_units: NDArray[np.floating],
 ) -> None:
+    """Run some members on some rows, and add their votes to ``tallies`` in place.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, n_features)
+    stack : NetworkStack
+    inputs : NetworkInputs
+    members, rows : ndarray of indices
+    tallies : ndarray of shape (n_rows, n_classes)
+        A row on which a network overflows becomes NaN.
+    tiles : ndarray of shape (group * n_features,)
+        Working memory for a group of rows: `GROUP`, or all the rows rounded up to whole tiles.
+    sums : ndarray of shape (group * n_classes,)
+        Working memory for the group's tallies.
+    units, next_units : ndarray of shape (LANES * (widest layer + PANEL),)
+        Working memory for one tile's inputs to a layer, and its outputs.
+    """
     weights, sizes, activation, soft, constants = stack
     features, means, scales = inputs
-    turned, sums, here, there = work[0], work[1], pointer(work[2], 0), pointer(work[3], 0)
+    here, there = pointer(units, 0), pointer(next_units, 0)
     n_features, n_classes = X.shape[1], tallies.shape[1]
     for first in range(0, len(rows), GROUP):
         n_rows = min(GROUP, len(rows) - first)
@@ -55,7 +105,7 @@ def add_network_votes(
             _copy(
                 pointer(X, row * n_features),
                 1,
-                pointer(turned, tile * n_features * LANES + lane),
+                pointer(tiles, tile * n_features * LANES + lane),
                 LANES,
                 n_features,
             )
@@ -71,7 +121,7 @@ def add_network_votes(
             for tile in range(n_tiles):
                 for unit in range(sizes[0]):
                     place = member * sizes[0] + unit
-                    values = load(turned, (tile * n_features + features[place]) * LANES, LANES)
+                    values = load(tiles, (tile * n_features + features[place]) * LANES, LANES)
                     if len(means):
                         values = (values - means[place]) / scales[place]
                     store(here, unit * LANES, convert(values, weights.dtype))
@@ -98,15 +148,27 @@ def add_network_votes(
 
 
 @inlined
-def _copy(source: Any, source_step: int, target: Any, target_step: int, count: int) -> None:
+def _copy(
+    source: Pointer[np.floating],
+    source_step: int,
+    target: Pointer[np.floating],
+    target_step: int,
+    count: int,
+) -> None:
     for index in range(count):
         target[index * target_step] = source[index * source_step]
 
 
 @helper
 def _dense(
-    inputs: Any, n_inputs: int, layer: Any, outputs: Any, n_outputs: int, kind: int, n_lines: int
-) -> Any:
+    inputs: Pointer[np.floating],
+    n_inputs: int,
+    layer: Pointer[np.floating],
+    outputs: Pointer[np.floating],
+    n_outputs: int,
+    kind: int,
+    n_lines: int,
+) -> Pointer[np.floating]:
     """Apply one layer, and point to the next. A panel holds biases, then weights by input."""
     floor = 0.0 if kind == RELU else -np.inf
     for unit in range(0, n_outputs, PANEL):
@@ -141,7 +203,8 @@ def _dense(
 
 
 @inlined
-def _exp(x: Any, constants: Any) -> Any:
+def _exp(x: Lanes, constants: NDArray[np.floating]) -> Lanes:
+    """Give e to the power of each lane, clipped to the safe exponents in `exp_constants`."""
     limit = constants[0]
     x = minimum(maximum(x, -limit), limit)
     twos = nearest_whole(x * (1 / math.log(2)))
@@ -150,11 +213,15 @@ def _exp(x: Any, constants: Any) -> Any:
     series = spread(constants[1], x)
     for index in range(2, len(constants)):
         series = multiply_add(series, rest, constants[index])
-    return series * power_of_two(twos)
+    result: Lanes = series * power_of_two(twos)
+    return result
 
 
 @helper
-def _squash(units: Any, n_units: int, kind: int, constants: Any) -> None:
+def _squash(
+    units: Pointer[np.floating], n_units: int, kind: int, constants: NDArray[np.floating]
+) -> None:
+    """Apply the logistic function or tanh, in place, to a tile of shape (n_units, LANES)."""
     stretch = 2.0 if kind == TANH else 1.0  # tanh(x) is 2 logistic(2x) - 1.
     for place in range(0, n_units * LANES, LANES):
         x = load(units, place, LANES)
@@ -164,7 +231,14 @@ def _squash(units: Any, n_units: int, kind: int, constants: Any) -> None:
 
 
 @helper
-def _vote(logits: Any, n_classes: int, soft: bool, constants: Any, sums: Any) -> None:
+def _vote(
+    logits: Pointer[np.floating],
+    n_classes: int,
+    soft: bool,
+    constants: NDArray[np.floating],
+    sums: Pointer[np.float64],
+) -> None:
+    """Add a tile's softmax, or its hard votes, to ``sums``. Both are (n_classes, LANES)."""
     end, top = n_classes * LANES, load(logits, 0, LANES)
     for place in range(LANES, end, LANES):
         top = maximum(top, load(logits, place, LANES))

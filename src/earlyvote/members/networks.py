@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 from earlyvote.compiled.scratch import scratch
 from earlyvote.inputs.columns import Columns
 from earlyvote.inputs.rows import Rows, read_rows
-from earlyvote.members.network_kernel import GROUP, LANES, PANEL, add_network_votes, exp_constants
+from earlyvote.members.network_kernel import (
+    GROUP,
+    LANES,
+    PANEL,
+    NetworkInputs,
+    NetworkStack,
+    add_network_votes,
+    exp_constants,
+)
 from earlyvote.rules.ensemble_info import EnsembleInfo, pick_winners
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import NEAR_TIE, StopRule
@@ -91,7 +99,7 @@ class NetworkEngine:
         n_members, _, n_classes = networks.layers[-1].shape
         self.voters = EnsembleInfo(n_members, n_classes, not networks.soft, precision=np.float32)
         self._every_member = StopRule.every_member(n_members)
-        self._layouts: dict[type, tuple[Any, ...]] = {}
+        self._layouts: dict[type, tuple[NetworkStack, NetworkInputs]] = {}
 
     def decide(self, X: Any, boundary: StopRule, n_jobs: int | None, with_votes: bool) -> Outcome:
         rows = read_rows(X, self.columns)
@@ -131,16 +139,16 @@ class NetworkEngine:
         if dtype not in self._layouts:
             self._layouts[dtype] = self._lay_out(dtype)
         stack, inputs = self._layouts[dtype]
-        units = (LANES * (int(stack[1].max()) + PANEL), stack[0].dtype.type)
+        units = (LANES * (int(stack.sizes.max()) + PANEL), stack.weights.dtype.type)
         group, n_classes = min(GROUP, len(X) + -len(X) % LANES), self.voters.n_classes
         request = (group * X.shape[1], dtype), (group * n_classes, np.float64), units, units
 
         def add_votes(members: Any, rows: Any, tallies: Any) -> None:
-            add_network_votes(X, stack, inputs, members, rows, tallies, scratch(*request))
+            add_network_votes(X, stack, inputs, members, rows, tallies, *scratch(*request))
 
         return run_vote(add_votes, n_classes, boundary, out)
 
-    def _lay_out(self, row_type: type) -> tuple[Any, ...]:
+    def _lay_out(self, row_type: type) -> tuple[NetworkStack, NetworkInputs]:
         """Pack the weights into panels, in the precision that scikit-learn would use."""
         networks, panels = self.networks, []
         dtype = np.result_type(row_type, networks.layers[0])
@@ -153,12 +161,13 @@ class NetworkEngine:
         weights[np.abs(weights) < np.finfo(dtype).tiny / np.finfo(dtype).eps] = 0
         sizes = np.array([networks.features.shape[1], *(w.shape[2] for w in networks.layers)])
         activation = ACTIVATIONS.index(networks.activation)
-        scaling: Any = (
+        inputs = NetworkInputs(
+            networks.features.astype(np.intp).ravel(),
             networks.means.astype(row_type).ravel(),
             networks.scales.astype(row_type).ravel(),
         )
-        stack = weights, sizes, activation, networks.soft, exp_constants(dtype)
-        return stack, (networks.features.astype(np.intp).ravel(), *scaling)
+        stack = NetworkStack(weights, sizes, activation, networks.soft, exp_constants(dtype))
+        return stack, inputs
 
     def to_plain(self) -> dict[str, Any]:
         networks = {field.name: getattr(self.networks, field.name) for field in fields(Networks)}

@@ -46,6 +46,7 @@ def poll(ask: Callable[[], Hashable], max_votes: int = 40, confidence: float = 0
     ask : callable
         Gives one independent answer, of any hashable type. None abstains, but uses up a vote.
     max_votes : int, default=40
+        The size of the full vote, and so the most calls of ``ask``.
     confidence : float, default=0.99
         The least score at which to stop. The bar rises as the votes left to save run out. With 1.0,
         the answer is always that of all ``max_votes``.
@@ -86,14 +87,18 @@ async def apoll(
     Parameters
     ----------
     ask : async callable
-    max_votes, confidence
-        As for `poll`.
+        Gives one independent answer, of any hashable type. None abstains, but uses up a vote.
+    max_votes : int, default=40
+        The size of the full vote, and so the most calls of ``ask``.
+    confidence : float, default=0.99
+        The least score at which to stop, as for `poll`.
     max_concurrency : int, default=8
         The most calls in flight at once.
 
     Returns
     -------
     PollResult
+        If ``ask`` raises, so does this, and the error's ``poll_result`` holds the votes so far.
     """
     count = _Count(ask, max_votes, confidence)
     max_concurrency = check_integer("max_concurrency", max_concurrency, 1)
@@ -133,7 +138,7 @@ async def apoll(
 
 
 class _Count:
-    def __init__(self, ask: Any, max_votes: int, confidence: float) -> None:
+    def __init__(self, ask: object, max_votes: int, confidence: float) -> None:
         if not callable(ask):
             raise TypeError(f"ask must be a function that gives one answer per call; got {ask!r}.")
         self._max_votes = check_integer("max_votes", max_votes, 1)
@@ -141,7 +146,7 @@ class _Count:
         self._tally: dict[Hashable, int] = {}
         self._n_votes = self.n_calls = 0
 
-    def add(self, answer: Any) -> None:
+    def add(self, answer: Hashable) -> None:
         if inspect.isawaitable(answer):
             if inspect.iscoroutine(answer):
                 answer.close()
@@ -156,7 +161,7 @@ class _Count:
                 ) from None
         self._n_votes += 1
 
-    def add_if_valid(self, answer: Any) -> None:
+    def add_if_valid(self, answer: Hashable) -> None:
         with contextlib.suppress(TypeError):
             self.add(answer)
 

@@ -1,7 +1,5 @@
 """Search by counting bits, for rows whose columns are all 0/1 or nominal."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,7 +21,7 @@ _LANES = 64
 _MAX_BITS = 2**15 - 2
 _BYTES_PER_SUM = 31  # So many counts of up to 8 still fit a byte.
 _QUERY_GROUP = 16
-_NANOSECONDS = (4.0, 1.7)  # For 64 rows, and for each of their bytes.
+_TILE_NANOSECONDS, _BYTE_NANOSECONDS = 4.0, 1.7  # For 64 rows, and for each of their bytes.
 
 
 class BitSearch:
@@ -59,11 +57,31 @@ class BitSearch:
 
     def cost(self) -> float:
         n_tiles, n_bytes, _ = self._tiles.shape
-        return float(n_tiles * (_NANOSECONDS[0] + _NANOSECONDS[1] * n_bytes))
+        return float(n_tiles * (_TILE_NANOSECONDS + _BYTE_NANOSECONDS * n_bytes))
 
 
 @kernel
-def _search(queries: Any, tiles: Any, n_rows: int, best: Any, spilled: Any) -> None:
+def _search(
+    queries: NDArray[np.uint8],
+    tiles: NDArray[np.uint8],
+    n_rows: int,
+    best: NDArray[np.int64],
+    spilled: NDArray[np.int16],
+) -> None:
+    """Fill ``best`` with each query's nearest rows, by the number of bits that differ.
+
+    Parameters
+    ----------
+    queries : ndarray of shape (n_queries, n_bytes)
+    tiles : ndarray of shape (n_tiles, n_bytes, 64)
+        The training rows, one to a lane.
+    n_rows : int
+        The lanes past this many are padding.
+    best : ndarray of shape (n_queries, k)
+        Receives candidates, the nearest first.
+    spilled : ndarray of shape (64,)
+        Working memory, to read a vector's lanes one at a time.
+    """
     n_bytes, k = queries.shape[1], best.shape[1]
     for place in range(best.size):
         pointer(best, 0)[place] = NOBODY

@@ -6,7 +6,7 @@ the distance of a row inside it.
 """
 
 import heapq
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,12 +26,38 @@ from earlyvote.compiled.simd import (
     to_bits,
     view,
 )
+from earlyvote.compiled.types import Lanes, Pointer
 from earlyvote.neighbours.shortlist import LANES, NOBODY, candidate, offer
 
 _TAKEN = 0x7FFFFFFF
 _EVEN_SPLITS_BELOW = 8 * LANES
 _CACHE_BYTES = 1 << 19
-_NANOSECONDS = (25.0, 2.2)  # For a visit, and for each of its columns.
+_VISIT_NANOSECONDS, _COLUMN_NANOSECONDS = 25.0, 2.2  # For a visit, and for each of its columns.
+
+
+class BoxTree(NamedTuple):
+    """Nested boxes, with a node's children and a leaf's rows in the lanes. Node 0 is the root."""
+
+    children: NDArray[np.int32]
+    """Of shape (n_nodes, 32): a node's index, or ``~leaf``."""
+    corners: NDArray[np.float32]
+    """Of shape (n_nodes, n_features, 2, 32): each child's least and greatest values."""
+    first_rows: NDArray[np.int32]
+    """Of shape (n_nodes, 32): each child's earliest row, or `_TAKEN` where there is no child."""
+    leaf_rows: NDArray[np.int32]
+    """Of shape (n_leaves, 32), padded with `_TAKEN`."""
+    points: NDArray[np.float32]
+    """Of shape (n_leaves, n_features, 32): those rows' values."""
+    caps: NDArray[np.float32]
+    """Of shape (n_features,), or empty if no column is nominal."""
+
+
+class _Part(NamedTuple):
+    """Rows that share a box. On a heap the largest comes first, and the earliest breaks a tie."""
+
+    minus_size: int
+    first_row: int
+    rows: NDArray[np.intp]
 
 
 class BoxSearch:
@@ -58,42 +84,42 @@ class BoxSearch:
             children.append(links)
             corners.append(box)
             earliest.append(first_rows)
-        members = np.full((len(leaves), LANES), _TAKEN, np.int32)
+        leaf_rows = np.full((len(leaves), LANES), _TAKEN, np.int32)
         for leaf, part in enumerate(leaves):
-            members[leaf, : len(part)] = part
-        points = np.ascontiguousarray(X.take(members, axis=0, mode="clip").swapaxes(1, 2))
+            leaf_rows[leaf, : len(part)] = part
+        points = np.ascontiguousarray(X.take(leaf_rows, axis=0, mode="clip").swapaxes(1, 2))
         caps = caps if np.isfinite(caps).any() else caps[:0]
-        self._tree = (
-            np.array(children),
-            np.array(corners),
-            np.array(earliest),
-            members,
-            points,
-            caps,
+        self._tree = BoxTree(
+            children=np.array(children),
+            corners=np.array(corners),
+            first_rows=np.array(earliest),
+            leaf_rows=leaf_rows,
+            points=points,
+            caps=caps,
         )
         self._depth = max(depths)
 
     def search(self, queries: NDArray[np.float32], best: NDArray[np.int64]) -> int:
         """Fill ``best``, and count the boxes and leaves opened."""
         work = scratch((LANES, np.int32), (self._depth * LANES, np.int32), (self._depth, np.int32))
-        order, homes = np.arange(len(queries)), np.empty(len(queries), np.int32)
-        if self._tree[4].nbytes > _CACHE_BYTES and len(queries) > LANES:
+        order, first_leaves = np.arange(len(queries)), np.empty(len(queries), np.int32)
+        if self._tree.points.nbytes > _CACHE_BYTES and len(queries) > LANES:
             # Queries from one region, taken together, find their leaves in the cache.
-            _search(queries, order, self._tree, best, homes, work)
-            order = np.argsort(homes)
-        return _search(queries, order, self._tree, best, homes[:0], work)
+            _search(queries, order, self._tree, best, first_leaves, *work)
+            order = np.argsort(first_leaves)
+        return _search(queries, order, self._tree, best, first_leaves[:0], *work)
 
     def cost(self, sample: NDArray[np.float32], k: int) -> float:
         """Estimate nanoseconds per query. It counts work, so that choices can be repeated."""
         visits = self.search(sample, np.empty((len(sample), k), np.int64)) / len(sample)
-        return float(visits * (_NANOSECONDS[0] + _NANOSECONDS[1] * sample.shape[1]))
+        return float(visits * (_VISIT_NANOSECONDS + _COLUMN_NANOSECONDS * sample.shape[1]))
 
 
 def _divide(X: NDArray[np.float32], rows: NDArray[np.intp]) -> list[NDArray[np.intp]]:
     """Halve the largest part until there are 32, or all fit in leaves."""
-    parts = [(-len(rows), int(rows[0]), rows)]
-    while len(parts) < LANES and len(parts[0][2]) > LANES:
-        rows = heapq.heappop(parts)[2]
+    parts = [_Part(-len(rows), int(rows[0]), rows)]
+    while len(parts) < LANES and len(parts[0].rows) > LANES:
+        rows = heapq.heappop(parts).rows
         values = X[rows, X[rows[:: 1 + len(rows) // 256]].var(axis=0).argmax()]
         # The mean parts repeated values cleanly. Near the leaves, filling them matters more.
         left = values <= values.mean(dtype=np.float64)
@@ -102,15 +128,43 @@ def _divide(X: NDArray[np.float32], rows: NDArray[np.intp]) -> list[NDArray[np.i
             left[:] = False
             left[np.argsort(values, kind="stable")[:size]] = True
         for part in (rows[left], rows[~left]):
-            heapq.heappush(parts, (-len(part), int(part[0]), part))
-    return [part for *_, part in parts]
+            heapq.heappush(parts, _Part(-len(part), int(part[0]), part))
+    return [part.rows for part in parts]
 
 
 @kernel
-def _search(queries: Any, order: Any, tree: Any, best: Any, homes: Any, work: Any) -> int:
-    """Go depth first, nearest box first. Given ``homes``, only note each query's first leaf."""
-    children, corners, earliest, members, points, caps = tree
-    spilled, waiting, path = pointer(work[0], 0), pointer(work[1], 0), pointer(work[2], 0)
+def _search(
+    queries: NDArray[np.float32],
+    order: NDArray[np.intp],
+    tree: BoxTree,
+    best: NDArray[np.int64],
+    first_leaves: NDArray[np.int32],
+    spill_memory: NDArray[np.int32],
+    waiting_memory: NDArray[np.int32],
+    path_memory: NDArray[np.int32],
+) -> int:
+    """Find each query's nearest rows, depth first and nearest box first. Count the visits.
+
+    Parameters
+    ----------
+    queries : ndarray of shape (n_queries, n_features)
+    order : ndarray of shape (n_queries,)
+        The order in which to take them.
+    tree : BoxTree
+    best : ndarray of shape (n_queries, k)
+        Receives candidates, the nearest first.
+    first_leaves : ndarray of shape (n_queries,), or empty
+        Unless empty, it receives the leaf that each query reaches first, and nothing is searched.
+    spill_memory : ndarray of shape (32,)
+        To read a vector's lanes one at a time.
+    waiting_memory : ndarray of shape (depth * 32,)
+        For each node on the path, the distances to the children not yet opened.
+    path_memory : ndarray of shape (depth,)
+        The nodes from the root to the current one.
+    """
+    children, corners, first_rows, leaf_rows, points, caps = tree
+    spilled, waiting = pointer(spill_memory, 0), pointer(waiting_memory, 0)
+    path = pointer(path_memory, 0)
     width, k, visits = queries.shape[1], best.shape[1], 0
     for query in order:
         q, found = pointer(queries, query * width), pointer(best, query * k)
@@ -122,17 +176,17 @@ def _search(queries: Any, order: Any, tree: Any, best: Any, homes: Any, work: An
             if target >= 0:
                 depth += 1
                 gaps = _box_distances(q, pointer(corners, target * width * 2 * LANES), width, caps)
-                gaps = select(load(earliest, target * LANES, LANES) == _TAKEN, _TAKEN, gaps)
+                gaps = select(load(first_rows, target * LANES, LANES) == _TAKEN, _TAKEN, gaps)
                 store(waiting, depth * LANES, gaps)
                 path[depth] = target
-            elif len(homes):
-                homes[query] = ~target
+            elif len(first_leaves):
+                first_leaves[query] = ~target
                 break
             else:
                 distances = _leaf_distances(
                     q, pointer(points, ~target * width * LANES), width, caps
                 )
-                rows = pointer(members, ~target * LANES)
+                rows = pointer(leaf_rows, ~target * LANES)
                 near = to_bits((distances <= found[k - 1] >> 32) & (load(rows, 0, LANES) < _TAKEN))
                 store(spilled, 0, distances)
                 while near:
@@ -149,7 +203,7 @@ def _search(queries: Any, order: Any, tree: Any, best: Any, homes: Any, work: An
                 lane = lowest_bit(to_bits(gaps == nearest))
                 waiting[depth * LANES + lane] = _TAKEN
                 # Among many equal rows, this passes over those too late to win the tie.
-                if candidate(nearest, earliest[path[depth], lane]) < found[k - 1]:
+                if candidate(nearest, first_rows[path[depth], lane]) < found[k - 1]:
                     target = children[path[depth], lane]
                     break
             if depth < 0:
@@ -158,7 +212,10 @@ def _search(queries: Any, order: Any, tree: Any, best: Any, homes: Any, work: An
 
 
 @inlined
-def _box_distances(query: Any, corners: Any, width: int, caps: Any) -> Any:
+def _box_distances(
+    query: Pointer[np.float32], corners: Pointer[np.float32], width: int, caps: NDArray[np.float32]
+) -> Lanes:
+    """Give the bits of the squared distances to 32 boxes, whose corners are (width, 2, 32)."""
     total = full(LANES, 0, np.float32)
     for column in range(width):
         low, high = (
@@ -167,13 +224,18 @@ def _box_distances(query: Any, corners: Any, width: int, caps: Any) -> Any:
         )
         gap = minimum(maximum(low, query[column]), high) - query[column]
         total = total + (minimum(gap * gap, caps[column]) if len(caps) else gap * gap)
-    return view(total, np.int32)
+    bits: Lanes = view(total, np.int32)
+    return bits
 
 
 @inlined
-def _leaf_distances(query: Any, points: Any, width: int, caps: Any) -> Any:
+def _leaf_distances(
+    query: Pointer[np.float32], points: Pointer[np.float32], width: int, caps: NDArray[np.float32]
+) -> Lanes:
+    """Give the bits of the squared distances to 32 rows, whose points are (width, 32)."""
     total = full(LANES, 0, np.float32)
     for column in range(width):
         gap = load(points, column * LANES, LANES) - query[column]
         total = total + (minimum(gap * gap, caps[column]) if len(caps) else gap * gap)
-    return view(total, np.int32)
+    bits: Lanes = view(total, np.int32)
+    return bits

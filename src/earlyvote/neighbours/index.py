@@ -1,7 +1,7 @@
 """Training rows, and the quickest exact search among them."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,12 @@ LARGEST_VALUE = 1e9
 
 _QUERY_NANOSECONDS = 500.0  # Keeping the list of the nearest.
 _SAMPLE = 64
+
+
+class _FloatSearch(NamedTuple):
+    method: BoxSearch | ProductSearch
+    cost: float
+    """Estimated nanoseconds per query."""
 
 
 class NeighbourIndex:
@@ -31,26 +37,26 @@ class NeighbourIndex:
         return NeighbourIndex, (self.X, self.nominal, self.k)  # Layouts may change; rows do not.
 
     @cached_property
-    def _floats(self) -> tuple[BoxSearch | ProductSearch, float]:
+    def _floats(self) -> _FloatSearch:
         boxes = BoxSearch(self.X, self._caps)
         sample = self.X[:: -(-len(self.X) // _SAMPLE)].copy()
         by_boxes = boxes.cost(sample, min(self.k + 1, len(self.X)))
         by_products = ProductSearch.cost(len(self.X), self.X.shape[1], self.k)
         if by_boxes <= by_products or self.nominal.any():
-            return boxes, by_boxes
-        return ProductSearch(self.X), by_products
+            return _FloatSearch(boxes, by_boxes)
+        return _FloatSearch(ProductSearch(self.X), by_products)
 
     @cached_property
     def _uses_bits(self) -> bool:
         # In few columns, or with very many rows, boxes may still win.
         bits = self._bits
-        return bits is not None and (self.X.shape[1] > 100 or bits.cost() < self._floats[1])
+        return bits is not None and (self.X.shape[1] > 100 or bits.cost() < self._floats.cost)
 
     @property
     def cost(self) -> float:
         """Estimated nanoseconds per query."""
         bits = self._bits if self._uses_bits else None
-        return _QUERY_NANOSECONDS + (bits.cost() if bits else self._floats[1])
+        return _QUERY_NANOSECONDS + (bits.cost() if bits else self._floats.cost)
 
     def nearest(self, queries: NDArray[np.float32], k: int | None = None) -> NDArray[np.int64]:
         """Give each query's nearest rows, the nearest first."""
@@ -66,10 +72,10 @@ class NeighbourIndex:
             self._bits.search(packed, best)
             if not fits.all():
                 rest = best[~fits]
-                self._floats[0].search(queries[~fits], rest)
+                self._floats.method.search(queries[~fits], rest)
                 best[~fits] = rest
         elif len(queries):
-            self._floats[0].search(queries, best)
+            self._floats.method.search(queries, best)
         best &= 0xFFFFFFFF
         return best
 

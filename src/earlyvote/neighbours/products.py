@@ -4,17 +4,16 @@ Products give distances quickly but with cancellation, so they only shortlist: e
 error could put among the nearest is measured again directly.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import inlined, kernel
 from earlyvote.compiled.simd import load, lowest_bit, pointer, to_bits
+from earlyvote.compiled.types import Pointer
 from earlyvote.neighbours.shortlist import LANES, NOBODY, candidate, offer
 
 _SCORE_CELLS = 1 << 21
-_NANOSECONDS = (0.45, 0.028)  # For a training row, and for each of its columns.
+_ROW_NANOSECONDS, _COLUMN_NANOSECONDS = 0.45, 0.028  # For a training row, and each of its columns.
 
 
 class ProductSearch:
@@ -40,13 +39,39 @@ class ProductSearch:
 
     @staticmethod
     def cost(n_rows: int, n_columns: int, k: int) -> float:
-        return n_rows * (_NANOSECONDS[0] + _NANOSECONDS[1] * n_columns) + 1.2 * k * n_columns
+        return n_rows * (_ROW_NANOSECONDS + _COLUMN_NANOSECONDS * n_columns) + 1.2 * k * n_columns
 
 
 @kernel
 def _rank(
-    scores: Any, norms: Any, errors: Any, queries: Any, X: Any, best: Any, lowest: Any
+    scores: NDArray[np.float32],
+    norms: NDArray[np.float32],
+    errors: NDArray[np.float32],
+    queries: NDArray[np.float32],
+    X: NDArray[np.float32],
+    best: NDArray[np.int64],
+    lowest: NDArray[np.float64],
 ) -> None:
+    """Shortlist rows by their rough distances, and rank the shortlist by exact ones.
+
+    The first pass finds the k-th least rough distance. The second measures every row within twice
+    the error of it.
+
+    Parameters
+    ----------
+    scores : ndarray of shape (n_queries or more, n_padded_rows)
+        Minus twice the product of each query with each training row.
+    norms : ndarray of shape (n_padded_rows,)
+        The rows' squared lengths. Padding is infinitely long.
+    errors : ndarray of shape (n_queries,)
+        The most by which a rough distance can be wrong.
+    queries : ndarray of shape (n_queries, n_features)
+    X : ndarray of shape (n_rows, n_features)
+    best : ndarray of shape (n_queries or more, k)
+        Receives candidates, the nearest first.
+    lowest : ndarray of shape (k,)
+        Working memory for the least rough distances.
+    """
     width, k = X.shape[1], best.shape[1]
     for query in range(len(queries)):
         products, found = pointer(scores, query * len(norms)), pointer(best, query * k)
@@ -63,12 +88,13 @@ def _rank(
                     if not exactly:
                         offer(lowest, k, products[row] + norms[row])
                     elif row < len(X):
-                        pair = pointer(queries, query * width), pointer(X, row * width)
-                        offer(found, k, candidate(_distance(pair[0], pair[1], width), row))
+                        point, other = pointer(queries, query * width), pointer(X, row * width)
+                        offer(found, k, candidate(_distance(point, other, width), row))
 
 
 @inlined
-def _distance(query: Any, row: Any, width: int) -> Any:
+def _distance(query: Pointer[np.float32], row: Pointer[np.float32], width: int) -> np.int32:
+    """Give the bits of the squared distance, summed column by column as the boxes do."""
     total = np.float32(0)
     for column in range(width):
         gap = row[column] - query[column]

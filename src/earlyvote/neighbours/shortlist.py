@@ -4,11 +4,11 @@ A candidate is one integer: the bits of its distance above its position. Distanc
 so integers sort as they do, and the earlier row wins a tie.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import inlined
+from earlyvote.compiled.types import Pointer
 
 LANES = 32
 NOBODY = 0x7F800000_7FFFFFFF
@@ -16,12 +16,13 @@ NOBODY = 0x7F800000_7FFFFFFF
 
 
 @inlined
-def candidate(distance_bits: int, row: int) -> int:
+def candidate(distance_bits: int | np.int32, row: int) -> int:
+    """Pack a float32 distance's bits and a row's position into one sortable integer."""
     return int(np.int64(distance_bits) << 32 | np.int64(row))
 
 
 @inlined
-def offer(best: Any, k: int, new: int) -> None:
+def offer(best: Pointer[np.int64] | NDArray[np.float64], k: int, new: float) -> None:
     """Insert a candidate into the sorted ``best[:k]``, if it belongs there."""
     place = k - 1
     if new < best[place]:

@@ -9,7 +9,6 @@ one coefficient of a product of truncated polynomials.
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from earlyvote.arguments import check_integer
 from earlyvote.compiled.jit import helper, kernel
 from earlyvote.compiled.simd import pointer
+from earlyvote.compiled.types import Pointer
 
 _NEGLIGIBLE = 1e-22
 
@@ -54,7 +54,7 @@ def agreement_probability(votes: Iterable[int], n_members: int) -> float:
     return min(max(1.0 - risk, 0.0), 1.0)
 
 
-def check_counts(name: str, votes: Any) -> list[int]:
+def check_counts(name: str, votes: Iterable[int]) -> list[int]:
     """Return vote counts as ints, largest first."""
     try:
         if isinstance(votes, Mapping | set | frozenset | str | bytes):
@@ -79,11 +79,23 @@ def risk_workspace(n_members: int) -> NDArray[np.float64]:
 
 @kernel
 def overturn_risk(
-    tally: NDArray[np.int64], n_classes: int, n_members: int, enough: float, work: Any
+    tally: NDArray[np.int64],
+    n_classes: int,
+    n_members: int,
+    enough: float,
+    work: NDArray[np.float64],
 ) -> float:
-    """One minus Eq. 2, or any lower bound on it that exceeds ``enough``.
+    """Give one minus Eq. 2, or any lower bound on it that exceeds ``enough``.
 
-    ``tally`` is sorted, largest first. Classes past its end have no votes.
+    Parameters
+    ----------
+    tally : ndarray of shape (n_classes or fewer,)
+        Sorted, largest first. Classes past its end have no votes.
+    n_classes, n_members : int
+    enough : float
+        The sum may stop once it passes this. Above 1, it never does.
+    work : ndarray of shape (5, n_members + 1)
+        From `risk_workspace`.
     """
     asked = voted = 0
     for count in tally:
@@ -134,7 +146,7 @@ def overturn_risk(
 
 
 @helper
-def _negative_binomial(chances: Any, last: int, balls: int, rate: float) -> None:
+def _negative_binomial(chances: Pointer[np.float64], last: int, balls: int, rate: float) -> None:
     """Fill ``chances[0..last]``, from the mode outwards so that only the tails can underflow."""
     mode = min(int((balls - 1) * rate / (1.0 - rate)), last)
     ways = math.lgamma(mode + balls) - math.lgamma(mode + 1) - math.lgamma(balls)
@@ -146,7 +158,9 @@ def _negative_binomial(chances: Any, last: int, balls: int, rate: float) -> None
 
 
 @helper
-def _times_unvoted(factor: Any, product: Any, last: int, most: int, rate: float) -> None:
+def _times_unvoted(
+    factor: Pointer[np.float64], product: Pointer[np.float64], last: int, most: int, rate: float
+) -> None:
     """Multiply by a class without votes. Its law is geometric, so a sliding sum will do."""
     faded, window = math.exp((most + 1) * math.log(rate)), 0.0
     for k in range(last + 1):
@@ -156,7 +170,13 @@ def _times_unvoted(factor: Any, product: Any, last: int, most: int, rate: float)
 
 @helper
 def _multiply(
-    left: Any, left_degree: int, right: Any, right_degree: int, product: Any, first: int, last: int
+    left: Pointer[np.float64],
+    left_degree: int,
+    right: Pointer[np.float64],
+    right_degree: int,
+    product: Pointer[np.float64],
+    first: int,
+    last: int,
 ) -> None:
     """Fill coefficients ``first..last`` of a product of polynomials."""
     for k in range(first, last + 1):

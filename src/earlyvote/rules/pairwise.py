@@ -6,7 +6,6 @@ q depends on three numbers only, whatever the number of classes.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +38,12 @@ def pairwise_risks(n_members: int, n_classes: int) -> Iterator[tuple[int, NDArra
 
 
 @kernel
-def _step_back(q: Any, asked: int, n_classes: int) -> None:
+def _step_back(q: NDArray[np.float64], asked: int, n_classes: int) -> None:
+    """Turn the risks after ``asked + 1`` votes into those after ``asked``, in place.
+
+    ``q`` is indexed as in `pairwise_risks`, and has shape (n_members + 2, n_members // 2 + 2), or
+    two rows for two classes. The next vote goes to the leader, the rival or one of the others.
+    """
     n_rows, width = q.shape
     share = 1.0 / (asked + n_classes)
     for others in range(min(asked, n_rows - 2) + 1):
@@ -90,16 +94,31 @@ def _endless_risks(checks: list[int]) -> Iterator[tuple[int, NDArray[np.float64]
 
 @kernel
 def _fill_bounds(
-    q: Any,
+    q: NDArray[np.float64],
     by_others: bool,
     asked: int,
     n_classes: int,
     budget: float,
-    enough: Any,
-    too_few_below: Any,
-    curve: Any,
-    blocked: Any,
+    enough: NDArray[np.int32],
+    too_few_below: NDArray[np.int32],
+    curve: NDArray[np.float64],
+    blocked: NDArray[np.bool_],
 ) -> None:
+    """Fill one check's row of both of the tables of `leader_bounds`.
+
+    Parameters
+    ----------
+    q : ndarray of two dimensions
+        One rival's risk: ``q[others, leader]`` if ``by_others``, and else ``q[rival, leader]``.
+    by_others : bool
+    asked, n_classes : int
+    budget : float
+        The largest risk at which a vote may stop.
+    enough, too_few_below : ndarray of shape (last_check // 2 + 2,)
+        Indexed by the runner-up's votes. They come in full of `NEVER`.
+    curve, blocked : ndarray of shape (asked + 1 or more,)
+        Working memory.
+    """
     for second in range(asked + 1):
         blocked[second] = False
     for leader in range(asked, 0, -1):

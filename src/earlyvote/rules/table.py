@@ -2,7 +2,6 @@
 
 import bisect
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +22,9 @@ class StoppingTable:
 
     Parameters
     ----------
-    n_members : int
+    n_members : int, default=101
         The size of the ensemble.
-    n_classes : int
+    n_classes : int, default=3
         The number of classes, 2 or more.
     confidence : float, default=0.99
         The least value of Eq. 2 at which a vote may stop.
@@ -153,17 +152,38 @@ def _list_minorities(n_members: int, n_rivals: int, any_votes: bool) -> NDArray[
 
 @kernel
 def _lower_entries(
-    needed: Any,
-    minorities: Any,
-    totals: Any,
+    needed: NDArray[np.int32],
+    minorities: NDArray[np.int16],
+    totals: NDArray[np.int32],
     asked: int,
-    q: Any,
+    q: NDArray[np.float64],
     n_classes: int,
     n_members: int,
     budget: float,
-    tally: Any,
-    work: Any,
+    tally: NDArray[np.int64],
+    work: NDArray[np.float64],
 ) -> None:
+    """Lower by one each entry that Eq. 2 lets stop a vote sooner, after ``asked`` votes.
+
+    Parameters
+    ----------
+    needed : ndarray of shape (n_entries,)
+        The leader's votes. Changed in place.
+    minorities : ndarray of shape (n_entries, n_rivals)
+        The rivals' votes, largest first.
+    totals : ndarray of shape (n_entries,)
+        Their sums.
+    asked : int
+    q : ndarray of two dimensions
+        From `pairwise_risks`. Its bounds spare most entries the full sum.
+    n_classes, n_members : int
+    budget : float
+        The largest risk at which a vote may stop.
+    tally : ndarray of shape (n_rivals + 1,)
+        Working memory.
+    work : ndarray of shape (5, n_members + 1)
+        From `risk_workspace`.
+    """
     n_rivals = minorities.shape[1]
     for entry in range(len(needed)):
         total = totals[entry]

@@ -36,7 +36,7 @@ class SplitTester:
         )
 
     def nominal(self, codes: NDArray[np.intp]) -> Split:
-        def summarise(*parts: Any) -> tuple[Any, Any]:
+        def summarise(*parts: NDArray[np.intp]) -> tuple[NDArray[Any], NDArray[np.intp]]:
             """For each node: n log n summed over the groups that these make, and their number."""
             key = np.zeros(len(codes), np.int64)
             for part in parts:
@@ -67,8 +67,10 @@ class SplitTester:
                 continue
             rows = values[start:stop], node[start:stop], y[start:stop]
             counts = np.zeros((2, self._n_nodes, self._n_classes + 1), np.int64)
-            work = np.zeros((3, self._n_nodes))
-            place, gain = _best_cut(*rows, self._n_log_n, self._critical, counts, work, nodes)
+            half_g, bar, counted = np.zeros((3, self._n_nodes))
+            place, gain = _best_cut(
+                *rows, self._n_log_n, self._critical, counts, half_g, bar, counted, nodes
+            )
             if place > 0:
                 below, above = values[start + place - 1], values[start + place]
                 cuts.append(max(below / 2 + above / 2, np.nextafter(below, above)))
@@ -79,14 +81,37 @@ class SplitTester:
 
 @kernel
 def _best_cut(
-    values: Any, node: Any, y: Any, n_log_n: Any, critical: Any, counts: Any, work: Any, marked: Any
+    values: NDArray[np.float64],
+    node: NDArray[np.intp],
+    y: NDArray[np.intp],
+    n_log_n: NDArray[np.float64],
+    critical: NDArray[np.float64],
+    counts: NDArray[np.int64],
+    half_g: NDArray[np.float64],
+    bar: NDArray[np.float64],
+    counted: NDArray[np.float64],
+    marked: NDArray[np.bool_],
 ) -> tuple[int, float]:
     """Give the number of rows below the best cut (0 for none) and its G, and mark its nodes.
 
-    Moving a row across the cut changes its own node's test alone, so one sweep tests every cut.
+    Moving a row across the cut changes its node's test alone, so one sweep tests every cut.
+
+    Parameters
+    ----------
+    values, node, y : ndarray of shape (n_rows,)
+        Sorted by value.
+    n_log_n : ndarray of shape (n_rows + 1 or more,)
+        Looked up by n.
+    critical : ndarray of shape (n_classes + 1,)
+        The G that a test must pass, by the number of classes in its node.
+    counts : ndarray of shape (2, n_nodes, n_classes + 1)
+        Zeros, for the rows below and above the cut. The last column is their total.
+    half_g, bar, counted : ndarray of shape (n_nodes,)
+        Zeros, for half of each node's G, its critical value, and what it now adds to the sum.
+    marked : ndarray of shape (n_nodes,)
+        Set for each node whose test is significant at the best cut.
     """
     total = counts.shape[2] - 1
-    half_g, bar, counted = work[0], work[1], work[2]
     for row in range(len(values)):
         counts[1, node[row], y[row]] += 1
         counts[1, node[row], total] += 1
@@ -117,8 +142,10 @@ def _best_cut(
 
 
 @inlined
-def _move(counts: Any, z: int, label: int, source: int, n_log_n: Any) -> Any:
+def _move(
+    counts: NDArray[np.int64], z: int, label: int, source: int, n_log_n: NDArray[np.float64]
+) -> float:
     """Move a row from one side to the other, and give the change in the sum of n log n."""
     leaving, joining = counts[source, z, label], counts[1 - source, z, label]
     counts[source, z, label], counts[1 - source, z, label] = leaving - 1, joining + 1
-    return n_log_n[leaving - 1] - n_log_n[leaving] + n_log_n[joining + 1] - n_log_n[joining]
+    return float(n_log_n[leaving - 1] - n_log_n[leaving] + n_log_n[joining + 1] - n_log_n[joining])

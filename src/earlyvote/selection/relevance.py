@@ -1,6 +1,6 @@
 """Relief's scores: how a feature differs between a row and its nearest hits and misses."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,28 @@ from earlyvote.compiled.simd import (
     store,
     to_bits,
 )
+from earlyvote.compiled.types import Lanes, Pointer
 from earlyvote.threads import count_threads, run_blocks
 
 _LANES = 16
 _BLOCK = 64  # Fixed, so that sums round alike on any number of threads.
+
+
+class _ScaledRows(NamedTuple):
+    """The training rows, with numeric columns scaled from 0 to 1."""
+
+    X: NDArray[np.float64]
+    """Of shape (n_rows, n_features)."""
+    y: NDArray[np.intp]
+    """Of shape (n_rows,): class indices."""
+    priors: NDArray[np.float64]
+    """Of shape (n_classes,)."""
+    tiles: NDArray[np.float64]
+    """Of shape (n_tiles, n_features, 16): the rows again, one to a lane and one class to a tile."""
+    tile_rows: NDArray[np.intp]
+    """Of shape (n_tiles, 16): the row in each lane, or -1."""
+    blanks: NDArray[np.float64]
+    """Of shape (n_features,): the difference where a value is missing. Empty if none is."""
 
 
 def relevance(
@@ -41,17 +59,21 @@ def relevance(
 
     # Each class fills whole tiles of 16 rows, stored by column.
     groups = [np.flatnonzero(y == label) for label in np.unique(y)]
-    members = np.concatenate([np.pad(g, (0, -len(g) % _LANES), constant_values=-1) for g in groups])
-    members = members.reshape(-1, _LANES)
+    tile_rows = np.concatenate(
+        [np.pad(g, (0, -len(g) % _LANES), constant_values=-1) for g in groups]
+    )
+    tile_rows = tile_rows.reshape(-1, _LANES)
     y = np.unique(y, return_inverse=True)[1]
-    tiles = np.ascontiguousarray(X[members].swapaxes(1, 2))
-    table = np.ascontiguousarray(X), y, np.bincount(y) / len(y), tiles, members, blanks
+    tiles = np.ascontiguousarray(X[tile_rows].swapaxes(1, 2))
+    table = _ScaledRows(
+        np.ascontiguousarray(X), y, np.bincount(y) / len(y), tiles, tile_rows, blanks
+    )
     sums = np.zeros((-(-len(rows) // _BLOCK), X.shape[1]))
 
     def score_block(start: int, stop: int) -> None:
         shape = (stop - start, len(groups), k)
         nearest = np.full(shape, np.inf), np.full(shape, -1), np.empty(_LANES)
-        _score_rows(table, rows[start:stop], squared, nearest, sums[start // _BLOCK])
+        _score_rows(table, rows[start:stop], squared, *nearest, sums[start // _BLOCK])
 
     blocks = [(start, min(start + _BLOCK, len(rows))) for start in range(0, len(rows), _BLOCK)]
     run_blocks(score_block, blocks, count_threads(n_jobs, len(blocks)))
@@ -85,12 +107,34 @@ def _typical_difference(values: NDArray[np.float64], nominal: bool, squared: boo
 
 
 @kernel
-def _score_rows(table: Any, rows: Any, squared: bool, nearest: Any, scores: Any) -> None:
-    X, y, priors, tiles, members, blanks = table
-    distances, neighbours, spilled = nearest
+def _score_rows(
+    table: _ScaledRows,
+    rows: NDArray[np.intp],
+    squared: bool,
+    distances: NDArray[np.float64],
+    neighbours: NDArray[np.intp],
+    spilled: NDArray[np.float64],
+    scores: NDArray[np.float64],
+) -> None:
+    """Find some rows' nearest hits and misses, and add their differences to ``scores``.
+
+    Parameters
+    ----------
+    table : _ScaledRows
+    rows : ndarray of shape (n_scored,)
+    squared : bool
+        Whether to square differences and take only the nearest other class, as Relief does, or to
+        weigh all other classes by their priors, as ReliefF does.
+    distances, neighbours : ndarray of shape (n_scored, n_classes, k)
+        Full of infinity and of -1. They receive the nearest rows of each class.
+    spilled : ndarray of shape (16,)
+        Working memory, to read a vector's lanes one at a time.
+    scores : ndarray of shape (n_features,)
+    """
+    X, y, priors, tiles, tile_rows, blanks = table
     width, k = X.shape[1], distances.shape[2]
     for tile in range(len(tiles)):
-        points, label = pointer(tiles, tile * width * _LANES), y[members[tile, 0]]
+        points, label = pointer(tiles, tile * width * _LANES), y[tile_rows[tile, 0]]
         for index in range(len(rows)):
             total = _distances(pointer(X, rows[index] * width), points, width, squared, blanks)
             start = (index * len(priors) + label) * k
@@ -101,7 +145,7 @@ def _score_rows(table: Any, rows: Any, squared: bool, nearest: Any, scores: Any)
             while near:
                 lane = lowest_bit(near)
                 near &= near - np.uint64(1)
-                other, place = members[tile, lane], k - 1
+                other, place = tile_rows[tile, lane], k - 1
                 if other >= 0 and other != rows[index] and spilled[lane] < best[place]:
                     while place > 0 and best[place - 1] > spilled[lane]:
                         best[place], found[place] = best[place - 1], found[place - 1]
@@ -109,24 +153,33 @@ def _score_rows(table: Any, rows: Any, squared: bool, nearest: Any, scores: Any)
                     best[place], found[place] = spilled[lane], other
 
     for index in range(len(rows)):
-        row, own, rival = rows[index], y[rows[index]], -1
+        row, row_class, rival = rows[index], y[rows[index]], -1
         for label in range(len(priors)):
             closest = distances[index, label, 0], neighbours[index, label, 0]
-            if label != own and (
+            if label != row_class and (
                 rival < 0 or closest < (distances[index, rival, 0], neighbours[index, rival, 0])
             ):
                 rival = label
         for label in range(len(priors)):
-            if label == own:
+            if label == row_class:
                 weight = -1.0
             else:
-                weight = 1.0 * (label == rival) if squared else priors[label] / (1 - priors[own])
+                weight = (
+                    1.0 * (label == rival) if squared else priors[label] / (1 - priors[row_class])
+                )
             _add_differences(X, row, neighbours[index, label], weight, squared, blanks, scores)
 
 
 @inlined
-def _distances(query: Any, points: Any, width: int, squared: bool, blanks: Any) -> Any:
-    total = full(_LANES, 0, np.float64)
+def _distances(
+    query: Pointer[np.float64],
+    points: Pointer[np.float64],
+    width: int,
+    squared: bool,
+    blanks: NDArray[np.float64],
+) -> Lanes:
+    """Give the distances from one row to a tile of shape (width, 16)."""
+    total: Lanes = full(_LANES, 0, np.float64)
     for column in range(width):
         gap = load(points, column * _LANES, _LANES) - query[column]
         term = minimum(gap * gap if squared else magnitude(gap), 1)
@@ -136,8 +189,15 @@ def _distances(query: Any, points: Any, width: int, squared: bool, blanks: Any) 
 
 @helper
 def _add_differences(
-    X: Any, row: int, others: Any, weight: float, squared: bool, blanks: Any, scores: Any
+    X: NDArray[np.float64],
+    row: int,
+    others: NDArray[np.intp],
+    weight: float,
+    squared: bool,
+    blanks: NDArray[np.float64],
+    scores: NDArray[np.float64],
 ) -> None:
+    """Add ``weight`` times each column's mean difference from ``others``, which -1 pads."""
     count = 0
     for other in others:
         count += other >= 0
