@@ -1,22 +1,32 @@
 """Asking the stages of a cascade: on new rows, and out of fold on the training rows."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
+from earlyvote.aliases import RowsLike, Seed
 from earlyvote.arguments import check_integer, check_random_state, is_integer
 from earlyvote.inputs.items import pick_items
 
 Folds = list[tuple[NDArray[np.intp], NDArray[np.intp]]]
 
 
-def check_stages(stages: Any) -> None:
+class StageAnswer(NamedTuple):
+    winners: NDArray[np.intp]
+    """Of shape (n_rows,): indices into the cascade's classes."""
+    confidence: NDArray[np.float64]
+    """Of shape (n_rows,). A stage that was asked for labels alone has 1."""
+    shares: NDArray[np.float64]
+    """Of shape (n_rows, the stage's n_classes). No columns if it was asked for labels alone."""
+
+
+def check_stages(stages: object) -> None:
     if not (isinstance(stages, list | tuple) and stages):
         raise ValueError(f"stages must be a list of classifiers; got {stages!r}.")
     for place, stage in enumerate(stages):
@@ -35,29 +45,30 @@ def check_stages(stages: Any) -> None:
             )
 
 
-def _moves_its_threshold(model: Any) -> bool:
+def _moves_its_threshold(model: BaseEstimator) -> bool:
     if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
         return True
     inner = model.steps[-1][1] if hasattr(model, "steps") else getattr(model, "estimator", None)
     return inner is not None and _moves_its_threshold(inner)
 
 
-def ask(stage: Any, classes: NDArray[Any], by_shares: bool, X: Any) -> tuple[Any, Any, Any]:
+def ask(stage: BaseEstimator, classes: NDArray[Any], by_shares: bool, X: RowsLike) -> StageAnswer:
     """Give class indices, the confidence in them and, ``by_shares``, the stage's probabilities."""
     if not by_shares:
         winners = np.searchsorted(classes, stage.predict(X))
-        return winners, np.ones(len(winners)), None
+        return StageAnswer(winners, np.ones(len(winners)), np.empty((len(winners), 0)))
     shares = np.asarray(stage.predict_proba(X), np.float64)
     if not np.isfinite(shares).all():
         raise ValueError(f"The stage {type(stage).__name__} gave NaN or infinite probabilities.")
-    own = shares.argmax(axis=1)
-    return np.searchsorted(classes, stage.classes_)[own], shares[np.arange(len(own)), own], shares
+    top = shares.argmax(axis=1)
+    winners = np.searchsorted(classes, stage.classes_)[top]
+    return StageAnswer(winners, shares[np.arange(len(top)), top], shares)
 
 
 def answer_unseen(
-    stages: Sequence[Any],
+    stages: Sequence[BaseEstimator],
     classes: NDArray[Any],
-    X: Any,
+    X: RowsLike,
     y: NDArray[Any],
     get_folds: Callable[[], Folds],
     n_jobs: int | None,
@@ -83,13 +94,22 @@ def answer_unseen(
 
 
 def _fit_and_ask(
-    stage: Any, classes: Any, by_shares: bool, X: Any, y: Any, train: Any, test: Any
-) -> tuple[Any, Any]:
+    stage: BaseEstimator,
+    classes: NDArray[Any],
+    by_shares: bool,
+    X: RowsLike,
+    y: NDArray[Any],
+    train: NDArray[np.intp],
+    test: NDArray[np.intp],
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     fitted = clone(stage).fit(pick_items(X, train), y[train])
-    return ask(fitted, classes, by_shares, pick_items(X, test))[:2]
+    answer = ask(fitted, classes, by_shares, pick_items(X, test))
+    return answer.winners, answer.confidence
 
 
-def make_folds(cv: Any, X: Any, y: NDArray[Any], groups: Any, random_state: Any) -> Folds:
+def make_folds(
+    cv: object, X: RowsLike, y: NDArray[Any], groups: ArrayLike | None, random_state: Seed
+) -> Folds:
     if not is_integer(cv):
         splits = check_cv(cv, y, classifier=True).split(X, y, groups)
         return [(np.sort(train), np.sort(test)) for train, test in splits]

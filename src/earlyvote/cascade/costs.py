@@ -3,11 +3,11 @@
 import contextlib
 import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.aliases import RowsLike
 from earlyvote.inputs.items import count_items, pick_items
 
 _ROWS, _REPEATS, _ENOUGH_SECONDS = 2000, 5, 0.5
@@ -15,7 +15,7 @@ _REMEMBERED = 64
 _measured: dict[Hashable, NDArray[np.float64]] = {}
 
 
-def check_costs(costs: Any, n_stages: int) -> NDArray[np.float64]:
+def check_costs(costs: object, n_stages: int) -> NDArray[np.float64]:
     checked = np.empty(0)
     with contextlib.suppress(TypeError, ValueError):
         checked = np.array(costs, np.float64)
@@ -29,7 +29,9 @@ def check_costs(costs: Any, n_stages: int) -> NDArray[np.float64]:
     return checked
 
 
-def measure_costs(calls: Sequence[Callable[[Any], Any]], X: Any, key: Hashable) -> NDArray[Any]:
+def measure_costs(
+    calls: Sequence[Callable[[RowsLike], object]], X: RowsLike, key: Hashable
+) -> NDArray[np.float64]:
     """Give seconds per row. Timings vary, so the same fit in one process reuses its first ones."""
     if (costs := _measured.get(key)) is None:
         n_rows = count_items(X)
@@ -41,7 +43,7 @@ def measure_costs(calls: Sequence[Callable[[Any], Any]], X: Any, key: Hashable) 
     return costs.copy()
 
 
-def _seconds(call: Callable[[Any], Any], sample: Any) -> float:
+def _seconds(call: Callable[[RowsLike], object], sample: RowsLike) -> float:
     times: list[float] = []
     while len(times) < 2 or (len(times) < _REPEATS and sum(times) < _ENOUGH_SECONDS):
         began = time.perf_counter()

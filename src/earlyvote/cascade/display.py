@@ -1,13 +1,19 @@
 """The second paper's figures."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from earlyvote.aliases import RowsLike
 from earlyvote.cascade.trade_off import TradeOff
 from earlyvote.extras import install_command
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class TradeOffDisplay:
@@ -23,7 +29,9 @@ class TradeOffDisplay:
     Attributes
     ----------
     ax_ : matplotlib Axes
+        Where the curve was last drawn.
     figure_ : matplotlib Figure
+        The figure of those axes.
     lines_ : list of matplotlib lines
         The complexity, accuracy and performance indices.
     """
@@ -34,24 +42,31 @@ class TradeOffDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any = None,
-        y: Any = None,
+        estimator: BaseEstimator,
+        X: RowsLike | None = None,
+        y: ArrayLike | None = None,
         *,
         alpha: float | None = None,
         beta: float | None = None,
-        ax: Any = None,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Draw a fitted cascade's curve.
 
         Parameters
         ----------
         estimator : TwoStageKNNClassifier or CascadeClassifier
-        X, y : optional
-            Test rows, for a TwoStageKNNClassifier. By default the curve is that of the fit.
+            Fitted.
+        X, y : array-like, optional
+            Test rows and their labels, for a TwoStageKNNClassifier. By default the curve is that
+            of the fit.
         alpha, beta : float, optional
-            By default, the estimator's.
+            How much error and cost weigh. By default, the estimator's.
         ax : matplotlib Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        TradeOffDisplay
         """
         check_is_fitted(estimator)
         if not hasattr(estimator, "curve_"):
@@ -69,8 +84,19 @@ class TradeOffDisplay:
         weights = {"alpha": alpha, "beta": beta}
         return cls(replace(curve, **{k: v for k, v in weights.items() if v is not None})).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw on ``ax``, or on a new figure."""
+    def plot(self, ax: "Axes | None" = None) -> Self:
+        """Draw the three indices, and mark the best setting.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        TradeOffDisplay
+            This display.
+        """
         if ax is None:
             try:
                 from matplotlib import pyplot
@@ -81,7 +107,7 @@ class TradeOffDisplay:
         # A stage that is left out accepts no row, as one does just past certainty.
         x = np.minimum(curve.threshold, 1.0) if by_threshold else curve.complexity_ratio
         order = np.argsort(x, kind="stable")
-        styles: list[tuple[str, Any, dict[str, Any]]] = [
+        styles: list[tuple[str, NDArray[np.float64], dict[str, Any]]] = [
             ("complexity index", curve.complexity_index, {"marker": "."}),
             ("accuracy index", curve.accuracy_index, {"marker": "."}),
             ("performance index", curve.performance_index, {"lw": 7, "color": "0.85", "zorder": 1}),

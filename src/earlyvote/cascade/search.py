@@ -5,13 +5,14 @@ choice. Each row is judged by leave-one-out, with all the others as its neighbou
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 
+from earlyvote.aliases import Random
 from earlyvote.cascade.stages import Stage, View, accepts
 from earlyvote.cascade.trade_off import Loss
 from earlyvote.selection.relevance import relevance
@@ -38,7 +39,7 @@ def find_first_stage(
     last: Stage,
     thresholds: NDArray[np.float64],
     budget: float,
-    random: Any,
+    random: Random,
     n_jobs: int | None,
 ) -> Found | str:
     """Give the stage, or the reason that none pays."""
@@ -46,7 +47,9 @@ def find_first_stage(
         return f"fewer than {MIN_ROWS} rows cannot both choose and confirm a first stage"
     shaping, choosing, confirming = np.array_split(random.permutation(len(X))[: 3 * _PART_ROWS], 3)
 
-    def trials(stage: Stage, rows: Any, last_right: Any) -> Iterator[tuple[float, float, Loss]]:
+    def trials(
+        stage: Stage, rows: NDArray[np.intp], last_right: NDArray[np.bool_]
+    ) -> Iterator[tuple[float, float, Loss]]:
         """Yield each threshold, from the lowest, with its cost and loss."""
         winners, shares = stage.left_out(rows, n_jobs)
         for threshold in thresholds.tolist():
@@ -55,15 +58,16 @@ def find_first_stage(
             cost = stage.cost + (1 - taken.mean()) * last.cost
             yield threshold, cost, Loss.between(right, last_right)
 
-    def last_is_right(rows: Any) -> Any:
-        return last.left_out(rows, n_jobs)[0] == training.y[rows]
+    def last_is_right(rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        winners, _ = last.left_out(rows, n_jobs)
+        return np.asarray(winners == training.y[rows])
 
     best, lowest, last_right = None, _WORTHWHILE * last.cost, last_is_right(choosing)
     for family in _candidates(X, training, shaping, n_jobs):
         for view in family:
             stage = Stage(X, training, last.index.k, view)
             if stage.cost >= lowest:
-                break  # The rest of the family is wider, and dearer still.
+                break  # The rest of the family is wider, and costlier still.
             for threshold, cost, loss in trials(stage, choosing, last_right):
                 if cost < lowest and loss.cautious <= budget:
                     best, lowest = (stage, threshold), cost
@@ -91,8 +95,8 @@ def _candidates(
         if n_features <= _MAX_DISCRIMINANT_COLUMNS and len(set(y)) > 1:
             axes = _discriminants(centred, y)[:, : widths[-1]]
             yield _projections("discriminant", axes, {*widths, axes.shape[1]})
-        axes = randomized_svd(centred, min(widths[-1], len(rows)), random_state=0)[2].T
-        yield _projections("principal component", axes, set(widths))
+        *_, components = randomized_svd(centred, min(widths[-1], len(rows)), random_state=0)
+        yield _projections("principal component", components.T, set(widths))
 
     scored = np.arange(min(len(rows), max(int(_RANKING_CELLS / centred.size), 100)))
     scores = relevance(training.X[rows], nominal, y, scored, 10, n_jobs)
@@ -118,7 +122,6 @@ def _discriminants(centred: NDArray[np.float64], y: NDArray[np.intp]) -> NDArray
     scatter[np.diag_indices(n_features)] += ridge
     n_axes = min(len(counts) - 1, n_features)
     wanted = n_features - n_axes, n_features - 1
-    axes = scipy.linalg.eigh((means.T * counts) @ means, scatter, subset_by_index=wanted)[1][
-        :, ::-1
-    ]
+    _, ascending = scipy.linalg.eigh((means.T * counts) @ means, scatter, subset_by_index=wanted)
+    axes = ascending[:, ::-1]
     return np.asarray(axes / np.linalg.norm(axes, axis=0).max())

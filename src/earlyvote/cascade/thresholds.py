@@ -1,7 +1,7 @@
 """Choosing the thresholds of all of a cascade's stages together."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,14 @@ Setting = tuple[float, ...]
 _LEVELS = {2: 256, 3: 48}  # Thresholds tried for each stage, by the number of stages.
 _FEW_LEVELS = 24
 _MAX_ROW_VISITS = 1e8
+
+
+class _Point(NamedTuple):
+    """A setting's totals over all the rows. Points sort by cost, and then by errors."""
+
+    cost: float
+    n_errors: int
+    setting: Setting
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,15 +46,15 @@ class Trials:
         n_stages, n_rows = self.right.shape
         shares = np.linspace(0, 1, _LEVELS.get(n_stages, _FEW_LEVELS))[1:]
         levels = [
-            np.unique([0.0, *np.quantile(own, shares, method="lower"), NEVER])
-            for own in self.confidence
+            np.unique([0.0, *np.quantile(confidence, shares, method="lower"), NEVER])
+            for confidence in self.confidence
         ]
-        front: list[tuple[float, int, Setting]] = [(np.inf, n_rows + 1, (NEVER,) * len(levels))]
+        front = [_Point(np.inf, n_rows + 1, (NEVER,) * len(levels))]
         swept: set[tuple[int, Setting]] = set()
         while len(swept) * n_rows * n_stages < _MAX_ROW_VISITS or not swept:
             lines = {
-                (stage, (*setting[:stage], NEVER, *setting[stage + 1 :]))
-                for *_, setting in front
+                (stage, (*point.setting[:stage], NEVER, *point.setting[stage + 1 :]))
+                for point in front
                 for stage in range(len(levels))
             } - swept
             if not lines:
@@ -56,9 +64,9 @@ class Trials:
                 swept.add((stage, held))
                 front += self._sweep(held, stage, levels[stage])
             front.sort()
-            fewest = np.minimum.accumulate([errors for _, errors, _ in front])
+            fewest = np.minimum.accumulate([point.n_errors for point in front])
             front = [point for i, point in enumerate(front) if i == 0 or fewest[i] < fewest[i - 1]]
-        return [setting for *_, setting in front]
+        return [point.setting for point in front]
 
     def _follow(self, setting: Setting, first: int) -> tuple[NDArray[np.bool_], NDArray[Any]]:
         """Give each row's result and cost, had it entered the cascade at stage ``first``."""
@@ -72,19 +80,20 @@ class Trials:
                 )
         return right, cost
 
-    def _sweep(self, held: Setting, stage: int, levels: Any) -> list[tuple[float, int, Setting]]:
+    def _sweep(self, held: Setting, stage: int, levels: NDArray[np.float64]) -> list[_Point]:
         """Give the total cost and errors at each level of a stage that ``held`` leaves out."""
         right, cost = self._follow(held, 0)
         arrives = (self.confidence[:stage] < np.array(held[:stage])[:, None]).all(axis=0)
         highest = np.searchsorted(levels, self.confidence[stage, arrives], "right") - 1
 
-        def taken_sum(values: Any) -> Any:
+        def taken_sum(values: NDArray[np.number]) -> NDArray[Any]:
             return np.bincount(highest, values[arrives], len(levels))[::-1].cumsum()[::-1]
 
-        costs = cost.sum() - taken_sum(self._follow(held, stage + 1)[1])
+        _, later_cost = self._follow(held, stage + 1)
+        costs = cost.sum() - taken_sum(later_cost)
         costs[:-1] += self.costs[stage] * np.count_nonzero(arrives)
         errors = np.count_nonzero(~right) + taken_sum(right.astype(int) - self.right[stage])
         return [
-            (float(f"{total:.12g}"), round(wrong), (*held[:stage], level, *held[stage + 1 :]))
+            _Point(float(f"{total:.12g}"), round(wrong), (*held[:stage], level, *held[stage + 1 :]))
             for total, wrong, level in zip(costs, errors, levels.tolist(), strict=True)
         ]

@@ -63,7 +63,7 @@ class _Yardstick:
 def advise(findings: Findings) -> Advice:
     yardstick = _Yardstick(findings)
     verdict, headline, judgement = _judge(findings, yardstick)
-    reasons = [*_describe_own(findings), *judgement]
+    reasons = [*_describe_current(findings), *judgement]
     if findings.kind == "cascade":
         far_above_the_rest = max(yardstick.tolerance, 2 * findings.own.changes.estimate)
         if classes := _classes_over(findings, far_above_the_rest):
@@ -79,8 +79,8 @@ def advise(findings: Findings) -> Advice:
 
 
 def _judge(findings: Findings, yardstick: _Yardstick) -> Advice:
-    own, limit = findings.own, yardstick.limit
-    low, high = yardstick.interval(own)
+    current, limit = findings.own, yardstick.limit
+    low, high = yardstick.interval(current)
     # A risk of changed labels is worth taking only for clearly more speed.
     worthwhile = _CLEARLY_FASTER * max(r.speed_up for r in findings.results if r.is_exact)
     safe = [
@@ -89,12 +89,16 @@ def _judge(findings: Findings, yardstick: _Yardstick) -> Advice:
         if r.is_exact or (r.speed_up > worthwhile and yardstick.passes_among_many(r))
     ]
     if high <= yardstick.tolerance:
-        reasons = [] if own.is_exact else [f"That is within {limit}, sampling error included."]
-        bar = _CLEARLY_FASTER * max(own.speed_up, 1.0)
-        if faster := [r for r in safe if r.speed_up > bar and r.work < own.work]:
-            within = limit if own.is_exact else "that limit"
+        reasons = [] if current.is_exact else [f"That is within {limit}, sampling error included."]
+        bar = _CLEARLY_FASTER * max(current.speed_up, 1.0)
+        if faster := [r for r in safe if r.speed_up > bar and r.work < current.work]:
+            within = limit if current.is_exact else "that limit"
             reasons.append(f"For more speed within {within}, use {_quickest(faster, findings)}.")
-        elif own.changes.n_changed and own.speed_up <= worthwhile and findings.kind == "ensemble":
+        elif (
+            current.changes.n_changed
+            and current.speed_up <= worthwhile
+            and findings.kind == "ensemble"
+        ):
             reasons.append(
                 "But stopping early gains little here, and confidence=1.0 risks nothing."
             )
@@ -116,21 +120,22 @@ def _judge(findings: Findings, yardstick: _Yardstick) -> Advice:
     return Advice("unclear", headline, [reason, way_out])
 
 
-def _describe_own(findings: Findings) -> list[str]:
-    own = findings.own
-    if own.is_exact and findings.kind == "cascade":
+def _describe_current(findings: Findings) -> list[str]:
+    current = findings.own
+    if current.is_exact and findings.kind == "cascade":
         return ["Only its last stage runs, so there is no early answer to change a label."]
-    sentences = [f"With {own.name} it {_pace(own, findings)}."]
-    if own.is_exact:
+    sentences = [f"With {current.name} it {_pace(current, findings)}."]
+    if current.is_exact:
         return [*sentences, "The rule is exact, so no label can change."]
     sentences.append(
-        f"It changed {own.changes.n_changed:,} of {own.changes.n_rows:,} labels: "
-        f"{percent(own.changes.estimate)} (95% interval {percent_range(own.change_interval)})."
+        f"It changed {current.changes.n_changed:,} of {current.changes.n_rows:,} labels: "
+        f"{percent(current.changes.estimate)} "
+        f"(95% interval {percent_range(current.change_interval)})."
     )
-    if own.loss is not None:
+    if current.loss is not None:
         accuracy = (
-            f"Accuracy moved by {points(own.loss.estimate)} points "
-            f"(95% interval {points_range(own.loss_interval)})."
+            f"Accuracy moved by {points(current.loss.estimate)} points "
+            f"(95% interval {points_range(current.loss_interval)})."
         )
         # The figure that is judged comes last, next to the judgement.
         sentences.insert(2 if findings.kind == "cascade" else 1, accuracy)

@@ -2,28 +2,30 @@
 
 import copy
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
+from earlyvote.aliases import RowsLike
 from earlyvote.cascade.classifier import CascadeClassifier
 from earlyvote.cascade.knn import TwoStageKNNClassifier
 from earlyvote.cascade.thresholds import Setting
 from earlyvote.cascade.trade_off import NEVER
 from earlyvote.report.comparison import Comparison, Family, Trial
 
+Cascade: TypeAlias = TwoStageKNNClassifier | CascadeClassifier
 _MOST_FITTED = 10
 _GRID = 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 
 
-def compare_cascade(model: TwoStageKNNClassifier | CascadeClassifier, X: Any) -> Comparison:
-    own: Setting
+def compare_cascade(model: Cascade, X: RowsLike) -> Comparison:
+    current: Setting
     if isinstance(model, TwoStageKNNClassifier):
-        own, promise, n_stages = (float(model.threshold_),), model.summary_, model.n_stages_
+        current, promise, n_stages = (float(model.threshold_),), model.summary_, model.n_stages_
     else:
-        own, n_stages = tuple(model.thresholds_.tolist()), len(model.thresholds_) + 1
+        current, n_stages = tuple(model.thresholds_.tolist()), len(model.thresholds_) + 1
         promise = "Each row takes the answer of the first stage that reaches its threshold."
-    last_alone = (NEVER,) * len(own)
+    last_alone = (NEVER,) * len(current)
 
     def attempt(setting: Setting, family: Family = "threshold") -> Trial:
         variant = _with_thresholds(model, setting)
@@ -39,14 +41,16 @@ def compare_cascade(model: TwoStageKNNClassifier | CascadeClassifier, X: Any) ->
             thresholds=setting,
         )
 
-    settings = [setting for setting in _settings(model, own) if setting not in (own, last_alone)]
+    settings = [
+        setting for setting in _settings(model, current) if setting not in (current, last_alone)
+    ]
     return Comparison(
         kind="cascade",
         promise=promise,
         classes=model.classes_,
         n_steps=n_stages,
         baseline=attempt(last_alone, "baseline"),
-        own=attempt(own, "exact" if own == last_alone else "threshold"),
+        own=attempt(current, "exact" if current == last_alone else "threshold"),
         others=[attempt(setting) for setting in settings],
         budget=model.max_accuracy_loss,
         notes=[],
@@ -54,9 +58,9 @@ def compare_cascade(model: TwoStageKNNClassifier | CascadeClassifier, X: Any) ->
     )
 
 
-def _settings(model: Any, own: Setting) -> list[Setting]:
+def _settings(model: Cascade, current: Setting) -> list[Setting]:
     """Spread over those that the fit compared, the most cautious first."""
-    grid = [(level,) * len(own) for level in _GRID[::-1]]
+    grid = [(level,) * len(current) for level in _GRID[::-1]]
     if model.curve_ is None:
         return [] if isinstance(model, TwoStageKNNClassifier) and model.n_stages_ == 1 else grid
     table = model.curve_.threshold
@@ -67,16 +71,16 @@ def _settings(model: Any, own: Setting) -> list[Setting]:
     return cautious + [tuple(np.atleast_1d(table[place]).tolist()) for place in places[::-1]]
 
 
-def _with_thresholds(model: Any, setting: Setting) -> Any:
+def _with_thresholds(model: Cascade, setting: Setting) -> Cascade:
     variant = copy.copy(model)
-    if isinstance(model, TwoStageKNNClassifier):
+    if isinstance(variant, TwoStageKNNClassifier):
         variant.threshold_, variant.n_stages_ = setting[0], 1 if setting[0] == NEVER else 2
     else:
         variant.thresholds_ = np.array(setting, np.float64)
     return variant
 
 
-def _name(model: Any, setting: Setting) -> str:
+def _name(model: Cascade, setting: Setting) -> str:
     levels = ", ".join(map(_spell, setting))
     is_knn = isinstance(model, TwoStageKNNClassifier)
     return f"threshold={levels}" if is_knn else f"thresholds=[{levels}]"

@@ -39,6 +39,7 @@ class Comparison:
     """Members, or stages."""
     baseline: Trial
     own: Trial
+    """The model's current setting."""
     others: list[Trial]
     budget: float | None
     """The disagreement, or a cascade's loss of accuracy, that the model's maker accepted."""

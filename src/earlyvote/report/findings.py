@@ -1,7 +1,7 @@
 """What a report measured, as numbers."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,9 @@ from earlyvote.calibration.bounds import interval
 from earlyvote.cascade.trade_off import Loss, TradeOff
 from earlyvote.report.comparison import Comparison, Family, Trial
 from earlyvote.report.timing import median_seconds
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 
 class Changes(NamedTuple):
@@ -60,6 +63,7 @@ class Findings:
     n_steps: int
     baseline: Result
     own: Result
+    """The model's current setting. Pickled reports hold it under this name."""
     others: list[Result]
     rows_by_step: NDArray[np.intp]
     """The rows that the model's own setting settled after 1, 2, ... members or stages."""
@@ -80,7 +84,7 @@ class Findings:
 
 
 def measure(
-    comparison: Comparison, truth: NDArray[np.intp] | None, notes: list[str], model: Any
+    comparison: Comparison, truth: NDArray[np.intp] | None, notes: list[str], model: "BaseEstimator"
 ) -> Findings:
     trials, full = (
         [comparison.baseline, comparison.own, *comparison.others],
@@ -99,15 +103,16 @@ def measure(
         return Result(trial.name, trial.family, *pace, trial.work, changes, accuracy, loss)
 
     results = list(map(judge, trials, seconds))
+    baseline, current, *others = results
     curve = None if truth is None else _trace_curve(trials, results, model)
     return Findings(
         kind=comparison.kind,
         promise=comparison.promise,
         budget=comparison.budget,
         n_steps=comparison.n_steps,
-        baseline=results[0],
-        own=results[1],
-        others=results[2:],
+        baseline=baseline,
+        own=current,
+        others=others,
         rows_by_step=np.bincount(comparison.own.steps, minlength=comparison.n_steps + 1)[1:],
         by_class=_by_class(comparison.own.winners, full, comparison.classes),
         curve=curve or comparison.curve,
@@ -121,11 +126,14 @@ def _by_class(
 ) -> list[tuple[Any, Changes]]:
     sizes = np.bincount(full, minlength=len(classes)).tolist()
     changed = np.bincount(full[winners != full], minlength=len(classes)).tolist()
-    pairs = zip(classes.tolist(), map(Changes, changed, sizes), strict=True)
-    return sorted((pair for pair in pairs if pair[1].n_rows), key=lambda pair: -pair[1].estimate)
+    changes = {c: Changes(changed[c], size) for c, size in enumerate(sizes) if size}
+    labels = classes.tolist()
+    return [(labels[c], changes[c]) for c in sorted(changes, key=lambda c: -changes[c].estimate)]
 
 
-def _trace_curve(trials: list[Trial], results: list[Result], model: Any) -> TradeOff | None:
+def _trace_curve(
+    trials: list[Trial], results: list[Result], model: "BaseEstimator"
+) -> TradeOff | None:
     """Give a cascade's curve over the settings tried, the cheapest first."""
     points = sorted(
         (result.work, 1 - (result.accuracy or 0.0), trial.thresholds)

@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from html import escape
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING
 
 import earlyvote
 from earlyvote.report import plots, wording
 from earlyvote.report.advice import Advice
 from earlyvote.report.findings import Findings, Result
 from earlyvote.report.svg import inline_svg
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _BASELINES = {
@@ -87,17 +90,17 @@ def _count(number: int, noun: str) -> str:
 
 
 def _key_figures(findings: Findings) -> _Markup:
-    own, baseline = findings.own, findings.baseline
+    current, baseline = findings.own, findings.baseline
     whole = (
         f"of {findings.n_steps:,}" if findings.kind == "ensemble" else "of the last stage's work"
     )
     figures = [
-        ("speed-up", f"{own.speed_up:.1f}x", f"over {wording.baseline_phrase(findings)}"),
-        ("labels changed", *_changes(own)),
-        (_work_heading(findings), _work(own, findings), whole),
+        ("speed-up", f"{current.speed_up:.1f}x", f"over {wording.baseline_phrase(findings)}"),
+        ("labels changed", *_changes(current)),
+        (_work_heading(findings), _work(current, findings), whole),
     ]
-    if own.accuracy is not None:
-        figures.append(("accuracy", f"{own.accuracy:.2%}", f"baseline {baseline.accuracy:.2%}"))
+    if current.accuracy is not None:
+        figures.append(("accuracy", f"{current.accuracy:.2%}", f"baseline {baseline.accuracy:.2%}"))
     cards = (
         _tag("div", _tag("dt", name), _tag("dd", value, _tag("small", aside)))
         for name, value, aside in figures
@@ -195,7 +198,7 @@ def _own_setting(findings: Findings) -> _Markup:
     )
 
 
-def _figure(findings: Findings, draw: Callable[[Findings, Any], None], caption: str) -> _Markup:
+def _figure(findings: Findings, draw: Callable[[Findings, "Axes"], None], caption: str) -> _Markup:
     drawing = _Markup(inline_svg(partial(draw, findings), caption))
     return _tag("figure", drawing, _tag("figcaption", caption))
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from earlyvote.extras import install_command
 from earlyvote.report.findings import Findings, Result
 from earlyvote.report.wording import baseline_phrase, printable
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 CLASSES_DRAWN = 12
-_OWN, _GREY = "#c2410c", "#6b7280"
+_HIGHLIGHT, _GREY = "#c2410c", "#6b7280"
 _FAMILIES = {
     "baseline": (_GREY, "s"),
     "exact": ("#111827", "D"),
@@ -23,19 +27,19 @@ Measure = Callable[[Result], tuple[float, float, float]]
 """Gives an estimate, and the ends of its interval."""
 
 
-def import_matplotlib(part: str) -> Any:
+def import_matplotlib(part: str) -> ModuleType:
     try:
         return import_module(f"matplotlib.{part}")
     except ImportError:
         raise ImportError(f"Plots need Matplotlib: {install_command('plot')}") from None
 
 
-def draw_disagreement(findings: Findings, ax: Any) -> None:
+def draw_disagreement(findings: Findings, ax: "Axes") -> None:
     _draw_settings(findings, ax, lambda r: (r.changes.estimate, *r.change_interval))
     ax.set_ylabel("labels changed, %")
 
 
-def draw_accuracy(findings: Findings, ax: Any) -> None:
+def draw_accuracy(findings: Findings, ax: "Axes") -> None:
     def gain(result: Result) -> tuple[float, float, float]:
         most_gained, most_lost = result.loss_interval
         return -(result.loss.estimate if result.loss else 0.0), -most_lost, -most_gained
@@ -44,7 +48,7 @@ def draw_accuracy(findings: Findings, ax: Any) -> None:
     ax.set_ylabel("change in accuracy, points")
 
 
-def _draw_settings(findings: Findings, ax: Any, measure: Measure) -> None:
+def _draw_settings(findings: Findings, ax: "Axes", measure: Measure) -> None:
     def draw(results: list[Result], label: str, colour: str, marker: str, size: int) -> None:
         middle, low, high = 100 * np.array([measure(result) for result in results]).T
         speeds = [result.speed_up for result in results]
@@ -55,7 +59,7 @@ def _draw_settings(findings: Findings, ax: Any, measure: Measure) -> None:
     for family, style in _FAMILIES.items():
         if results := [r for r in (findings.baseline, *findings.others) if r.family == family]:
             draw(results, findings.baseline.name if family == "baseline" else family, *style, 5)
-    draw([findings.own], "this model", _OWN, "*", 13)
+    draw([findings.own], "this model", _HIGHLIGHT, "*", 13)
     ax.set_xlabel(f"speed-up over {baseline_phrase(findings)}")
     # Above the axes, where it can hide no point.
     place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2}
@@ -63,17 +67,17 @@ def _draw_settings(findings: Findings, ax: Any, measure: Measure) -> None:
     _tidy(ax)
 
 
-def draw_work(findings: Findings, ax: Any) -> None:
+def draw_work(findings: Findings, ax: "Axes") -> None:
     shares = 100 * findings.rows_by_step / findings.n_rows
     steps = np.flatnonzero(shares) + 1
     if findings.kind == "cascade":
-        bars = ax.bar(np.arange(len(shares)), shares, 0.6, color=_OWN)
+        bars = ax.bar(np.arange(len(shares)), shares, 0.6, color=_HIGHLIGHT)
         ax.bar_label(bars, fmt="%.1f%%", padding=2)
         ax.set(xticks=range(len(shares)), xlabel="stage that answered, from 0")
         ax.margins(y=0.1)
     else:
         # Lines keep their width, where the bars of a thousand members would vanish.
-        ax.vlines(steps, 0, shares[steps - 1], color=_OWN, linewidth=3)
+        ax.vlines(steps, 0, shares[steps - 1], color=_HIGHLIGHT, linewidth=3)
         mean = findings.own.work * findings.n_steps
         ax.axvline(mean, color=_GREY, linestyle=":", label=f"mean, {mean:.1f}")
         ax.set(xlim=(0, 1.03 * findings.n_steps), ylim=(0, None), xlabel="members asked")
@@ -83,13 +87,15 @@ def draw_work(findings: Findings, ax: Any) -> None:
     _tidy(ax)
 
 
-def draw_classes(findings: Findings, ax: Any) -> None:
+def draw_classes(findings: Findings, ax: "Axes") -> None:
     labels, changes = zip(*findings.by_class[:CLASSES_DRAWN], strict=True)
     places = np.arange(len(labels))
     if not findings.own.is_exact:
-        lows, highs = 100 * np.array([own.interval for own in changes]).T
-        ax.hlines(places, lows, highs, color=_OWN, alpha=0.45, linewidth=1.2)
-    ax.plot([100 * own.estimate for own in changes], places, "o", color=_OWN, clip_on=False)
+        lows, highs = 100 * np.array([change.interval for change in changes]).T
+        ax.hlines(places, lows, highs, color=_HIGHLIGHT, alpha=0.45, linewidth=1.2)
+    ax.plot(
+        [100 * change.estimate for change in changes], places, "o", color=_HIGHLIGHT, clip_on=False
+    )
     # A label such as "$5 to $9" is text, not a formula.
     names = [printable(label, 20) for label in labels]
     ax.set_yticks(places, names, parse_math=False, usetex=False)
@@ -97,7 +103,7 @@ def draw_classes(findings: Findings, ax: Any) -> None:
     _tidy(ax)
 
 
-def draw_curve(findings: Findings, ax: Any) -> None:
+def draw_curve(findings: Findings, ax: "Axes") -> None:
     from earlyvote.cascade.display import TradeOffDisplay  # It needs scikit-learn.
 
     if findings.curve is not None:
@@ -106,5 +112,5 @@ def draw_curve(findings: Findings, ax: Any) -> None:
         _tidy(ax)
 
 
-def _tidy(ax: Any) -> None:
+def _tidy(ax: "Axes") -> None:
     ax.spines[["top", "right"]].set_visible(False)

@@ -1,12 +1,13 @@
 """`Report`: a model's speed and risk on a user's own rows."""
 
-import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from earlyvote.aliases import PathLike, RowsLike
 from earlyvote.arguments import check_integer
 from earlyvote.atomic import replacing
 from earlyvote.inputs.items import count_items, pick_items, read_items
@@ -21,6 +22,10 @@ from earlyvote.report.page import render
 from earlyvote.report.plain import to_plain
 from earlyvote.report.truth import read_truth
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from sklearn.base import BaseEstimator
+
 
 class Report:
     """Measure what a model gains in speed and risks in labels, beside its other settings.
@@ -31,8 +36,8 @@ class Report:
     ----------
     model : Predictor, EarlyVoteClassifier, TwoStageKNNClassifier or CascadeClassifier
         Fitted. It is not changed.
-    X : rows, as for the model's ``predict``
-        They must not have trained or calibrated it.
+    X : array-like or data frame
+        Rows, as for the model's ``predict``. They must not have trained or calibrated it.
     y : array-like of shape (n_rows,), optional
         The true labels, to measure accuracy too.
     title : str, optional
@@ -42,16 +47,22 @@ class Report:
 
     Examples
     --------
-    >>> report = Report(fast, X_test, y_test)  # doctest: +SKIP
-    >>> print(report.recommendation)  # doctest: +SKIP
+    >>> import earlyvote as ev
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> forest = RandomForestClassifier(21, random_state=0).fit(X[::2], y[::2])
+    >>> report = ev.Report(ev.accelerate(forest, confidence=1.0), X[1::2], y[1::2])
+    >>> report.to_dict()["model"]["n_changed"]
+    0
     >>> report.save("report.html")  # doctest: +SKIP
     """
 
     def __init__(
         self,
-        model: Any,
-        X: Any,
-        y: Any = None,
+        model: "Predictor | BaseEstimator",
+        X: RowsLike,
+        y: ArrayLike | None = None,
         *,
         title: str | None = None,
         max_rows: int | None = 20_000,
@@ -88,34 +99,90 @@ class Report:
         """Give everything that the page shows, as values that ``json.dumps`` takes."""
         return to_plain(self._findings, self._advice, self._title)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained HTML page. A failure leaves any old file whole."""
+    def save(self, path: PathLike) -> None:
+        """Write one self-contained HTML page. It needs Matplotlib.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. A failure leaves any old one whole.
+        """
         page = render(self._findings, self._advice, self._title)
         with replacing(path) as file:
             file.write(page.encode("utf-8", "backslashreplace"))
 
-    def plot_disagreement(self, ax: Any = None) -> Any:
-        """Draw each setting's changed labels against its speed, and give the axes."""
+    def plot_disagreement(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each setting's changed labels against its speed.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+        """
         return self._plot(plots.draw_disagreement, ax)
 
-    def plot_accuracy(self, ax: Any = None) -> Any:
-        """Draw each setting's change in accuracy against its speed, and give the axes."""
+    def plot_accuracy(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each setting's change in accuracy against its speed. It needs true labels.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+        """
         if self._findings.own.accuracy is None:
             raise ValueError(
                 "Accuracy needs true labels. Make the report with Report(model, X, y)."
             )
         return self._plot(plots.draw_accuracy, ax)
 
-    def plot_work(self, ax: Any = None) -> Any:
-        """Draw the members that rows asked, or the stages that answered, and give the axes."""
+    def plot_work(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the members that rows asked, or the stages that answered.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+        """
         return self._plot(plots.draw_work, ax)
 
-    def plot_classes(self, ax: Any = None) -> Any:
-        """Draw the share of changed labels in the most changed classes, and give the axes."""
+    def plot_classes(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the share of changed labels in the most changed classes.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+        """
         return self._plot(plots.draw_classes, ax)
 
-    def plot_curve(self, ax: Any = None) -> Any:
-        """Draw a cascade's complexity, accuracy and performance indices, and give the axes."""
+    def plot_curve(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw a cascade's complexity, accuracy and performance indices.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+        """
         if self._findings.curve is None:
             raise ValueError(
                 "There is no curve. It needs a cascade with an early stage, and either true "
@@ -123,7 +190,7 @@ class Report:
             )
         return self._plot(plots.draw_curve, ax)
 
-    def _plot(self, draw: Callable[[Findings, Any], None], ax: Any) -> Any:
+    def _plot(self, draw: Callable[[Findings, "Axes"], None], ax: "Axes | None") -> "Axes":
         if ax is None:
             ax = plots.import_matplotlib("pyplot").subplots(layout="constrained")[1]
         draw(self._findings, ax)
@@ -133,7 +200,7 @@ class Report:
         return f"<earlyvote.Report: {self.recommendation}>"
 
 
-def _choose_comparison(model: Any) -> Callable[[Any], Comparison]:
+def _choose_comparison(model: "Predictor | BaseEstimator") -> Callable[[RowsLike], Comparison]:
     """Import scikit-learn only for a model that has brought it in already."""
     if isinstance(model, Predictor):
         return partial(compare_ensemble, model)

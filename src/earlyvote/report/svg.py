@@ -3,16 +3,19 @@
 import io
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from earlyvote.report.plots import import_matplotlib
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _INCHES = 4.6, 3.3  # Small, so that the text is still legible at a phone's width.
 _XLINK = "{http://www.w3.org/1999/xlink}href"
 
 
-def inline_svg(draw: Callable[[Any], None], description: str) -> str:
+def inline_svg(draw: Callable[["Axes"], None], description: str) -> str:
     """``description`` is for screen readers, and must differ from those of the page's others."""
     # The salt keeps one plot's clip paths and markers apart from another's.
     settings = {"svg.fonttype": "none", "svg.hashsalt": description}

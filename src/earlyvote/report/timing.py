@@ -13,7 +13,7 @@ def median_seconds(calls: Sequence[Callable[[], object]]) -> list[float]:
     end = time.perf_counter() + _ENOUGH_SECONDS
     while not rounds or (len(rounds) < _ROUNDS and time.perf_counter() < end):
         rounds.append([_take_turn(call) for call in calls])
-    return [statistics.median(own) for own in zip(*rounds, strict=True)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def _take_turn(call: Callable[[], object]) -> float:

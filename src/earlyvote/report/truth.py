@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.inputs.categories import is_missing
 
@@ -11,7 +11,9 @@ UNKNOWN = -1
 _SHOWN = 5
 
 
-def read_truth(y: Any, n_rows: int, classes: NDArray[Any]) -> tuple[NDArray[np.intp], list[str]]:
+def read_truth(
+    y: ArrayLike, n_rows: int, classes: NDArray[Any]
+) -> tuple[NDArray[np.intp], list[str]]:
     """Give each row's class index or `UNKNOWN`, and a note if there are any of those."""
     given = np.asarray(y, object) if isinstance(y, list | tuple) else np.asarray(y)
     if given.shape not in ((n_rows,), (n_rows, 1)):
@@ -40,6 +42,6 @@ def read_truth(y: Any, n_rows: int, classes: NDArray[Any]) -> tuple[NDArray[np.i
     ]
 
 
-def _listing(labels: list[Any]) -> str:
+def _listing(labels: list[object]) -> str:
     more = f" and {len(labels) - _SHOWN:,} more" if len(labels) > _SHOWN else ""
     return ", ".join(map(repr, labels[:_SHOWN])) + more

@@ -1,7 +1,5 @@
 """Numbers and labels as a reader sees them."""
 
-from typing import Any
-
 from earlyvote.report.findings import Findings
 
 
@@ -16,11 +14,13 @@ def points(loss: float) -> str:
 
 
 def percent_range(interval: tuple[float, float]) -> str:
-    return f"{interval[0]:.2%} to {percent(interval[1])}"
+    low, high = interval
+    return f"{low:.2%} to {percent(high)}"
 
 
 def points_range(interval: tuple[float, float]) -> str:
-    return f"{points(interval[1])} to {points(interval[0])}"
+    least_lost, most_lost = interval
+    return f"{points(most_lost)} to {points(least_lost)}"
 
 
 def duration(seconds: float) -> str:
@@ -34,7 +34,7 @@ def baseline_phrase(findings: Findings) -> str:
     return "asking every member" if findings.kind == "ensemble" else "the last stage alone"
 
 
-def printable(label: Any, longest: int | None = None) -> str:
+def printable(label: object, longest: int | None = None) -> str:
     """Spell out characters that would be invisible, or would break a line or a file."""
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(label)) or '""'
     return text if longest is None or len(text) <= longest else f"{text[: longest - 1]}…"

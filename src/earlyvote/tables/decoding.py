@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import BinaryIO
 
 from earlyvote.tables.table import TableError
 
@@ -20,7 +20,7 @@ _MARKS = {  # UTF-32's marks begin like UTF-16's, so they come first.
 _NOT_UTF8 = re.compile("[\udc80-\udcff]+")
 
 
-def read_pieces(stream: Any, start: bytes, encoding: str | None) -> Iterator[str]:
+def read_pieces(stream: BinaryIO, start: bytes, encoding: str | None) -> Iterator[str]:
     """Give text in which every line ends with a line feed, whatever the file had."""
     encoding = encoding or _encoding_of(start)
     errors, has_warned = "strict" if encoding else "surrogateescape", False

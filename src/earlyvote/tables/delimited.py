@@ -8,9 +8,9 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +28,7 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 class DelimitedTable(Table):
     def __init__(
         self,
-        stream: Any,
+        stream: BinaryIO,
         start: bytes,
         options: ReadOptions,
         expected: Sequence[str],
@@ -71,7 +71,7 @@ class DelimitedTable(Table):
                 f"row {self._n_read + 1} opens a quote that is not closed. Close it, or remove it."
             )
 
-    def _parse_regular(self, text: str) -> list[Any] | None:
+    def _parse_regular(self, text: str) -> list[pa.Array] | None:
         content, labels = text.encode(), list(map(str, range(len(self.names))))
         if b'"' in content and not _has_regular_quotes(content, self._delimiter):
             return None
@@ -92,7 +92,7 @@ class DelimitedTable(Table):
             return None
         return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
 
-    def _parse_any(self, text: str) -> tuple[list[Any], str]:
+    def _parse_any(self, text: str) -> tuple[list[pa.Array], str]:
         """Give the columns, and the text of a last row whose quote is still open."""
         lines = _lines(text).readlines()
         # The added line is a row of its own unless a quote takes it in. Either way, that row goes.
@@ -108,14 +108,14 @@ def _lines(text: str) -> io.StringIO:
     return io.StringIO(text, "\n")
 
 
-def _records(lines: Any, delimiter: str) -> Any:
+def _records(lines: Iterable[str], delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _rank(header: Header) -> tuple[int, int]:
     """Prefer the delimiter that shows the expected names, and then one that gives even rows."""
-    widths = Counter(len(cells) for _, cells in header.rows)
-    width = len(header.rows[header.place][1]) if header.rows else 0
+    widths = Counter(len(row.cells) for row in header.rows)
+    width = len(header.rows[header.place].cells) if header.rows else 0
     return header.n_matches, widths[width] if width > 1 else 0
 
 

@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from earlyvote.tables.table import Chunk, Column, TableError, as_mask
@@ -37,11 +37,11 @@ def square_up(records: list[list[str]], names: list[str], first_row: int) -> lis
 
 def make_chunk(
     names: list[str],
-    cells: list[Any],
+    cells: list[pa.Array],
     places: Sequence[int],
     first_row: int,
     share: float | None,
-    stored: list[Any] | None = None,
+    stored: list[pa.Array] | None = None,
 ) -> Chunk:
     """Pick columns, and drop the rows that are blank in all of the file's columns."""
     rows = np.arange(first_row, first_row + len(cells[0]))
@@ -61,7 +61,7 @@ def make_chunk(
     return Chunk([column.keep(filled) for column in columns], rows[filled], share)
 
 
-def _warn_of_total(first_column: Any, last: int, first_row: int) -> None:
+def _warn_of_total(first_column: pa.Array, last: int, first_row: int) -> None:
     cell = first_column[last].as_py()
     if cell.strip(" :").lower() in _TOTALS and pc.index(first_column, cell).as_py() == last:
         warnings.warn(

@@ -9,8 +9,12 @@ from earlyvote.tables.spelling import is_number
 from earlyvote.tables.table import TableError, check_width
 
 ROWS_SEARCHED = 100
-Row = tuple[int, list[str]]
-"""A row's number, and its cells without the spaces around them."""
+
+
+class Row(NamedTuple):
+    number: int
+    cells: list[str]
+    """Without the spaces around them."""
 
 
 class Header(NamedTuple):
@@ -22,13 +26,13 @@ class Header(NamedTuple):
 
     @property
     def n_named(self) -> int:
-        return _count_filled(self.rows[self.place][1]) if self.rows else 0
+        return _count_filled(self.rows[self.place].cells) if self.rows else 0
 
 
 def search_header(records: Iterable[Sequence[str]], expected: Sequence[str]) -> Header:
     """Take the row with most of the expected names, or else the first that is nearly full."""
-    stripped = ([cell.strip() for cell in record] for record in records)
-    rows = list(islice((row for row in enumerate(stripped, 1) if any(row[1])), ROWS_SEARCHED))
+    stripped = (Row(n, [cell.strip() for cell in record]) for n, record in enumerate(records, 1))
+    rows = list(islice((row for row in stripped if any(row.cells)), ROWS_SEARCHED))
     keys, filled = set(map(name_key, expected)), [_count_filled(cells) for _, cells in rows]
     for _, cells in rows:
         check_width(len(cells))
@@ -55,7 +59,7 @@ def read_names(
         raise TableError("it is empty.")
     if has_header is False:
         width = max(_last_filled(cells) for _, cells in header.rows)
-        return [f"column {place + 1}" for place in range(width)], header.rows[0][0] - 1
+        return [f"column {place + 1}" for place in range(width)], header.rows[0].number - 1
     number, names = header.rows[header.place]
     if has_header is None:
         for above, cells in header.rows[: header.place]:

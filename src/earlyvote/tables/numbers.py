@@ -60,7 +60,7 @@ class NumberReader:
             numbers = pc.coalesce(column.stored, numbers)
         return np.asarray(numbers)
 
-    def _cast(self, text: Any) -> Any:
+    def _cast(self, text: pa.Array) -> pa.Array | None:
         """Give None unless every cell is a plain number."""
         if self._mark == ",":
             if _has_any(text, b"."):
@@ -72,7 +72,7 @@ class NumberReader:
         except pa.ArrowInvalid:
             return None
 
-    def _read_grouped(self, column: Column, text: Any, way_out: str) -> Any:
+    def _read_grouped(self, column: Column, text: pa.Array, way_out: str) -> pa.Array:
         mark = self._mark or "."
         if (wrong := ~_matches(text, number_pattern(mark)) & as_mask(text.is_valid())).any():
             index = int(wrong.argmax())
@@ -98,7 +98,7 @@ def find_numbers(column: Column) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     return numbers if column.stored is None else numbers | as_mask(column.stored.is_valid()), words
 
 
-def holds_numbers(kind: Any) -> bool:
+def holds_numbers(kind: pa.DataType) -> bool:
     tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
     return any(test(kind) for test in tests)
 
@@ -119,7 +119,7 @@ def _read_typed(column: Column) -> NDArray[np.floating]:
     return np.asarray(cells if cells.type == pa.float32() else cells.cast(pa.float64(), safe=False))
 
 
-def _tidy(column: Column) -> Any:
+def _tidy(column: Column) -> pa.Array:
     """Give plain ASCII where there is one, and null for what is missing or stored as a number."""
     text = column.text()
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
@@ -134,11 +134,11 @@ def _tidy(column: Column) -> Any:
     return pc.if_else(skipped, pa.scalar(None, text.type), text)
 
 
-def _matches(text: Any, pattern: str) -> NDArray[np.bool_]:
+def _matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return as_mask(pc.match_substring_regex(text, pattern))
 
 
-def _has_any(text: Any, wanted: bytes) -> bool:
+def _has_any(text: pa.Array, wanted: bytes) -> bool:
     """Search all the cells' bytes at once. It may see those of cells that were dropped."""
     content = bytes(text.buffers()[2] or b"")
     return any(byte in content for byte in wanted)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from earlyvote.tables.table import CHUNK_CELLS, Chunk, Column, Table, TableError
 
 
 class ParquetTable(Table):
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: BinaryIO) -> None:
         with _reading():
             # With a buffer, memory does not follow the size of the file's row groups.
             self._file = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
@@ -35,7 +35,7 @@ class ParquetTable(Table):
                 yield Chunk(columns, rows, n_read / max(self._file.metadata.num_rows, 1))
 
 
-def _plain(cells: Any) -> Any:
+def _plain(cells: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     is_text = pa.types.is_string_view(cells.type) or pa.types.is_null(cells.type)

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 from earlyvote.tables.delimited import DelimitedTable
 from earlyvote.tables.table import ReadOptions, Table, TableError
@@ -48,7 +48,7 @@ def open_table(path: str, options: ReadOptions, expected: Sequence[str] = ()) ->
 
 
 def _open(
-    file: Any, options: ReadOptions, expected: Sequence[str], stack: contextlib.ExitStack
+    file: BinaryIO, options: ReadOptions, expected: Sequence[str], stack: contextlib.ExitStack
 ) -> Table:
     size = _size_of(file)
     start, stream = _peek(file)
@@ -77,7 +77,7 @@ def _open(
     return SheetTable(file, options, expected)
 
 
-def _size_of(file: Any) -> int | None:
+def _size_of(file: BinaryIO) -> int | None:
     try:
         status = os.fstat(file.fileno())
     except OSError:
@@ -85,7 +85,7 @@ def _size_of(file: Any) -> int | None:
     return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
-def _peek(file: Any) -> tuple[bytes, Any]:
+def _peek(file: BinaryIO | gzip.GzipFile) -> tuple[bytes, BinaryIO]:
     """Give the first bytes, and a stream that still has them. A pipe cannot be rewound."""
     start = file.read(_START)
     return start, io.BufferedReader(_Rejoined(start, file), 1 << 16)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,10 +32,10 @@ class ReadOptions:
 @dataclass(frozen=True, eq=False)
 class Column:
     name: str
-    cells: Any
+    cells: pa.Array
     """An Arrow array: of text, unless the file gives its columns types."""
     rows: NDArray[np.int64]
-    stored: Any = None
+    stored: pa.Array | None = None
     """In a workbook, the cells that are numbers already. No decimal mark applies to those."""
 
     @property
@@ -44,7 +44,7 @@ class Column:
             pa.types.is_string(self.cells.type) or pa.types.is_large_string(self.cells.type)
         )
 
-    def text(self) -> Any:
+    def text(self) -> pa.Array:
         """Give the cells as text, without the spaces around it."""
         try:
             cells = self.cells if self.is_text else self.cells.cast(pa.string())
@@ -91,6 +91,6 @@ def check_width(n_columns: int) -> None:
         raise TableError(f"it has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}.")
 
 
-def as_mask(flags: Any) -> NDArray[np.bool_]:
+def as_mask(flags: pa.BooleanArray) -> NDArray[np.bool_]:
     """Give an Arrow array of booleans to NumPy, with False for null."""
     return np.asarray(flags.fill_null(False))

@@ -6,11 +6,11 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 
 import openpyxl
 import pyarrow as pa
-from openpyxl.cell.read_only import EMPTY_CELL
+from openpyxl.cell.read_only import EMPTY_CELL, ReadOnlyCell
 
 from earlyvote.tables.grid import make_chunk
 from earlyvote.tables.header import read_names, search_header
@@ -20,10 +20,11 @@ from earlyvote.tables.table import CHUNK_CELLS, Chunk, ReadOptions, Table, Table
 MAX_SHEET_BYTES = 4 << 30
 MAX_PART_BYTES = 512 << 20  # Shared text and styles, which are held whole.
 _MAX_ROWS = 1 << 20  # Excel's own limit.
+Cells = Sequence[ReadOnlyCell]
 
 
 class SheetTable(Table):
-    def __init__(self, file: Any, options: ReadOptions, expected: Sequence[str]) -> None:
+    def __init__(self, file: BinaryIO, options: ReadOptions, expected: Sequence[str]) -> None:
         self._file, self.has_header = file, options.header is not False
         expected = expected if self.has_header else ()
         with _reading():
@@ -48,7 +49,8 @@ class SheetTable(Table):
                 "with --sheet.",
                 stacklevel=1,
             )
-        self._formulas, self._formula_row = self._read_formulas(), (0, ())
+        self._formulas, self._formula_number = self._read_formulas(), 0
+        self._formula_row: Cells = ()
 
     def chunks(self, places: Sequence[int]) -> Iterator[Chunk]:
         width, first = len(self.names), self._n_above + 1
@@ -68,25 +70,27 @@ class SheetTable(Table):
             yield make_chunk(self.names, cells, places, first, None, stored)
             first += len(block)
 
-    def _refuse_blank_formulas(self, block: list[Any], places: Sequence[int], first: int) -> None:
+    def _refuse_blank_formulas(
+        self, block: Sequence[Cells], places: Sequence[int], first: int
+    ) -> None:
         """A formula that a program wrote has no result yet, and would pass for a missing value."""
         for number, row in enumerate(block, first):
             for place in places:
                 cell = row[place]
                 if cell.value is None and cell is not EMPTY_CELL and cell.data_type == "n":
-                    while self._formula_row[0] < number:
-                        self._formula_row = next(self._formulas)
-                    if self._formula_row[1][place].data_type == "f":
+                    while self._formula_number < number:
+                        self._formula_number, self._formula_row = next(self._formulas)
+                    if self._formula_row[place].data_type == "f":
                         raise TableError(
                             f"row {number}, column {self.names[place]!r} holds a formula that was "
                             "never calculated. Open the file in a spreadsheet, and save it."
                         )
 
-    def _read_formulas(self) -> Iterator[tuple[int, Any]]:
+    def _read_formulas(self) -> Iterator[tuple[int, Cells]]:
         yield from enumerate(_rows(_load(self._file, data_only=False)[self._sheet.title]), 1)
 
 
-def _check_parts(file: Any) -> None:
+def _check_parts(file: BinaryIO) -> None:
     with zipfile.ZipFile(file) as archive:
         parts = archive.infolist()
     if not any(part.filename.endswith("workbook.xml") for part in parts):
@@ -102,7 +106,7 @@ def _check_parts(file: Any) -> None:
             )
 
 
-def _load(file: Any, data_only: bool) -> Any:
+def _load(file: BinaryIO, data_only: bool) -> openpyxl.Workbook:
     return openpyxl.load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
 
 
@@ -114,7 +118,7 @@ def _candidates(sheets: list[Any], asked: str | None) -> list[Any]:
     raise TableError(f"it has no sheet {asked!r}, only {listing(s.title for s in sheets)}.")
 
 
-def _rows(sheet: Any) -> Iterator[Any]:
+def _rows(sheet: Any) -> Iterator[Cells]:
     sheet.reset_dimensions()  # Some programs state too few rows, and the rest would be lost.
     for number, row in enumerate(sheet.iter_rows(), 1):
         if number > _MAX_ROWS:
@@ -122,11 +126,11 @@ def _rows(sheet: Any) -> Iterator[Any]:
         yield row
 
 
-def _number(cell: Any) -> float | None:
+def _number(cell: ReadOnlyCell) -> float | None:
     return float(cell.value) if type(cell.value) in (int, float) else None
 
 
-def _text(cell: Any) -> str:
+def _text(cell: ReadOnlyCell) -> str:
     value = cell.value
     if value is None:
         return ""
