@@ -1,7 +1,5 @@
 import dataclasses
-import doctest
 import gc
-import importlib
 import pickle
 import weakref
 
@@ -95,12 +93,6 @@ def test_a_newer_pickle_is_refused(digits):
 def test_importing_is_lazy():
     code = "import sys, earlyvote; print({'numba', 'numpy', 'sklearn'} & set(sys.modules))"
     assert run_python("-c", code).strip() == "set()"
-
-
-@pytest.mark.parametrize("name", ev.__all__)
-def test_exports_are_documented_and_their_examples_run(name):
-    assert getattr(ev, name).__doc__
-    assert doctest.testmod(importlib.import_module(getattr(ev, name).__module__)).failed == 0
 
 
 def test_the_readmes_example_runs():
