@@ -134,7 +134,7 @@ def test_damaged_files_never_crash(tmp_path):
             ev.accelerate(path).predict(frame)
         except ValueError:
             n_refused += 1
-    assert n_refused >= 30
+    assert 30 < n_refused < 150  # 30 are cut short. Some other damage is harmless.
 
 
 def logistic_loss(truth, margins):

@@ -168,7 +168,7 @@ def test_damaged_files_never_crash(suffix, tmp_path):
             ev.accelerate(path).predict(X)
         except ValueError:
             n_refused += 1
-    assert n_refused >= 30
+    assert 30 < n_refused < 150  # 30 are cut short. Some other damage is harmless.
 
 
 def test_a_cycle_is_refused(tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -158,4 +159,5 @@ def test_the_manual_has_every_option():
     manual = (Path(ROOT) / "docs" / "command-line.md").read_text("utf-8")
     commands = make_parser()._subparsers._group_actions[0].choices
     flags = {flag for command in commands.values() for flag in command._option_string_actions}
-    assert [flag for flag in flags if flag.startswith("--") and f"`{flag}" not in manual] == []
+    described = set(re.findall(r"`(--[\w-]+)", manual))
+    assert {flag for flag in flags if flag.startswith("--")} - described == set()

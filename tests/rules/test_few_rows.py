@@ -1,6 +1,7 @@
 """`predict` takes a short way for a few rows. `decide` never does, so it is the oracle."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,14 @@ FORMS = [
 @pytest.fixture(scope="module", params=MODELS)
 def fast(request):
     return ev.accelerate(MODELS[request.param].fit(pd.DataFrame(X, columns=NAMES), y))
+
+
+def test_a_few_plain_rows_take_the_short_way(fast):
+    """Otherwise the other tests here would compare the long way with itself."""
+    rows = pd.DataFrame(X[:4], columns=NAMES)
+    with mock.patch.object(type(fast._engine), "decide", side_effect=AssertionError):
+        labels = fast.predict(rows)
+    assert_array_equal(labels, fast.decide(rows).labels)
 
 
 def test_every_form_gives_the_labels_of_the_long_way(fast):

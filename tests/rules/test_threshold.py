@@ -50,6 +50,7 @@ def test_the_cuts_are_the_urns_own(n_members, threshold, confidence):
         threshold=Threshold(threshold)
     )
     cuts = choose_rule(EnsembleInfo(n_members, 2, True), options).boundary.cuts
+    assert len(cuts) >= n_members - 1
     for asked, (low, high) in enumerate(cuts, 1):
         for votes in range(asked + 1):
             assert (votes > high) == (chance(asked, votes) >= Fraction(confidence))
