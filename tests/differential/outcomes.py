@@ -1,0 +1,180 @@
+"""Asking the original and earlyvote the same thing, and judging the answers."""
+
+import copy
+import dis
+import itertools
+import pickle
+import re
+import tempfile
+import traceback
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+import earlyvote
+from tests.differential.cases import CASES_PER_MODEL, draw_case, draw_model
+from tests.differential.models import lightgbm_raises
+
+RIGHT, REFUSED, WRONG, CRASHED, BOTH_RAISE, ONLY_ORIGINAL_RAISES = "=rWC.a"
+MEANINGS = {
+    RIGHT: "right",
+    REFUSED: "refused by name",
+    WRONG: "wrong",
+    CRASHED: "crashed",
+    BOTH_RAISE: "both raise",
+    ONLY_ORIGINAL_RAISES: "only the original raises",
+}
+PACKAGE = Path(earlyvote.__file__).parent
+
+
+class Check(NamedTuple):
+    """One form of the predictor on one input."""
+
+    who: str
+    how: str
+    verdict: str
+    kind: str = ""
+    """What groups it with others of the same cause."""
+    detail: str = ""
+
+
+@dataclass
+class Outcome:
+    seed: int
+    fingerprint: str
+    description: str
+    checks: list
+
+    @property
+    def verdicts(self):
+        return "".join(check.verdict for check in self.checks)
+
+    def first(self, *verdicts):
+        return next((check for check in self.checks if check.verdict in verdicts), None)
+
+    def new_refusals(self, records):
+        """Give the checks that refuse what the recorded checkout answered rightly."""
+        before = records.get((self.seed, self.fingerprint), "")
+        pairs = zip(self.checks, before, strict=False)
+        return [check for check, old in pairs if (old, check.verdict) == (RIGHT, REFUSED)]
+
+    def to_record(self):
+        return f"{self.seed} {self.fingerprint} {self.verdicts}\n"
+
+
+def read_records(path):
+    lines = map(str.split, Path(path).read_text().splitlines())
+    return {(int(seed), fingerprint): verdicts for seed, fingerprint, verdicts in lines}
+
+
+def run(seeds):
+    """Yield the outcome of each seed."""
+    for model_seed, own in itertools.groupby(seeds, lambda seed: seed // CASES_PER_MODEL):
+        with warnings.catch_warnings(action="ignore"), lightgbm_raises():
+            fitted = draw_model(model_seed)
+            predictors = make_predictors(fitted)
+            outcomes = [_run_case(seed, fitted, predictors) for seed in own]
+        yield from outcomes
+
+
+def make_predictors(fitted):
+    """Give the predictor, its pickle and its saved file. One that cannot be made is its error."""
+    with tempfile.TemporaryDirectory() as folder:
+        fast = _attempt(_accelerate, fitted, Path(folder))
+        if isinstance(fast, Exception):
+            return dict.fromkeys(["predictor", "pickle", "file"], fast)
+        return {
+            "predictor": fast,
+            "pickle": _attempt(lambda: pickle.loads(pickle.dumps(fast))),
+            "file": _attempt(_save_and_load, fast, Path(folder, "model.ev")),
+        }
+
+
+def _accelerate(fitted, folder):
+    if fitted.form == "estimator":
+        return earlyvote.accelerate(fitted.original, confidence=1.0, n_jobs=1)
+    source = fitted.original.booster
+    if fitted.form == "file":
+        source = folder / ("model.json" if fitted.original.is_xgboost else "model.txt")
+        fitted.original.booster.save_model(source)
+    return earlyvote.accelerate(source, confidence=1.0, n_jobs=1, classes=fitted.original.classes_)
+
+
+def _save_and_load(fast, path):
+    fast.save(path)
+    return earlyvote.load(path, n_jobs=1)
+
+
+def _run_case(seed, fitted, predictors):
+    case, checks = draw_case(seed, fitted), []
+    tolerance = 1e-5 if fitted.library.startswith("XGBoost") else 1e-9  # It sums in float32.
+    questions = [("batch", case.batch, ["predict", "predict_proba"])]
+    questions += [(f"row {i}", row, ["predict"]) for i, row in enumerate(case.single_rows)]
+    for how, X, methods in questions:
+        expected = _ask(fitted.original, X, methods)
+        for who, predictor in predictors.items():
+            verdict, kind, detail = _judge(expected, _ask(predictor, X, methods), tolerance)
+            if verdict == WRONG:
+                kind = f"{who}: {fitted.library.split()[0]}, {fitted.shape}, {case.container}"
+            checks.append(Check(who, how, verdict, kind, detail))
+    return Outcome(seed, case.fingerprint, case.description, checks)
+
+
+def _attempt(function, *arguments):
+    try:
+        return function(*arguments)
+    except Exception as error:
+        return error
+
+
+def _ask(model, X, methods):
+    if isinstance(model, Exception):
+        return model
+    # SciPy tidies a matrix in place, which would hide its repeated entries from the next model.
+    fresh = copy.deepcopy if sparse.issparse(X) else lambda X: X
+    return _attempt(lambda: [np.asarray(getattr(model, name)(fresh(X))) for name in methods])
+
+
+def _judge(expected, got, tolerance):
+    """Give a verdict, the kind of error if there is one, and the details."""
+    if isinstance(expected, Exception):
+        verdict = BOTH_RAISE if isinstance(got, Exception) else ONLY_ORIGINAL_RAISES
+        return verdict, "", f"the original: {expected!r:.200}"
+    if isinstance(got, Exception):
+        frame, line = list(traceback.walk_tb(got.__traceback__))[-1]
+        # Without its names and numbers, a message stands for its kind.
+        gist = re.sub(r"""\[.*\]|b?'[^']*'|"[^"]*"|-?\d[\d.e+-]*""", "_", str(got))
+        verdict = REFUSED if _is_refusal(got) else CRASHED
+        place = f"{Path(frame.f_code.co_filename).name}:{line}"
+        return verdict, f"{place} {type(got).__name__}: {gist:.36}", f"{got!r:.400}"
+    for name, ours, theirs in zip(["labels", "probabilities"], got, expected, strict=False):
+        if ours.shape != theirs.shape:
+            return WRONG, "", f"{name} of shape {ours.shape}, not {theirs.shape}"
+        if name == "labels":
+            same = ours == theirs
+        else:
+            same = np.isclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=True).all(axis=1)
+        if not same.all():
+            rows = np.flatnonzero(~same)
+            first = f"row {rows[0]} gives {ours[rows[0]]}, not {theirs[rows[0]]}"
+            return WRONG, "", f"{name} differ in {len(rows)} of {len(same)} rows: {first}"
+    return RIGHT, "", ""
+
+
+def _is_refusal(error):
+    """Whether earlyvote's own `raise` gave this error. Nothing that is drawn here is damaged."""
+    last = error.__traceback__
+    while last.tb_next:
+        last = last.tb_next
+    code = last.tb_frame.f_code
+    return (
+        isinstance(error, ValueError | TypeError)
+        and Path(code.co_filename).is_relative_to(PACKAGE)
+        and dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+        and len(str(error).split()) > 3
+        and "damaged" not in str(error)
+    )
