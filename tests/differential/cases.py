@@ -83,7 +83,7 @@ def _draw_container(random, columns, shape):
     groups = [containers.FRAMES, containers.FRAMES, containers.ARRAYS]
     if any(column.is_category for column in columns):
         groups += [containers.TYPED_FRAMES] * (6 if shape == "own categories" else 1)
-    elif shape != "by column":
+    else:
         groups += [containers.ARRAYS, containers.SPARSE, containers.SPARSE]
     return random.choice(list(random.choice(groups)))
 

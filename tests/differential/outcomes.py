@@ -117,7 +117,7 @@ def _run_case(seed, fitted, predictors):
     for how, X, methods in questions:
         expected = _ask(fitted.original, X, methods)
         for who, predictor in predictors.items():
-            verdict, kind, detail = _judge(expected, _ask(predictor, X, methods), tolerance)
+            verdict, kind, detail = judge(expected, _ask(predictor, X, methods), tolerance)
             if verdict == WRONG:
                 kind = f"{who}: {fitted.library.split()[0]}, {fitted.shape}, {case.container}"
             checks.append(Check(who, how, verdict, kind, detail))
@@ -139,7 +139,7 @@ def _ask(model, X, methods):
     return _attempt(lambda: [np.asarray(getattr(model, name)(fresh(X))) for name in methods])
 
 
-def _judge(expected, got, tolerance):
+def judge(expected, got, tolerance):
     """Give a verdict, the kind of error if there is one, and the details."""
     if isinstance(expected, Exception):
         verdict = BOTH_RAISE if isinstance(got, Exception) else ONLY_ORIGINAL_RAISES

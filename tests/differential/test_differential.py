@@ -1,0 +1,63 @@
+"""The quick mode. `python -m tests.differential --help` describes the long one."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.ensemble import RandomForestClassifier
+
+import earlyvote
+from tests.differential import outcomes
+from tests.differential.outcomes import CRASHED, MEANINGS, REFUSED, RIGHT, WRONG
+
+QUICK_SEEDS = range(1000)
+# With the source of 7a65708 first on PYTHONPATH, this is written by
+#     python -m tests.differential 0 1000 --record tests/differential/7a65708.txt
+RECORDED = Path(__file__).with_name("7a65708.txt")
+
+
+@pytest.fixture(scope="module")
+def quick():
+    return list(outcomes.run(QUICK_SEEDS))
+
+
+def describe(outcome, check):
+    return f"seed {outcome.seed}, {check.who}, {check.how}: {check.detail}"
+
+
+@pytest.mark.parametrize("verdict", [WRONG, CRASHED], ids=MEANINGS.get)
+def test_the_original_s_answer_or_a_refusal_by_name(quick, verdict):
+    faults = [describe(outcome, check) for outcome in quick if (check := outcome.first(verdict))]
+    assert not faults, "\n".join(faults)
+
+
+def test_nothing_that_was_answered_rightly_is_refused(quick):
+    records = outcomes.read_records(RECORDED)
+    n_same = sum((outcome.seed, outcome.fingerprint) in records for outcome in quick)
+    # Other releases of the libraries accept other fits, and so change some of the cases.
+    assert n_same > len(quick) / 4, f"The seeds now draw other cases. Record {RECORDED.name} again."
+    new = [describe(o, check) for o in quick for check in o.new_refusals(records)]
+    assert not new, "\n".join(new)
+
+
+def test_most_cases_are_answered_and_compared(quick):
+    assert sum(RIGHT in outcome.verdicts for outcome in quick) > len(quick) / 2
+
+
+def test_the_judge_tells_faults_from_refusals():
+    X = np.eye(4)
+    fast = earlyvote.accelerate(RandomForestClassifier(2).fit(X, [0, 1, 0, 1]), confidence=1.0)
+    labels, shares = np.array([0, 1]), np.array([[0.6, 0.4], [0.3, 0.7]])
+    with pytest.raises(ValueError, match="features") as ours:
+        fast.predict(X[:, :3])
+    with pytest.raises(ValueError, match="reshape") as numpy_s:
+        X.reshape(3, 3)
+    for got, verdict in [
+        ([labels, shares + 1e-12], RIGHT),
+        ([labels[::-1], shares], WRONG),
+        ([labels, shares + 1e-6], WRONG),
+        ([labels[:1], shares], WRONG),
+        (ours.value, REFUSED),
+        (numpy_s.value, CRASHED),
+    ]:
+        assert outcomes.judge([labels, shares], got, 1e-9)[0] == verdict
