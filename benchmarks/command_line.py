@@ -28,7 +28,7 @@ if code := main(["predict", sys.argv[1], sys.argv[2], "-o", sys.argv[3], "--jobs
 # The same rows, as the same numbers, with no model loaded and nothing written.
 READ = """
 import sys
-from earlyvote.inputs.wanted import ColumnSpec
+from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.tables.features import FeatureReader
 from earlyvote.tables.source import open_table
 from earlyvote.tables.table import ReadOptions

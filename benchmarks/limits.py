@@ -12,7 +12,8 @@ import earlyvote as ev
 from benchmarks import data, report, shapes
 from benchmarks.timing import median_seconds
 from earlyvote.compiled.simd import full, load, maximum, pointer, select, store
-from earlyvote.forest.kernels import Kernels
+from earlyvote.predictor import model_of
+from earlyvote.trees.kernels.choice import KernelSet
 
 TREES, ROWS, UNITS = 101, 32_768, 1 << 20
 
@@ -67,7 +68,7 @@ def main() -> None:
         split = shapes.load(name, given.data_dir)
         forest = RandomForestClassifier(TREES, random_state=0, n_jobs=-1, **settings)
         fast = ev.accelerate(forest.fit(*split[::2]), confidence=1.0, check_every=TREES, n_jobs=1)
-        trees, X = fast._engine.forest, data.draw_rows(split, ROWS)[0]
+        trees, X = model_of(fast).engine.trees, data.draw_rows(split, ROWS)[0]
         return trees, X, partial(fast.predict, X)
 
     sets, loads, rows = bind(split_a_set, np.uint64), bind(two_loads, np.uint64), []
@@ -76,7 +77,7 @@ def main() -> None:
         n_units = len(trees.feature) / 2 * ROWS / 512
         rows.append(compare(f"{kernel}, letter", "a split for 512 rows", n_units, predict, sets))
     trees, X, predict = forest_on("letter")
-    with mock.patch.object(Kernels, "choose", return_value=(None, 0)):
+    with mock.patch.object(KernelSet, "choose", lambda kernels, _, job: kernels.walk(job)):
         n_units = trees.mean_depth * TREES * ROWS
         rows.append(compare("walk, letter", "a node for one row", n_units, predict, loads))
     trees, X, predict = forest_on("texts")
@@ -85,7 +86,7 @@ def main() -> None:
 
     split = data.split_numbers("letter", given.data_dir)
     fast = ev.accelerate(LGBMClassifier(verbose=-1).fit(*split[::2]), check_every=100, n_jobs=1)
-    n_units = (fast._engine.model.feature >= 0).sum() * ROWS / 256
+    n_units = (model_of(fast).engine.trees.feature >= 0).sum() * ROWS / 256
     predict, probe = (
         partial(fast.predict, data.draw_rows(split, ROWS)[0]),
         bind(split_bytes, np.int8),

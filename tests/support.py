@@ -17,13 +17,28 @@ from sklearn.datasets import make_classification
 from sklearn.utils.estimator_checks import check_estimator
 
 import earlyvote as ev
-from earlyvote.boosting.engine import BoostedKernels
-from earlyvote.forest.kernels import Kernels
-from earlyvote.rules.few_rows import FewRows
+from earlyvote.inputs.read import PlainRows
+from earlyvote.predictor import model_of
+from earlyvote.trees.kernels.bit_parallel import BitParallel
+from earlyvote.trees.kernels.byte_parallel import ByteParallel
+from earlyvote.trees.kernels.choice import KernelSet
+from earlyvote.trees.kernels.float_walk import FloatWalk
+from earlyvote.trees.kernels.key_walk import KeyWalk
 from earlyvote.trees.kernels.program import compile_tops
+from earlyvote.trees.kernels.treetops import Treetops
 
 ROOT = Path(__file__).parents[1]
-KERNELS = ["walk", "bit-parallel", "treetops", "treetops-then-walk"]
+KERNELS = ["walk", "float-walk", "bit-parallel", "treetops", "treetops-then-walk"]
+
+
+KINDS = {
+    "walk": KeyWalk,
+    "float-walk": FloatWalk,
+    "bit-parallel": BitParallel,
+    "byte-parallel": ByteParallel,
+    "treetops": Treetops,
+    "treetops-then-walk": Treetops,
+}
 
 
 @contextlib.contextmanager
@@ -31,20 +46,31 @@ def forced_kernel(name):
     """Use one kernel wherever it can run, whatever it costs."""
 
     @functools.cache
-    def tops(forest):
-        return compile_tops(forest, 0.1 if name.endswith("walk") else 0.0)
+    def forced(trees):
+        kernel = KINDS[name](trees)
+        kernel.fewest_rows = 0.0
+        if name.startswith("treetops") and trees.are_votes:
+            kernel.tops = compile_tops(trees, 0.1 if name.endswith("walk") else 0.0)
+        return kernel
 
-    def choose(self, n_rows, boundary):
-        if name.startswith("treetops"):
-            return tops(self.forest), 0.0
-        can = name == "bit-parallel" and boundary.is_a_table(self.forest.n_classes)
-        return self.program if can else None, 0.0
+    def choose(self, n_rows, job):
+        kernel = forced(self.trees)
+        can_run = kernel.supports(job) and kernel.binning_cost(n_rows, job) < np.inf
+        return kernel if can_run else self.walk(job)
 
     with (
-        mock.patch.object(Kernels, "choose", choose),
-        mock.patch.object(FewRows, "winners", return_value=None),
+        mock.patch.object(KernelSet, "choose", choose),
+        mock.patch.object(PlainRows, "read", return_value=None),
     ):
         yield
+
+
+def engine_of(fast):
+    return model_of(fast).engine
+
+
+def kernel_of(fast, kind):
+    return next(kernel for kernel in engine_of(fast).kernels.kernels if type(kernel) is kind)
 
 
 @functools.cache
@@ -156,22 +182,13 @@ def passed_checks(estimator):
         return sum(result["status"] == "passed" for result in check_estimator(estimator))
 
 
-@contextlib.contextmanager
-def forced_boosting_kernel(name):
-    def choose(self, X, boundary, missing):
-        return self.steps(X.dtype.type, missing) if name == "byte-parallel" else None
-
-    with mock.patch.object(BoostedKernels, "choose_steps", choose):
-        yield
-
-
 def assert_same(model, rows, original=None, **options):
     """On both boosting kernels: the original's labels and, to its own precision, probabilities."""
     original = model if original is None else original
     labels, shares = original.predict(rows), original.predict_proba(rows)
     decisions = []
-    for name in ("walk", "byte-parallel"):
-        with forced_boosting_kernel(name):
+    for name in ("float-walk", "byte-parallel"):
+        with forced_kernel(name):
             fast = ev.accelerate(model, **options)
             decisions.append(fast.decide(rows))
             own = fast.predict_proba(rows)
@@ -186,7 +203,7 @@ def assert_same(model, rows, original=None, **options):
 
 def edge_rows(fast, X, specials=(), seed=0):
     """Rows whose cells sit on thresholds, one float32 or float64 step beside them, or are odd."""
-    trees, random = fast._engine.model, np.random.default_rng(seed)
+    trees, random = engine_of(fast).trees, np.random.default_rng(seed)
     rows = np.array(X[random.integers(len(X), size=400)], np.float64)
     for column in range(rows.shape[1]):
         cuts = trees.threshold[(trees.feature == column) & np.isfinite(trees.threshold)]

@@ -3,7 +3,10 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from earlyvote import compatibility as _compatibility  # noqa: F401  It serves old module paths.
+
 if TYPE_CHECKING:
+    from earlyvote.calibration.audit import Audit
     from earlyvote.cascade.classifier import CascadeClassifier
     from earlyvote.cascade.display import TradeOffDisplay
     from earlyvote.cascade.indices import (
@@ -13,27 +16,35 @@ if TYPE_CHECKING:
         performance_index,
     )
     from earlyvote.cascade.knn import TwoStageKNNClassifier
+    from earlyvote.cascade.trade_off import CascadeDecision, TradeOff
     from earlyvote.estimator import EarlyVoteClassifier
-    from earlyvote.members.polls import apoll, poll
-    from earlyvote.predictor import Predictor, accelerate
+    from earlyvote.loading import load
+    from earlyvote.members.polls import PollResult, apoll, poll
+    from earlyvote.predictor import Decision, Predictor, accelerate
     from earlyvote.report.report import Report
     from earlyvote.rules.agreement import agreement_probability
+    from earlyvote.rules.rule import Rule
     from earlyvote.rules.table import StoppingTable
-    from earlyvote.saving.files import load
     from earlyvote.selection.ifn import InfoFuzzyNetwork
     from earlyvote.selection.ifn_relief import IFNRelief
     from earlyvote.selection.relief import Relief
 
 __version__ = "0.1.0"
 __all__ = [
+    "Audit",
     "CascadeClassifier",
+    "CascadeDecision",
+    "Decision",
     "EarlyVoteClassifier",
     "IFNRelief",
     "InfoFuzzyNetwork",
+    "PollResult",
     "Predictor",
     "Relief",
     "Report",
+    "Rule",
     "StoppingTable",
+    "TradeOff",
     "TradeOffDisplay",
     "TwoStageKNNClassifier",
     "accelerate",
@@ -49,14 +60,20 @@ __all__ = [
 
 # Numba and scikit-learn are slow to import, so each name is fetched when first touched.
 _HOMES = {
+    "Audit": "calibration.audit",
     "CascadeClassifier": "cascade.classifier",
+    "CascadeDecision": "cascade.trade_off",
+    "Decision": "predictor",
     "EarlyVoteClassifier": "estimator",
     "IFNRelief": "selection.ifn_relief",
     "InfoFuzzyNetwork": "selection.ifn",
+    "PollResult": "members.polls",
     "Predictor": "predictor",
     "Relief": "selection.relief",
     "Report": "report.report",
+    "Rule": "rules.rule",
     "StoppingTable": "rules.table",
+    "TradeOff": "cascade.trade_off",
     "TradeOffDisplay": "cascade.display",
     "TwoStageKNNClassifier": "cascade.knn",
     "accelerate": "predictor",
@@ -65,7 +82,7 @@ _HOMES = {
     "apoll": "members.polls",
     "complexity_index": "cascade.indices",
     "efficiency_ratio": "cascade.indices",
-    "load": "saving.files",
+    "load": "loading",
     "performance_index": "cascade.indices",
     "poll": "members.polls",
 }

@@ -3,7 +3,7 @@
 from typing import Any
 
 from earlyvote.extras import install_command
-from earlyvote.inputs.rows import is_instance
+from earlyvote.inputs.containers import is_instance
 from earlyvote.pickled_model import PickledModel
 
 try:

@@ -1,11 +1,10 @@
 """`accelerate` as a scikit-learn estimator."""
 
 import copy
-import os
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
@@ -13,17 +12,21 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from earlyvote.aliases import PathLike, Random, RowsLike, Seed
 from earlyvote.arguments import check_batch_size, check_decision_threshold, check_share
 from earlyvote.calibration.audit import Audit
 from earlyvote.calibration.bounds import rows_needed
 from earlyvote.calibration.calibrate import Budget
 from earlyvote.inputs.items import count_items, pick_items, read_items
+from earlyvote.pickling import Versioned, public
 from earlyvote.predictor import Decision, Predictor, accelerate
-from earlyvote.rules.rule import Rule, RuleOptions
+from earlyvote.rules.choose import RuleOptions
+from earlyvote.rules.rule import Rule
 from earlyvote.threads import check_n_jobs
 
 
-class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+@public
+class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     """Fit an ensemble, then predict with `accelerate`.
 
     Parameters
@@ -55,7 +58,7 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         confidence: float | Literal["auto"] = "auto",
         max_disagreement: float | None = None,
@@ -66,7 +69,7 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         check_every: int | Literal["auto"] = "auto",
         max_voted_classes: int | None = None,
         n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+        random_state: Seed = 0,
         exchangeable: bool | Literal["auto"] = "auto",
         batch_size: int | None = None,
     ) -> None:
@@ -84,7 +87,7 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self.exchangeable = exchangeable
         self.batch_size = batch_size
 
-    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike, **fit_params: Any) -> Self:
         """Fit the estimator, passing ``fit_params`` on to it, and accelerate the result."""
         # A mistake should show before the training, not after it.
         checked = RuleOptions.checked(
@@ -120,23 +123,23 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self.estimator_, self.classes_ = estimator, self.predictor_.classes_
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: RowsLike) -> NDArray[Any]:
         """Give each row's label, asking only as many members as the rule needs."""
         return self._fitted().predict(X)
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: RowsLike) -> NDArray[np.float64]:
         """Give the original's probabilities, from every member."""
         return self._fitted().predict_proba(X)
 
-    def decide(self, X: Any) -> Decision:
+    def decide(self, X: RowsLike) -> Decision:
         """Give the labels of `predict`, with the members asked and their votes."""
         return self._fitted().decide(X)
 
-    def audit(self, X: Any, max_rows: int | None = 10_000, random_state: Any = 0) -> Audit:
+    def audit(self, X: RowsLike, max_rows: int | None = 10_000, random_state: Seed = 0) -> Audit:
         """Compare the labels with the full model's, as `Predictor.audit` does."""
         return self._fitted().audit(X, max_rows, random_state)
 
-    def save(self, path: str | os.PathLike[str], *, allow_skops: bool = False) -> None:
+    def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
         """Save ``predictor_``, as `Predictor.save` does."""
         self._fitted().save(path, allow_skops=allow_skops)
 
@@ -152,7 +155,9 @@ class EarlyVoteClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def feature_names_in_(self) -> Any:
         return self.estimator_.feature_names_in_
 
-    def _hold_out(self, X: Any, y: Any, fit_params: Any, random: Any) -> tuple[Any, ...]:
+    def _hold_out(
+        self, X: RowsLike, y: ArrayLike, fit_params: dict[str, Any], random: Random
+    ) -> tuple[Any, ...]:
         if isinstance(self.estimator, FrozenEstimator):
             return X, y, fit_params, X
         X = read_items(X)

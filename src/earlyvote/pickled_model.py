@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.inputs.rows import is_instance
-from earlyvote.inputs.wanted import ColumnSpec
-from earlyvote.saving.facts import wanted_columns
+from earlyvote.facts import wanted_columns
+from earlyvote.inputs.containers import is_instance
+from earlyvote.inputs.schema import ColumnSpec
 
 _State = tuple[bytes, NDArray[Any], list[ColumnSpec]]
 _HOLDERS = "predictor_", "stages_", "steps", "estimator"

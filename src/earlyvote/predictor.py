@@ -1,36 +1,36 @@
 """`accelerate`, and the predictor that it gives."""
 
-import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal, cast
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.aliases import PathLike, Record, RowsLike, Seed
 from earlyvote.arguments import check_batch_size, check_decision_threshold, check_integer
+from earlyvote.inputs.containers import is_on_gpu
 from earlyvote.inputs.items import count_items, pick_items, read_items
-from earlyvote.inputs.rows import is_on_gpu
-from earlyvote.rules.engine import Engine
-from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.rule import Rule, RuleOptions, choose_rule, why_not_exchangeable
+from earlyvote.model import Model
+from earlyvote.pickling import public, split_version, versioned
+from earlyvote.predictor_records import read_parts, write_parts
+from earlyvote.rules.choose import RuleOptions, choose_rule, why_not_exchangeable
+from earlyvote.rules.rule import Rule
+from earlyvote.storage.files import write_file
+from earlyvote.storage.migrations import model_from_v1
 from earlyvote.threads import check_n_jobs
+from earlyvote.trees.engine import TreeEngine
 
 if TYPE_CHECKING:
     from earlyvote.calibration.audit import Audit
+    from earlyvote.trees.cuda.runner import DeviceRunner
 
-_PICKLE_FORMAT = 2
-_ENGINES = {  # By name, so that a pickle imports only the libraries that it needs.
-    "boosted": ("boosting.engine", "BoostedEngine"),
-    "forest": ("forest.engine", "ForestEngine"),
-    "members": ("members.engine", "MembersEngine"),
-    "networks": ("members.networks", "NetworkEngine"),
-    "torch": ("members.torch_engine", "TorchEngine"),
-}
+_HOST_ONLY = "takes rows on the host. Copy them, with X.cpu() or X.get()."
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class Decision:
     """Labels, with the vote behind each.
@@ -38,6 +38,7 @@ class Decision:
     Attributes
     ----------
     labels : ndarray of shape (n_rows,)
+        As from `Predictor.predict`.
     n_members : ndarray of shape (n_rows,)
         How many members each row asked.
     votes : ndarray of shape (n_rows, n_classes)
@@ -53,67 +54,127 @@ class Decision:
     class_indices: NDArray[np.intp]
 
 
+@public
 class Predictor:
-    """A fitted model that stops each row's vote early. `accelerate` makes one.
+    """A fitted model that stops each row's vote early. `accelerate` and `load` make one.
 
     Its methods take what the original's take, and may be called from several threads at once. A
     tree model runs on the GPU that holds the rows, or on the one that ``device="cuda"`` names.
 
+    Parameters
+    ----------
+    model, rule
+        Its parts, which are not public. Call `accelerate`, and not this constructor.
+    n_jobs : int, optional
+        The number of threads, as in scikit-learn. It may be changed, as an attribute.
+
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        The labels.
     rule_ : Rule
         When a row stops. Print it to read the promise.
-    n_jobs : int or None
-        The number of threads, as in scikit-learn. It may be changed.
     """
 
-    classes_: NDArray[Any]
-    n_jobs: int | None
-    _engine: Engine
-    _rule: Rule
-    _transformers: list[Any]
-    _runner: Any
-    _few: Any
-
-    def __init__(self, *_: Any, **__: Any) -> None:
-        raise TypeError("A Predictor is made by earlyvote.accelerate(model).")
+    def __init__(
+        self, model: Model | None = None, rule: Rule | None = None, n_jobs: int | None = None
+    ) -> None:
+        if not (isinstance(model, Model) and isinstance(rule, Rule)):
+            raise TypeError("A Predictor is made by earlyvote.accelerate(model).")
+        if rule.n_members != model.engine.n_members:  # Kernels trust that its members exist.
+            raise ValueError("The predictor is damaged: its rule does not fit its members.")
+        self._model, self._rule, self.n_jobs = model, rule, n_jobs
+        self._few_verdicts = model.engine.short_path(rule.boundary)
+        self._few_scores = model.engine.short_path(None)
+        self._runner: DeviceRunner | None = None
 
     @property
     def rule_(self) -> Rule:
         return self._rule
 
-    def predict(self, X: Any, *, device: str | None = None) -> NDArray[Any]:
-        """Give each row's label, asking only as many members as the rule needs."""
-        if self._transformers:
-            X = _transform(self._transformers, X)
-        if self._few and device is None and (winners := self._few.winners(X)) is not None:
-            return self.classes_[winners]  # type: ignore[no-any-return]
-        if runner := self._on_device(X, device):
-            return runner.predict(X, device)  # type: ignore[no-any-return]
-        return self.classes_.take(self._vote(X, with_votes=False).winners)
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return self._model.head.classes
 
-    def decide(self, X: Any, *, device: str | None = None) -> Decision:
-        """Give the labels of `predict`, with the members asked and their votes."""
-        X = _transform(self._transformers, X)
-        if runner := self._on_device(X, device):
-            return Decision(*runner.decide(X, device))
-        winners, n_members, votes = self._vote(X, with_votes=True)
-        return Decision(self.classes_.take(winners), n_members, votes, winners)
+    @classes_.setter
+    def classes_(self, classes: NDArray[Any]) -> None:
+        head = replace(self._model.head, classes=np.asarray(classes))
+        self._model, self._runner = replace(self._model, head=head), None
 
-    def predict_proba(self, X: Any, *, device: str | None = None) -> NDArray[np.float64]:
-        """Give the original's probabilities, of shape (n_rows, n_classes), from every member."""
-        X = _transform(self._transformers, X)
-        if runner := self._on_device(X, device):
-            return runner.predict_proba(X, device)  # type: ignore[no-any-return]
-        return self._engine.probabilities(X, check_n_jobs(self.n_jobs))
+    def predict(self, X: RowsLike, *, device: str | None = None) -> NDArray[Any]:
+        """Give each row's label, asking only as many members as the rule needs.
 
-    def audit(self, X: Any, max_rows: int | None = 10_000, random_state: Any = 0) -> "Audit":
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the original.
+        device : {"cpu", "cuda", "cuda:1", ...}, optional
+            Where trees run. By default, where the rows are.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        model = self._model
+        if model.transformers:
+            X = model.transform(X)
+        few = self._few_verdicts
+        if few and device is None and (verdicts := few(X)) is not None:
+            return model.head.classes[verdicts]
+        if self._stays_on_gpu(X, device):
+            return self._gpu().predict(X, self._rule.boundary, device)  # type: ignore[no-any-return]
+        outcome = self._on(device).decide(X, self._rule.boundary, check_n_jobs(self.n_jobs))
+        return model.head.classes.take(outcome.verdicts)
+
+    def decide(self, X: RowsLike, *, device: str | None = None) -> Decision:
+        """Give the labels of `predict`, with the members asked and their votes.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the original.
+        device : {"cpu", "cuda", "cuda:1", ...}, optional
+            Where trees run. By default, where the rows are.
+
+        Returns
+        -------
+        Decision
+        """
+        X, head, rule = self._model.transform(X), self._model.head, self._rule.boundary
+        if self._stays_on_gpu(X, device):
+            return Decision(*self._gpu().decide(X, rule, device))
+        outcome = self._on(device).decide(X, rule, check_n_jobs(self.n_jobs), with_scores=True)
+        labels, votes = head.classes.take(outcome.verdicts), head.votes(outcome.scores)
+        return Decision(labels, outcome.n_members, votes, outcome.verdicts)
+
+    def predict_proba(self, X: RowsLike, *, device: str | None = None) -> NDArray[np.float64]:
+        """Give the original's probabilities, from every member.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the original.
+        device : {"cpu", "cuda", "cuda:1", ...}, optional
+            Where trees run. By default, where the rows are.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+        """
+        X, few = self._model.transform(X), self._few_scores
+        if few and device is None and (scores := few(X)) is not None:
+            return self._model.head.probabilities(scores)
+        if self._stays_on_gpu(X, device):
+            return self._gpu().predict_proba(X, device)  # type: ignore[no-any-return]
+        return self._on(device).probabilities(X, check_n_jobs(self.n_jobs))
+
+    def audit(self, X: RowsLike, max_rows: int | None = 10_000, random_state: Seed = 0) -> "Audit":
         """Compare the labels with the full model's, to watch for drift. It needs no true labels.
 
         Parameters
         ----------
-        X : rows, as for `predict`
+        X : rows
+            As for `predict`.
         max_rows : int or None, default=10_000
             From more rows than this, a random sample is taken.
         random_state : int, NumPy generator or None, default=0
@@ -126,73 +187,56 @@ class Predictor:
         """
         from earlyvote.calibration.audit import compare  # SciPy's functions are slow to import.
 
-        self._refuse_gpu_rows(X, "audit")
-        X, options = read_items(X), RuleOptions.checked(1.0, "auto", None, random_state)
+        if self._stays_on_gpu(X, None):
+            raise ValueError(f"audit {_HOST_ONLY}")
+        X, options = read_items(X), RuleOptions.checked(1.0, random_state=random_state)
         if (n_rows := count_items(X)) == 0:
             raise ValueError("X has no rows, so there is nothing to audit.")
         if max_rows is not None and check_integer("max_rows", max_rows, 1, "None") < n_rows:
             X = pick_items(X, np.sort(options.random.permutation(n_rows)[:max_rows]))
-        X, n_jobs = _transform(self._transformers, X), check_n_jobs(self.n_jobs)
-        options = options._replace(threshold=self._rule.boundary.threshold)
-        rules = self._rule, choose_rule(self._engine.voters, options)
-        early, full = (self._engine.decide(X, r.boundary, n_jobs, False).winners for r in rules)
+        model, n_jobs = self._model, check_n_jobs(self.n_jobs)
+        X, rules = model.transform(X), (self._rule, choose_rule(model.info, options))
+        early, full = (model.decide(X, rule.boundary, n_jobs).verdicts for rule in rules)
         return compare(early, full, self.classes_)
 
-    def save(self, path: str | os.PathLike[str], *, allow_skops: bool = False) -> None:
+    def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
         """Write one file for `earlyvote.load`. A failure leaves any earlier file whole.
 
-        ``allow_skops`` lets scikit-learn parts that have no plain form go through skops.
+        Parameters
+        ----------
+        path : str or path
+            By custom it ends in ``.ev``.
+        allow_skops : bool, default=False
+            Whether scikit-learn parts that have no plain form may go through skops.
         """
-        from earlyvote.saving.files import save
+        build = partial(read_predictor, n_jobs=None, allow_skops=allow_skops)
+        write_file(path, write_predictor(self, allow_skops), build)
 
-        save(self, path, allow_skops)
-
-    def _vote(self, X: Any, with_votes: bool) -> Outcome:
-        return self._engine.decide(X, self._rule.boundary, check_n_jobs(self.n_jobs), with_votes)
-
-    def _on_device(self, X: Any, device: str | None) -> Any:
-        """Give what runs the model on a GPU, if that is where these rows go."""
-        if device is None and not is_on_gpu(X):
-            return None
+    def _stays_on_gpu(self, X: RowsLike, device: str | None) -> bool:
+        # Members other than trees may take rows wherever they are.
+        if not (isinstance(self._model.engine, TreeEngine) and is_on_gpu(X)):
+            return False
         if device == "cpu":
-            self._refuse_gpu_rows(X, 'device="cpu"')
-            return None
+            raise ValueError(f'device="cpu" {_HOST_ONLY}')
+        return True
+
+    def _on(self, device: str | None) -> Model:
+        """Give the model for rows on the host, with the kernels of that device."""
+        if device is None or device == "cpu":
+            return self._model
+        return replace(self._model, engine=self._gpu().engine_for(device))
+
+    def _gpu(self) -> "DeviceRunner":
+        if not isinstance(engine := self._model.engine, TreeEngine):
+            raise ValueError(
+                "device is for forests and boosted trees. PyTorch members run where their "
+                "weights are, and other members on the CPU."
+            )
         if self._runner is None:
-            if not self._has_trees:
-                if device is None:
-                    return None
-                raise ValueError(
-                    "device is for forests and boosted trees. PyTorch members run where their "
-                    "weights are, and other members on the CPU."
-                )
             from earlyvote.trees.cuda.runner import DeviceRunner
 
-            self._runner = DeviceRunner(self._engine, self._rule.boundary, self.classes_)
+            self._runner = DeviceRunner(engine, self._model.head)
         return self._runner
-
-    @property
-    def _has_trees(self) -> bool:
-        return hasattr(self._engine, "few_rows")
-
-    def _refuse_gpu_rows(self, X: Any, what: str) -> None:
-        if self._has_trees and is_on_gpu(X):  # Other members may take rows wherever they are.
-            raise ValueError(f"{what} takes rows on the host. Copy them, with X.cpu() or X.get().")
-
-    def _set_parts(
-        self,
-        engine: Engine,
-        rule: Rule,
-        classes: NDArray[Any],
-        transformers: list[Any],
-        n_jobs: int | None,
-    ) -> None:
-        # Kernels trust that the rule's members exist.
-        if (rule.n_members, len(classes)) != (engine.voters.n_members, engine.voters.n_classes):
-            raise ValueError("The predictor is damaged: its rule does not fit its members.")
-        self._engine, self._rule, self._transformers = engine, rule, transformers
-        self.classes_, self.n_jobs = classes, n_jobs
-        self._runner = None
-        self._few = cast(Any, engine).few_rows(rule.boundary) if self._has_trees else None
 
     def __repr__(self) -> str:
         rule = self._rule
@@ -201,49 +245,45 @@ class Predictor:
             f"{rule.kind} rule, confidence {rule.confidence}>"
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        # Plain values only, so that a pickle outlives changes to our private classes.
-        return {
-            "format": _PICKLE_FORMAT,
-            "engine": self._engine.to_plain(),
-            "rule": self._rule.to_plain(),
-            "classes": self.classes_,
-            "transformers": self._transformers,
-            "n_jobs": self.n_jobs,
-        }
+    def __getstate__(self) -> Record:
+        rest = {"rule": self._rule.to_plain(), "n_jobs": self.n_jobs}
+        return versioned(self._model.to_record() | rest)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > _PICKLE_FORMAT:
-            raise ValueError("This pickle is from a newer earlyvote. Upgrade earlyvote to load it.")
-        engine, rule = make_engine(state["engine"]), Rule.from_plain(state["rule"])
-        self._set_parts(engine, rule, state["classes"], state["transformers"], state["n_jobs"])
+    def __setstate__(self, state: Record) -> None:
+        version, record = split_version(state)
+        if version < 3:
+            record = model_from_v1({**record, "kind": "predictor", "steps": record["transformers"]})
+        rule = Rule.from_plain(record["rule"])
+        Predictor.__init__(self, Model.from_record(record, rule.threshold), rule, record["n_jobs"])
 
 
-def make_engine(plain: dict[str, Any]) -> Engine:
-    module, name = _ENGINES[plain["kind"]]
-    engine: Engine = getattr(import_module(f"earlyvote.{module}"), name).from_plain(plain)
-    return engine
+def model_of(predictor: Predictor) -> Model:
+    """The one way for the rest of the package to reach a predictor's parts."""
+    return predictor._model
 
 
-def _transform(transformers: list[Any], X: Any) -> Any:
-    for transformer in transformers:
-        X = transformer.transform(X)
-    return X
+def write_predictor(predictor: Predictor, allow_skops: bool) -> Record:
+    n_jobs = check_n_jobs(predictor.n_jobs)
+    return write_parts(model_of(predictor), predictor.rule_, n_jobs, allow_skops)
+
+
+def read_predictor(record: Record, n_jobs: int | None, allow_skops: bool) -> Predictor:
+    return Predictor(*read_parts(record, allow_skops), n_jobs or check_n_jobs(record["n_jobs"]))
 
 
 def accelerate(
-    model: Any,
+    model: object,
     *,
     confidence: float | Literal["auto"] = "auto",
     max_disagreement: float | None = None,
-    calibration: Any = None,
+    calibration: RowsLike | None = None,
     calibration_confidence: float = 0.95,
     per_class: bool = False,
     decision_threshold: float | None = None,
     check_every: int | Literal["auto"] = "auto",
     max_voted_classes: int | None = None,
     n_jobs: int | None = None,
-    random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+    random_state: Seed = 0,
     exchangeable: bool | Literal["auto"] = "auto",
     batch_size: int | None = None,
     classes: Sequence[Any] | NDArray[Any] | None = None,
@@ -331,21 +371,19 @@ def accelerate(
         )
     check_decision_threshold(decision_threshold)
     list_options = ListOptions(classes, voting, outputs, weights)
-    read = import_model(model, list_options, check_batch_size(batch_size), decision_threshold)
-    options, transformers = options._replace(threshold=read.threshold), list(read.transformers)
-    predictor = Predictor.__new__(Predictor)
-    voters, n_jobs = read.engine.voters, n_jobs or read.n_jobs
+    parts, imported = import_model(
+        model, list_options, check_batch_size(batch_size), decision_threshold
+    )
+    n_jobs = n_jobs or imported.n_jobs
     if budget is None:
-        rule = choose_rule(voters, options, read.unlike, read.assumed_alike)
-    else:
-        rows = _transform(transformers, read_items(calibration))
-        if count_items(rows) == read.n_training_rows:
-            warnings.warn(
-                "There are as many calibration rows as training rows. If they are the same, the "
-                "bound does not hold: a model's members agree far more on rows that trained them.",
-                stacklevel=2,
-            )
-        alike = why_not_exchangeable(voters, options, read.unlike) is None
-        rule = calibrate(read.engine, rows, read.classes, budget, options, alike, n_jobs)
-    predictor._set_parts(read.engine, rule, read.classes, transformers, n_jobs)
-    return predictor
+        rule = choose_rule(parts.info, options, imported.unlike, imported.assumed_alike)
+        return Predictor(parts, rule, n_jobs)
+    rows = parts.transform(read_items(calibration))
+    if count_items(rows) == imported.n_training_rows:
+        warnings.warn(
+            "There are as many calibration rows as training rows. If they are the same, the "
+            "bound does not hold: a model's members agree far more on rows that trained them.",
+            stacklevel=2,
+        )
+    alike = why_not_exchangeable(parts.info, options, imported.unlike) is None
+    return Predictor(parts, calibrate(parts, rows, budget, options, alike, n_jobs), n_jobs)

@@ -1,6 +1,5 @@
 """Predicting on Spark frames, through Arrow batches."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.extras import install_command
-from earlyvote.inputs.wanted import ColumnSpec
+from earlyvote.inputs.names import stored_by_position
+from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.pickled_model import PickledModel
 
 try:
@@ -90,7 +90,7 @@ def _label_type(classes: NDArray[Any]) -> str:
 
 def _choose_columns(wanted: list[ColumnSpec], present: list[str], given: Any) -> list[str]:
     # LightGBM stores a name's spaces as underscores.
-    spellings = {re.sub(r"\s", "_", name): name for name in present} | {n: n for n in present}
+    spellings = {stored_by_position(name): name for name in present} | {n: n for n in present}
     known = [spellings.get(own.name, own.name) for own in wanted if own.name is not None]
     names = known or present
     if given is not None:

@@ -11,8 +11,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import earlyvote as ev
+from earlyvote.trees.kernels.byte_parallel import ByteParallel
 from tests.boosting.data import ODD, recoded, shop, table
-from tests.support import assert_same, edge_rows
+from tests.support import assert_same, edge_rows, engine_of, kernel_of
 
 X, y = table(3)
 
@@ -93,7 +94,9 @@ def test_many_thresholds_and_trees_of_256_leaves_or_more():
     for n_leaves in (256, 257):
         model = GradientBoostingClassifier(n_estimators=6, max_depth=None, max_leaf_nodes=n_leaves)
         fast = assert_same(model.fit(rows, np.arange(3000) % 2), rows)
-        assert (fast._engine._dense.steps(np.float32, False) is None) == (n_leaves > 256)
+        assert (
+            not kernel_of(fast, ByteParallel).supports(engine_of(fast).job(None, np.float32))
+        ) == (n_leaves > 256)
 
 
 @pytest.mark.parametrize("model", [Histogram(max_iter=2), AdaBoostClassifier()], ids=type)

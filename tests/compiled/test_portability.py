@@ -33,7 +33,7 @@ def test_the_cache_is_used_mended_and_dropped_after_an_edit(tmp_path):
     shutil.copytree(ROOT / "src/earlyvote", package, ignore=shutil.ignore_patterns("__pycache__"))
     code = """
 import numpy
-from earlyvote.boosting.links import _exp
+from earlyvote.heads.links import _exp
 _exp(values := numpy.zeros(1))
 print(values[0], len(_exp.stats.cache_hits))
 """
@@ -45,6 +45,6 @@ print(values[0], len(_exp.stats.cache_hits))
     (saved,) = tmp_path.rglob("*.kernel")
     saved.write_bytes(saved.read_bytes()[:-99])
     assert [run(), run()] == ["1.0 0\n", "1.0 1\n"]
-    with (package / "rules/ensemble_info.py").open("a") as imported:
+    with (package / "compiled/jit.py").open("a") as imported:
         imported.write("# An edit.\n")
     assert run() == "1.0 0\n"

@@ -9,8 +9,9 @@ from numba import njit
 import earlyvote as ev
 from earlyvote.rules.outcome import Outcome
 from earlyvote.trees.kernels.binning import bin_word, binning_scratch, choose_coding, pack_codings
-from earlyvote.trees.kernels.bit_parallel import run_program
+from earlyvote.trees.kernels.bit_parallel import BitParallel
 from earlyvote.trees.kernels.packing import pack_word
+from tests.support import engine_of
 
 floats = st.floats(width=32, allow_nan=False, allow_infinity=False)
 halves = st.integers(-300, 300).map(lambda n: n / 2)
@@ -56,8 +57,10 @@ def test_the_bit_parallel_kernel_leaves_only_non_finite_rows_to_the_walk(digits)
     expected = forest.predict(X)
     X[5, 0], X[700, 63], expected[[5, 700]] = np.nan, -np.inf, -1
     X.flags.writeable, outcome = False, Outcome.empty(len(X), 10, False)
-    run_program(fast._engine._dense.program, 10, X, fast.rule_.boundary, outcome, 0.0)
-    assert np.array_equal(outcome.winners, expected)
+    kernel = BitParallel(engine_of(fast).trees)
+    kernel.fewest_rows = 0.0
+    kernel.run(X, engine_of(fast).job(fast.rule_.boundary, np.float32), outcome)
+    assert np.array_equal(outcome.verdicts, expected)
 
 
 @pytest.mark.parametrize(
@@ -66,12 +69,12 @@ def test_the_bit_parallel_kernel_leaves_only_non_finite_rows_to_the_walk(digits)
         ("feature", lambda a: np.where(a > 0, 64, a)),
         ("feature", lambda a: np.roll(a, 1)),
         ("feature", lambda a: a[:-1]),
-        ("value", lambda a: a + 1),
+        ("value_row", lambda a: a + 1),
         ("starts", lambda a: a + (a % 2)),
         ("threshold", lambda a: a * np.nan),
     ],
 )
 def test_a_damaged_forest_never_reaches_a_kernel(digits, field, damage):
-    forest = ev.accelerate(digits[0])._engine.forest
+    forest = engine_of(ev.accelerate(digits[0])).trees
     with pytest.raises(ValueError, match="damaged"):
         replace(forest, **{field: damage(getattr(forest, field))})

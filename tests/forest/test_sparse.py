@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 import earlyvote as ev
-from earlyvote.forest.kernels import SparseKernels
+from earlyvote.trees.kernels.sweep import Sweep
 
 
 @given(
@@ -29,8 +29,8 @@ def test_the_sweep_and_dense_rows_decide_alike(kind, options, rule, density, dty
     values = (random.integers(-6, 7, len(columns)) / 2).astype(dtype)
     X = sparse.csr_array((values, columns, starts), (90, 60))
     fast, decisions = ev.accelerate(forest, **rule), []
-    for sweeps in (True, False):
-        with mock.patch.object(SparseKernels, "should_sweep", return_value=sweeps):
+    for cost in (0.0, np.inf):
+        with mock.patch.object(Sweep, "cost", return_value=cost):
             decisions.append(fast.decide(X))
             assert_array_equal(fast.predict_proba(X), forest.predict_proba(X.copy()))
     assert_array_equal(decisions[0].votes, decisions[1].votes)

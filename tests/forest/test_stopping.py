@@ -4,7 +4,8 @@ from numpy.testing import assert_array_equal
 from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote as ev
-from tests.support import blobs, meets, replay, running_tallies
+from earlyvote.trees.kernels.bit_parallel import BitParallel
+from tests.support import blobs, kernel_of, meets, replay, running_tallies
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 5])
@@ -61,9 +62,9 @@ def test_the_unforced_choice_gives_the_same_and_uses_both_kernels(digits):
     fast = ev.accelerate(forest)
     asked, _ = replay(forest, X, fast.rule_)
     assert_array_equal(fast.decide(X[:20]).n_members, asked[:20])
-    assert "program" not in vars(fast._engine._dense)
+    assert "program" not in vars(kernel_of(fast, BitParallel))
     assert_array_equal(fast.decide(np.tile(X, (9, 1))).n_members, np.tile(asked, 9))
-    assert vars(fast._engine._dense)["program"] is not None
+    assert vars(kernel_of(fast, BitParallel))["program"] is not None
 
 
 def test_the_order_is_one_seeded_permutation(digits):

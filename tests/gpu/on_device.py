@@ -25,12 +25,13 @@ from sklearn.ensemble import (
 )
 
 import earlyvote as ev
-from earlyvote.trees.cuda import count, nodes, runner
+from earlyvote.trees.cuda import kernel as count
+from earlyvote.trees.cuda import nodes, runner
 from earlyvote.trees.cuda.device import Device
 from earlyvote.trees.cuda.toolkit import IS_SIMULATED
 from tests.boosting.data import ODD, shop, table
 from tests.gpu import libraries
-from tests.support import blobs, edge_rows
+from tests.support import blobs, edge_rows, engine_of
 
 N = 30 if IS_SIMULATED else 400
 FIELDS = "labels", "n_members", "votes", "class_indices"
@@ -205,7 +206,7 @@ def test_categories_in_arrays(name):
         model.set_params(categorical_features=[1, 3])
     model.fit(X, y, **({"categorical_feature": [1, 3]} if name == "lightgbm" else {}))
     fast = same_as_original(model, rows)
-    assert len(fast._engine.to_plain()["trees"]["categories"])
+    assert len(engine_of(fast).trees.categories)
 
 
 def test_categories_of_text_need_rows_on_the_host():

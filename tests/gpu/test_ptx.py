@@ -16,7 +16,8 @@ pytest.importorskip("numba_cuda", reason="The CUDA compiler comes with the gpu e
 
 from numba import cuda, typeof
 
-from earlyvote.trees.cuda import count, moves, rows, runner, stage
+from earlyvote.trees.cuda import kernel as count
+from earlyvote.trees.cuda import moves, rows, runner, stage
 from earlyvote.trees.cuda.toolkit import IS_SIMULATED
 
 pytestmark = pytest.mark.skipif(IS_SIMULATED, reason="The simulator replaces the compiler.")
@@ -47,13 +48,16 @@ def compiled():
     hard = ev.accelerate(RandomForestClassifier(3).fit(X, y))
     soft = ev.accelerate(RandomForestClassifier(3, max_depth=1).fit(X, y))
     boosted = ev.accelerate(HistGradientBoostingClassifier(max_iter=2).fit(X, y))
-    with mock.patch.multiple(runner, open_device=device.open, require_gpu=lambda: None):
+    with (
+        mock.patch.multiple(runner, open_device=device.open, require_gpu=lambda: None),
+        mock.patch("earlyvote.predictor.is_on_gpu", return_value=True),
+    ):
         for fast in hard, soft, boosted:
-            fast.decide(X, device="cuda")
+            fast.decide(X)
             with mock.patch.object(count, "_SHARED_BYTES", 0):
-                fast.predict(X, device="cuda")
+                fast.predict(X)
         for dtype in np.float16, np.float32, np.int64, np.bool_:
-            hard.predict(X.astype(dtype)[::2], device="cuda")
+            hard.predict(X.astype(dtype)[::2])
     moves.take_rows(device, X, np.zeros(1, np.int32))
     moves.put(device, y, np.zeros(1, np.int32), y)
     # Numba asks the current GPU what to compile a kernel's helpers for.

@@ -26,8 +26,8 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 import earlyvote as ev
-from earlyvote.forest.engine import ForestEngine
-from tests.support import blobs, majority
+from earlyvote.trees.engine import TreeEngine
+from tests.support import blobs, engine_of, majority
 
 X, y = blobs(900, n_classes=4, noise=0.2)
 y = np.array([11, 3, 7, 5])[y]
@@ -66,7 +66,7 @@ def test_bagging_over_any_base(base, sampling):
         base = make_pipeline(base)  # So that members get subsets of rows, not zero weights.
     model = BaggingClassifier(base, 14, random_state=0, **sampling).fit(*TRAIN)
     fast = assert_exact(model, X, batch_size=100)
-    assert isinstance(fast._engine, ForestEngine) == ("Tree" in type(model.estimator_).__name__)
+    assert isinstance(engine_of(fast), TreeEngine) == ("Tree" in type(model.estimator_).__name__)
     assert ev.accelerate(model).rule_.kind == "bayesian"
 
 
@@ -102,7 +102,7 @@ def test_bagging_takes_frames_sparse_rows_and_nan():
 )
 def test_imbalanced_learn(kind, has_trees):
     model = kind(n_estimators=6, random_state=0).fit(X[:400], y[:400] == 3)
-    assert isinstance(assert_exact(model, X)._engine, ForestEngine) == has_trees
+    assert isinstance(engine_of(assert_exact(model, X)), TreeEngine) == has_trees
 
 
 def voters():
@@ -132,7 +132,7 @@ def test_voting_is_exact_by_default_and_says_why(voting, weights):
 def test_voting_trees_go_to_the_forest_kernels(voting):
     trees = [(f"t{i}", ExtraTreeClassifier(max_depth=5, random_state=i)) for i in range(6)]
     fast = assert_exact(VotingClassifier(trees, voting=voting).fit(*TRAIN), X)
-    assert isinstance(fast._engine, ForestEngine)
+    assert isinstance(engine_of(fast), TreeEngine)
 
 
 def fit_each(base, rows=X, n_members=12):
@@ -151,7 +151,7 @@ def test_lists_of_estimators(base, classes):
     members, order = fit_each(base), classes or [3, 4, 5, 7, 11]
     fast = ev.accelerate(members, confidence=1.0, classes=classes)
     assert_array_equal(fast.predict(X), majority([m.predict(X) for m in members], order))
-    assert isinstance(fast._engine, ForestEngine) == isinstance(base, DecisionTreeClassifier)
+    assert isinstance(engine_of(fast), TreeEngine) == isinstance(base, DecisionTreeClassifier)
 
     frames = [pd.DataFrame(m.predict_proba(X), columns=m.classes_) for m in members]
     mean = np.mean([frame.reindex(columns=order, fill_value=0) for frame in frames], axis=0)

@@ -145,7 +145,7 @@ def damaged(frame):
         (lambda f: changed(f, "high", object), "text at row 777, column 'c': 'high'"),
         (lambda f: changed(f, "7", object).to_numpy().tolist(), "text at row 777, column 2"),
         (lambda f: f.to_numpy().astype(str), "text at row 0"),
-        (lambda f: FORMS["polars"](f).cast({"b": pl.String}), "column 'b' holds text"),
+        (lambda f: FORMS["polars"](f).cast({"b": pl.String}), "text at row 0, column 'b'"),
         (lambda f: f.assign(a=pd.Timestamp("2020-01-01")), "Timestamp at row 0, column 'a'"),
         (lambda f: f.to_numpy().astype("m8[s]"), "must hold numbers"),
         (lambda f: f.to_numpy() * 1j, "Complex"),

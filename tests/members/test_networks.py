@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import earlyvote as ev
 from earlyvote.members.networks import NetworkEngine
-from tests.support import blobs, majority
+from tests.support import blobs, engine_of, majority
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 X, y = blobs(500, n_classes=4)
@@ -45,7 +45,7 @@ def test_bagged_networks_match(
     )
     model.fit(data[:100].astype(fitted_on), y[:100] % n_classes)
     rows, fast = data[-n_rows:].astype(rows_in), ev.accelerate(model, confidence=1.0)
-    assert isinstance(fast._engine, NetworkEngine)
+    assert isinstance(engine_of(fast), NetworkEngine)
     tolerance = 2e-5 if fitted_on == rows_in == np.float32 else 1e-12
     assert_allclose(fast.predict_proba(rows), model.predict_proba(rows), rtol=0, atol=tolerance)
     assert_array_equal(fast.predict(rows), model.predict(rows))
@@ -79,7 +79,7 @@ def test_a_row_does_not_depend_on_its_batch(members):
 def test_networks_of_other_shapes_run_as_themselves(members):
     mixed = [*members[:4], network((3, 3)).fit(X, np.array(list("abcd"))[y])]
     fast = ev.accelerate(mixed, confidence=1.0)
-    assert not isinstance(fast._engine, NetworkEngine)
+    assert not isinstance(engine_of(fast), NetworkEngine)
     assert_array_equal(fast.predict(X), majority([m.predict(X) for m in mixed], list("abcd")))
 
 

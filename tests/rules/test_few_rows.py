@@ -13,7 +13,7 @@ from sklearn.base import clone
 from xgboost import XGBClassifier
 
 import earlyvote as ev
-from tests.support import blobs, edge_rows
+from tests.support import blobs, edge_rows, engine_of
 
 X, y = blobs(400, 6)
 NAMES = list("abcdef")
@@ -46,13 +46,13 @@ def fast(request):
 def test_a_few_plain_rows_take_the_short_way(fast):
     """Otherwise the other tests here would compare the long way with itself."""
     rows = pd.DataFrame(X[:4], columns=NAMES)
-    with mock.patch.object(type(fast._engine), "decide", side_effect=AssertionError):
+    with mock.patch.object(type(engine_of(fast)), "decide", side_effect=AssertionError):
         labels = fast.predict(rows)
     assert_array_equal(labels, fast.decide(rows).labels)
 
 
 def test_every_form_gives_the_labels_of_the_long_way(fast):
-    rows = edge_rows(fast, X) if hasattr(fast._engine, "model") else X[::-1] + 0.5
+    rows = edge_rows(fast, X) if not engine_of(fast).trees.are_votes else X[::-1] + 0.5
     for size, form in zip([1, 2, 16, 17, 5] * len(FORMS), FORMS * 5, strict=True):
         for start in range(0, 200, 25):
             part = form(rows[start : start + size])

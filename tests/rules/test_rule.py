@@ -3,14 +3,14 @@ import itertools
 import pytest
 
 import earlyvote as ev
-from earlyvote.rules.ensemble_info import EnsembleInfo
-from earlyvote.rules.rule import RuleOptions, choose_rule
+from earlyvote.rules.choose import RuleOptions, choose_rule
+from earlyvote.rules.votes import VoteInfo
 from tests.support import meets
 
 
 def make_rule(n_members, n_classes, confidence=0.99, check_every="auto", whole=True):
     options = RuleOptions.checked(confidence, check_every, None, 0)
-    return choose_rule(EnsembleInfo(n_members, n_classes, whole), options)
+    return choose_rule(VoteInfo(n_members, n_classes, whole), options)
 
 
 @pytest.mark.parametrize("confidence", [0.7, 0.95, 0.99, 1.0])

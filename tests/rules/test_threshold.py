@@ -19,8 +19,9 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import earlyvote as ev
-from earlyvote.rules.ensemble_info import EnsembleInfo, Threshold
-from earlyvote.rules.rule import RuleOptions, choose_rule
+from earlyvote.heads.classes import Threshold
+from earlyvote.rules.choose import RuleOptions, choose_rule
+from earlyvote.rules.votes import VoteInfo
 from tests.support import blobs, replay
 
 ROWS, LABELS = blobs(12_400, n_classes=2, noise=0.2)
@@ -46,10 +47,8 @@ def test_the_cuts_are_the_urns_own(n_members, threshold, confidence):
         )
         return after / (asked + 2)
 
-    options = RuleOptions.checked(float(confidence), 1, None, 0)._replace(
-        threshold=Threshold(threshold)
-    )
-    cuts = choose_rule(EnsembleInfo(n_members, 2, True), options).boundary.cuts
+    info = VoteInfo(n_members, 2, True, threshold=Threshold(threshold))
+    cuts = choose_rule(info, RuleOptions.checked(float(confidence), 1)).boundary.cuts
     assert len(cuts) >= n_members - 1
     for asked, (low, high) in enumerate(cuts, 1):
         for votes in range(asked + 1):

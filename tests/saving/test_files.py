@@ -16,7 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import earlyvote as ev
-from earlyvote.saving import describe, wanted_columns
+from earlyvote.facts import describe, wanted_columns
+from earlyvote.predictor import model_of
 from earlyvote.storage import layout
 from tests.saving.models import NAMES, model_for, rows_for
 from tests.support import ROOT, blobs, run_python
@@ -175,7 +176,7 @@ def test_other_parts_need_consent_at_both_ends(make, name, tmp_path):
 def test_code_is_refused_by_name(tmp_path):
     step = FunctionTransformer(np.negative), FunctionTransformer(pickle.loads)
     fast = ev.accelerate(make_pipeline(step[0], small_forest()).fit(X, y))
-    fast._transformers.append(step[1])
+    model_of(fast).transformers.append(step[1])
     with pytest.raises(TypeError, match="pickle.loads, which is not scikit-learn's"):
         fast.save(tmp_path / "model", allow_skops=True)
     with pytest.raises(TypeError, match="member 0.*code"):

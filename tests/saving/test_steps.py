@@ -18,7 +18,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 from earlyvote.importers.sklearn_transformers import read_steps
-from earlyvote.transforms.step import NUMBER, UNUSED, as_matrix, wants_of
+from earlyvote.inputs.schema import NUMBER, UNUSED
+from earlyvote.transforms.base import as_matrix, wants_of
 from tests.support import mixed_table
 
 SCALERS = [

@@ -1,6 +1,6 @@
 import numpy as np
 
-from earlyvote.inputs.wanted import ColumnSpec
+from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.tables.features import FeatureReader, names_in
 from earlyvote.tables.source import open_table
 from earlyvote.tables.table import ReadOptions

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from earlyvote.inputs.wanted import ColumnSpec
+from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.tables import parquet, workbook
 from earlyvote.tables.table import TableError
 from tests.tables.support import numbers, read, read_for_fit, write

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earlyvote.inputs.wanted import ColumnSpec
+from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.tables import whole
 from earlyvote.tables.table import TableError
 from tests.tables.support import numbers, read, read_for_fit, write

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from earlyvote.inputs.wanted import ColumnSpec
+from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.tables import decoding, delimited
 from earlyvote.tables.table import TableError
 from tests.tables.support import numbers, read, write

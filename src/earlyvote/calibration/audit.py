@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.calibration.bounds import interval
+from earlyvote.pickling import public
 
 
+@public
 @dataclass(frozen=True)
 class Audit:
     """A predictor's labels beside the full model's, on the same rows.

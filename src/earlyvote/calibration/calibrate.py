@@ -12,22 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.aliases import Random, RowsLike
 from earlyvote.arguments import check_share
 from earlyvote.calibration.bounds import rows_needed, upper_bound
-from earlyvote.calibration.families import learned_family, unlearned_family
-from earlyvote.calibration.traces import Gates, Traces, add_up, ask_each, trace, with_limits
+from earlyvote.calibration.families import learned_family
+from earlyvote.calibration.traces import Gates, Traces, trace, with_limits
 from earlyvote.inputs.items import pick_items, read_items
-from earlyvote.rules.engine import Engine
+from earlyvote.model import Model
+from earlyvote.rules.choose import RuleOptions, choose_rule
+from earlyvote.rules.engine import add_up
 from earlyvote.rules.ensemble_info import EnsembleInfo
-from earlyvote.rules.exact import with_cuts
-from earlyvote.rules.rule import (
-    Rule,
-    RuleOptions,
-    choose_rule,
-    every_check,
-    spaced_checks,
-    useful_checks,
-)
+from earlyvote.rules.rule import Rule
 from earlyvote.rules.stop_rule import StopRule
 
 _LEARNING_SHARE, _FEWEST_LEARNING_ROWS = 0.2, 100
@@ -41,55 +36,56 @@ class Budget(NamedTuple):
 
     @classmethod
     def checked(
-        cls, disagreement: Any, confidence: Any, per_class: Any, options: RuleOptions
+        cls, disagreement: object, confidence: object, per_class: object, options: RuleOptions
     ) -> "Budget":
         if options.confidence is not None:
             raise ValueError("max_disagreement replaces confidence: give one or the other.")
         hint = "0.005 for half a percent, or use confidence=1.0 for none"
-        if not 0 < check_share("max_disagreement", disagreement, hint) < 1:
+        if not 0 < (share := check_share("max_disagreement", disagreement, hint)) < 1:
             raise ValueError(f"max_disagreement must be above 0 and below 1 ({hint}).")
-        if not 0 < check_share("calibration_confidence", confidence, "such as 0.95") < 1:
+        if not 0 < (level := check_share("calibration_confidence", confidence, "such as 0.95")) < 1:
             raise ValueError("calibration_confidence must be above 0 and below 1, such as 0.95.")
         if not isinstance(per_class, bool | np.bool_):
             raise ValueError(f"per_class must be True or False; got {per_class!r}.")
-        return cls(float(disagreement), float(confidence), bool(per_class))
+        return cls(share, level, bool(per_class))
 
 
 def calibrate(
-    engine: Engine,
-    X: Any,
-    classes: NDArray[Any],
+    model: Model,
+    X: RowsLike,
     budget: Budget,
     options: RuleOptions,
     exchangeable: bool,
     n_jobs: int | None,
 ) -> Rule:
-    voters, X = engine.voters, read_items(X)
-    exact = choose_rule(voters, options._replace(confidence=1.0))
-    full = engine.decide(X, exact.boundary, n_jobs, with_votes=False).winners
+    """Give the rule. ``X`` has been through the model's transformers."""
+    X, info, engine, classes = read_items(X), model.info, model.engine, model.head.classes
+    exact = choose_rule(info, options._replace(confidence=1.0))
+    full = model.decide(X, exact.boundary, n_jobs).verdicts
     groups = full if budget.per_class else np.zeros_like(full)
     learning, testing = _split(groups, classes, budget, options.random)
-    learning = learning[: _LEARNING_CELLS // (voters.n_members * voters.n_classes)]
-    base = _base_boundary(voters, options, exact.boundary.order)
-    gates = Gates.of(base, voters)
-    if voters.n_classes == 1 or not np.isfinite(gates.limits).any():
+    learning = learning[: _LEARNING_CELLS // (info.n_members * info.n_classes)]
+    base = _base_boundary(info, options, exact.boundary.order)
+    gates = Gates.of(base, info)
+    if info.n_classes == 1 or not np.isfinite(gates.limits).any():
         return replace(exact, notes=("There is nothing to calibrate.",))
 
     if len(learning) >= _FEWEST_LEARNING_ROWS:
         learning = np.sort(learning)
         rows, winners = pick_items(X, learning), full[learning]
-        if voters.rounds is None:
-            base, traces = _replay_votes(engine, rows, winners, base, options, exchangeable, n_jobs)
-            gates = Gates.of(base, voters)
+        if info.any_order:
+            base, traces = _replay_votes(model, rows, winners, base, options, exchangeable, n_jobs)
+            gates = Gates.of(base, info)
         else:
-            traces = _follow(engine, rows, winners, base, n_jobs)
+            traces = trace(engine.running_scores(rows, base, n_jobs), winners, base)
         importance = len(learning) / np.bincount(groups[learning])[groups[learning]]
         importance = np.resize(importance, traces.scores.shape[1])
-        family = learned_family(traces, gates, voters.n_members, importance, budget.disagreement)
+        family = learned_family(traces, gates, info.n_members, importance, budget.disagreement)
     else:
-        testing, family = np.arange(len(full)), unlearned_family(gates, base, voters)
+        testing = np.arange(len(full))
+        family = info.untrained_leads(base, gates.asked, gates.limits - gates.origins)
 
-    traces = _follow(engine, pick_items(X, testing), full[testing], base, n_jobs)
+    traces = trace(engine.running_scores(pick_items(X, testing), base, n_jobs), full[testing], base)
     family = [np.minimum(gates.origins + leads, gates.limits) for leads in family]
     found = _last_to_pass(family, traces, groups[testing], budget)
     if found is None:
@@ -105,29 +101,25 @@ def calibrate(
         kind="calibrated",
         confidence=budget.confidence,
         notes=(_describe(budget, len(full), len(testing), seen, bound),),
-        boundary=boundary.with_checks(useful_checks(boundary, voters)),
+        boundary=boundary.with_checks(info.useful_checks(boundary)),
         max_disagreement=budget.disagreement,
         n_rows=len(full),
         disagreement=seen,
         bound=bound,
+        threshold=info.threshold,
     )
 
 
-def _base_boundary(
-    voters: EnsembleInfo, options: RuleOptions, order: NDArray[np.int32]
-) -> StopRule:
+def _base_boundary(info: EnsembleInfo, options: RuleOptions, order: NDArray[np.int32]) -> StopRule:
     """The exact rule, with checks from the very first member."""
-    base = every_check(voters, options, order)
-    # Cuts let each class have its own. A callable's scores need not sum to 1, as they assume.
-    if voters.n_classes == 2 and voters.rounds is None and (voters.whole_votes or not voters.dear):
-        base = with_cuts(base, voters)
+    base = info.by_class(options.exact_rule(info, order))
     if options.check_every is None:
-        return base.with_checks(spaced_checks(base, voters, first=0, least_step=1))
+        return base.with_checks(info.spaced_checks(base, first=0, least_step=1))
     return base
 
 
 def _split(
-    groups: NDArray[np.intp], classes: NDArray[Any], budget: Budget, random: Any
+    groups: NDArray[np.intp], classes: NDArray[Any], budget: Budget, random: Random
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Give the learning rows, shuffled, and the testing rows, of which each group keeps enough."""
     needed, order = (
@@ -147,15 +139,9 @@ def _split(
     return order[learns[order]], np.flatnonzero(~learns)
 
 
-def _follow(engine: Any, X: Any, full: Any, base: StopRule, n_jobs: int | None) -> Traces:
-    if engine.voters.rounds is not None:
-        return trace(engine.running_margins(X, base.checks[:-1], n_jobs), full, base)
-    return trace(add_up(ask_each(engine, X, base.order, n_jobs), base.checks[:-1]), full, base)
-
-
 def _replay_votes(
-    engine: Engine,
-    X: Any,
+    model: Model,
+    X: RowsLike,
     full: NDArray[np.intp],
     base: StopRule,
     options: RuleOptions,
@@ -166,10 +152,10 @@ def _replay_votes(
 
     Exchangeable members could have come in any order, so there a row stands for many votes.
     """
-    votes = np.array(list(ask_each(engine, X, range(engine.voters.n_members), n_jobs)))
+    votes = np.array(list(model.engine.member_scores(X, range(model.info.n_members), n_jobs)))
     support = votes[:, np.arange(len(full)), full].sum(axis=1)
     best_first = base.order[np.argsort(-support[base.order], kind="stable")]
-    base = _base_boundary(engine.voters, options, best_first)
+    base = _base_boundary(model.info, options, best_first)
     n_orders = min(_TRACE_CELLS // (len(full) * len(base.checks)), 32) if exchangeable else 1
     orders = [base.order, *(options.random.permutation(base.order) for _ in range(n_orders - 1))]
     parts = [trace(add_up((votes[m] for m in o), base.checks[:-1]), full, base) for o in orders]

@@ -5,26 +5,10 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from earlyvote.calibration.traces import Gates, Traces
-from earlyvote.rules.ensemble_info import EnsembleInfo
-from earlyvote.rules.stop_rule import StopRule
 
 _LEVELS = 128
 _PRICES = 80
 _EDGES = np.linspace(0, 1, _LEVELS + 1) ** 2  # Finest among the small leads, which are at stake.
-
-
-def unlearned_family(
-    gates: Gates, base: StopRule, voters: EnsembleInfo
-) -> list[NDArray[np.float64]]:
-    """It needs no rows: shares of what rounds can still add, or multiples of a tie's spread."""
-    if voters.rounds is not None:
-        room = np.maximum(gates.limits - gates.origins, 0)
-        return [share * room for share in np.geomspace(0.5, 0.001, 60)]
-    weights = voters.vote_sizes
-    cast, total = np.cumsum(weights[base.order])[gates.asked - 1], weights.sum()
-    spread = np.sqrt(weights.mean() * cast * np.maximum(total - cast, 0) / total)
-    spread /= 1 if base.cuts is None else 2  # One class's votes move half as far as the lead.
-    return [multiple * spread for multiple in np.linspace(4, 0, 41)]
 
 
 def learned_family(

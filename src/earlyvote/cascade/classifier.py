@@ -1,7 +1,6 @@
 """A cascade of any classifiers."""
 
 import contextlib
-import os
 import warnings
 import zlib
 from collections.abc import Sequence
@@ -9,22 +8,33 @@ from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from earlyvote.aliases import PathLike, Record, RowsLike, Seed
 from earlyvote.arguments import is_auto
 from earlyvote.cascade.answers import answer_unseen, ask, check_stages, make_folds
 from earlyvote.cascade.costs import check_costs, measure_costs
+from earlyvote.cascade.knn import TwoStageKNNClassifier, read_knn, write_knn
+from earlyvote.cascade.records import read_parameters, restore_common, write_common
+from earlyvote.cascade.stage_records import write_estimator
 from earlyvote.cascade.thresholds import Setting, Trials
 from earlyvote.cascade.trade_off import NEVER, CascadeDecision, TradeOff, check_criteria
+from earlyvote.importers.wrappers import bare, unwrap
 from earlyvote.inputs.items import count_items, pick_items, read_items
-from earlyvote.selection.schema import read_labels
+from earlyvote.pickling import Versioned, public
+from earlyvote.predictor import read_predictor
+from earlyvote.selection.training import read_labels
+from earlyvote.storage import skops_parts
+from earlyvote.storage.files import write_file
 
 
-class CascadeClassifier(ClassifierMixin, BaseEstimator):
+@public
+class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
     """Ask classifiers in turn, and give each row the answer of the first that is sure of it.
 
     Parameters
@@ -76,9 +86,9 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
         alpha: float = 5,
         beta: float = 1,
         max_accuracy_loss: float | None = None,
-        cv: Any = 5,
+        cv: int | BaseCrossValidator = 5,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.stages = stages
         self.thresholds = thresholds
@@ -90,7 +100,7 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Fit the stages, and choose their thresholds. ``groups`` goes to a splitter in ``cv``."""
         self.__dict__.pop("thresholds_", None)  # A fit that fails must not leave half a model.
         given = self._check_parameters()
@@ -124,11 +134,11 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
         self.thresholds_ = np.array(given, np.float64)
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: RowsLike) -> NDArray[Any]:
         """Give each row's label, from the first stage that is sure of it."""
         return self.decide(X).labels
 
-    def decide(self, X: Any) -> CascadeDecision:
+    def decide(self, X: RowsLike) -> CascadeDecision:
         """Give the labels of `predict`, with each row's stage and the cost."""
         winners, stage, _ = self._run(X, with_shares=False)
         paid = np.cumsum(self.costs_ * np.append(self.thresholds_ != NEVER, True))
@@ -136,17 +146,18 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
         return CascadeDecision(self.classes_[winners], stage, float(ratio))
 
     @available_if(lambda self: hasattr(self.stages[-1], "predict_proba"))
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: RowsLike) -> NDArray[np.float64]:
         """Give the probabilities of the stage that decides each row."""
         return self._run(X, with_shares=True)[2]
 
-    def save(self, path: str | os.PathLike[str], *, allow_skops: bool = False) -> None:
+    def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
         """Write one file for `earlyvote.load`. Stages other than trees need ``allow_skops``."""
-        from earlyvote.saving.files import save
+        build = partial(read_cascade, n_jobs=None, allow_skops=allow_skops)
+        write_file(path, _write_cascade(self, allow_skops), build)
 
-        save(self, path, allow_skops)
-
-    def _run(self, X: Any, with_shares: bool) -> tuple[Any, NDArray[np.intp], NDArray[np.float64]]:
+    def _run(
+        self, X: RowsLike, with_shares: bool
+    ) -> tuple[Any, NDArray[np.intp], NDArray[np.float64]]:
         check_is_fitted(self, "thresholds_")
         X = _read(X)
         rows = np.arange(count_items(X))
@@ -239,6 +250,58 @@ class CascadeClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
-def _read(X: Any) -> Any:
+def _read(X: RowsLike) -> Any:
     """Leave rows as the stages take them, as long as some can be picked out."""
     return read_items(np.asarray(X) if hasattr(X, "__array__") and not hasattr(X, "shape") else X)
+
+
+def _write_cascade(cascade: CascadeClassifier, allow_skops: bool) -> Record:
+    check_is_fitted(cascade, "thresholds_")
+    return write_common(cascade) | {
+        "kind": "cascade",
+        "stages": [_write_stage(bare(stage), allow_skops) for stage in cascade.stages_],
+        "thresholds": cascade.thresholds_,
+        "costs": cascade.costs_,
+        "n_features": getattr(cascade, "n_features_in_", None),
+        "names": getattr(cascade, "feature_names_in_", None),
+    }
+
+
+def _write_stage(stage: object, allow_skops: bool) -> Record:
+    if type(stage) is CascadeClassifier:
+        return _write_cascade(stage, allow_skops)
+    if type(stage) is TwoStageKNNClassifier:
+        return write_knn(stage)
+    if isinstance(inner := unwrap(stage)[0], TwoStageKNNClassifier | CascadeClassifier):
+        raise TypeError(
+            f"Cannot save a {type(stage).__name__} around a {type(inner).__name__}. Make that a "
+            "stage by itself (it scales and encodes its own columns), or use pickle."
+        )
+    return write_estimator(stage, allow_skops)
+
+
+def read_cascade(record: Record, n_jobs: int | None, allow_skops: bool) -> Any:
+    """Make either cascade from its record."""
+    if record["kind"] == "knn":
+        return read_knn(record, n_jobs)
+    stages = [_read_stage(stage, n_jobs, allow_skops) for stage in record["stages"]]
+    thresholds, costs, classes = record["thresholds"], record["costs"], record["classes"]
+    if not (
+        len(stages) == len(costs) == len(thresholds) + 1
+        and (thresholds >= 0).all()
+        and ((costs > 0) & (costs < np.inf)).all()
+        and np.array_equal(classes, np.sort(classes))
+        and all(set(stage.classes_.tolist()) <= set(classes.tolist()) for stage in stages)
+    ):
+        raise ValueError("its stages, thresholds and costs do not fit together")
+    cascade = CascadeClassifier(stages, **read_parameters(record))
+    cascade.stages_, cascade.thresholds_, cascade.costs_ = list(stages), thresholds, costs
+    restore_common(cascade, record, record["n_features"], record["names"])
+    return cascade
+
+
+def _read_stage(record: Record, n_jobs: int | None, allow_skops: bool) -> Any:
+    if record["kind"] == "skops":
+        return skops_parts.unpack(record["skops"], allow_skops)
+    read = read_predictor if record["kind"] == "predictor" else read_cascade
+    return read(record, n_jobs, allow_skops)

@@ -1,26 +1,31 @@
 """The two-stage nearest-neighbour classifier."""
 
 import math
-import os
 import warnings
 from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from earlyvote.aliases import PathLike, Random, Record, RowsLike, Seed
 from earlyvote.arguments import check_integer, check_random_state, check_share, is_auto
+from earlyvote.cascade.records import Neighbours, read_parameters, restore_common, write_common
 from earlyvote.cascade.search import Found, find_first_stage
 from earlyvote.cascade.stages import Scaler, Stage, View, accepts, leaders, run_searches
 from earlyvote.cascade.trade_off import NEVER, CascadeDecision, Loss, TradeOff, check_criteria
-from earlyvote.inputs.rows import Rows
+from earlyvote.inputs.read import read_rows
+from earlyvote.inputs.schema import Schema
+from earlyvote.pickling import Versioned, public
 from earlyvote.selection.base import TableSelector, accept_tables
 from earlyvote.selection.ifn import InfoFuzzyNetwork
 from earlyvote.selection.ifn_relief import IFNRelief
 from earlyvote.selection.relief import Relief
-from earlyvote.selection.schema import Training, check_nominal, read_labels, read_training
+from earlyvote.selection.training import Training, check_nominal, read_labels, read_training
+from earlyvote.storage.files import write_file
+from earlyvote.storage.migrations import neighbours_from_old_pickle
 from earlyvote.threads import check_n_jobs
 
 _SELECTORS = ("ifn-relief", "ifn", "relief", "auto")
@@ -29,7 +34,8 @@ _DEFAULT_BUDGET = 0.005
 _MUCH_ACCURACY = 0.02
 
 
-class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
+@public
+class TwoStageKNNClassifier(Versioned, ClassifierMixin, BaseEstimator):
     """Nearest neighbours on a few features first, and on all of them only for unclear rows.
 
     Features are scaled to [0, 1], and a nominal one adds 0 or 1 to the squared distance. A missing
@@ -77,15 +83,15 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
     def __init__(
         self,
         n_neighbors: int = 10,
-        selector: Any = "ifn-relief",
+        selector: str | BaseEstimator | None = "ifn-relief",
         threshold: float | Literal["auto"] = "auto",
         alpha: float = 5,
         beta: float = 1,
         *,
         max_accuracy_loss: float | None = None,
-        categorical_features: Any = "auto",
+        categorical_features: ArrayLike | None = "auto",
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.selector = selector
@@ -97,7 +103,7 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike) -> Self:
         """Keep the rows, and choose the first stage and its threshold."""
         k, random = self._check_parameters(), check_random_state(self.random_state)
         self.__dict__.pop("summary_", None)  # A fit that fails must not leave half a model.
@@ -116,9 +122,10 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
             training.schema,
             Scaler.fit(training),
         )
-        scaled = self._scaler.read(Rows(training.X, training.schema.columns), 0, n_rows)
+        scaled = self._scaler.read(
+            read_rows(training.X, Schema(given.X.shape[1], None, "the rows")), 0, n_rows
+        )
         self._last = Stage(scaled, training, k)
-        self._thresholds = np.arange(math.ceil(k / len(training.classes)), k + 1) / k
 
         first = self._make_first_stage(given, scaled, training, random)
         self._first, self.curve_, self.threshold_, loss = None, None, NEVER, None
@@ -136,26 +143,26 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
         self._report(loss, first if isinstance(first, str) else "no threshold is accurate enough")
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: RowsLike) -> NDArray[Any]:
         """Give each row's label, from the first stage that is sure of it."""
         return self.decide(X).labels
 
-    def decide(self, X: Any) -> CascadeDecision:
+    def decide(self, X: RowsLike) -> CascadeDecision:
         """Give the labels of `predict`, with each row's stage. Where one stage runs, it is 0."""
         winners, stage, _ = self._run(X, with_shares=False)
         accepted = np.mean(stage == 0) if self.n_stages_ == 2 and len(stage) else 0.0
         return CascadeDecision(self.classes_[winners], stage, float(self._complexity(accepted)))
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: RowsLike) -> NDArray[np.float64]:
         """Give the classes' shares of each row's neighbours, in the stage that decided it."""
         return self._run(X, with_shares=True)[2]
 
-    def trade_off(self, X: Any, y: Any) -> TradeOff:
+    def trade_off(self, X: RowsLike, y: ArrayLike) -> TradeOff:
         """Give the curve that ``curve_`` gives for the training rows, for other labelled rows."""
         check_is_fitted(self, "summary_")
         if (first := self._first) is None:
             raise ValueError(f"There is no first stage, so there is no curve. {self.summary_}")
-        rows = self._schema.read(X)
+        rows = read_rows(X, self._schema)
         labels, y = read_labels(y, rows.n_rows)
         if set(labels.tolist()).isdisjoint(self.classes_.tolist()):
             raise ValueError(f"No label in y is one of the classes, {self.classes_.tolist()}.")
@@ -169,15 +176,35 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
         run_searches(vote, rows.n_rows, self.n_features_in_, self._last, check_n_jobs(self.n_jobs))
         return self._curve(shares, *(self.classes_[winners] == labels[y]))
 
-    def save(self, path: str | os.PathLike[str], *, allow_skops: bool = False) -> None:
+    def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
         """Write one file for `earlyvote.load`. It holds the scaled training rows."""
-        from earlyvote.saving.files import save
+        write_file(path, write_knn(self), read_knn)
 
-        save(self, path, allow_skops)
+    @property
+    def _thresholds(self) -> NDArray[np.float64]:
+        """Every share of the neighbours that a leading class can have."""
+        k = self._last.index.k
+        return np.arange(math.ceil(k / len(self.classes_)), k + 1) / k
 
-    def _run(self, X: Any, with_shares: bool) -> tuple[Any, NDArray[np.intp], NDArray[np.float64]]:
+    def _pack(self, attributes: Record) -> Record:
+        fitted = {name: attributes.pop(f"_{name}", None) for name in Neighbours._fields}
+        if "summary_" in attributes:
+            attributes["neighbours"] = Neighbours(**fitted).to_record()
+        return attributes
+
+    def _unpack(self, record: Record, version: int) -> Record:
+        if version == 0 and "summary_" in record:
+            record = neighbours_from_old_pickle(record)
+        if "neighbours" in record:
+            fitted = Neighbours.from_record(record.pop("neighbours"), record["classes_"])
+            record |= {f"_{name}": part for name, part in fitted._asdict().items()}
+        return record
+
+    def _run(
+        self, X: RowsLike, with_shares: bool
+    ) -> tuple[Any, NDArray[np.intp], NDArray[np.float64]]:
         check_is_fitted(self, "summary_")
-        rows, first = self._schema.read(X), self._first if self.n_stages_ == 2 else None
+        rows, first = read_rows(X, self._schema), self._first if self.n_stages_ == 2 else None
         winners, stage = np.empty(rows.n_rows, np.intp), np.zeros(rows.n_rows, np.intp)
         shares = np.empty((rows.n_rows * with_shares, len(self.classes_)))
 
@@ -213,7 +240,7 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
         return check_integer("n_neighbors", self.n_neighbors, 1)
 
     def _make_first_stage(
-        self, given: Training, scaled: NDArray[np.float32], training: Training, random: Any
+        self, given: Training, scaled: NDArray[np.float32], training: Training, random: Random
     ) -> Found | Stage | str:
         """Give the stage (with its threshold, if that is settled), or why there is none."""
         selector, n_features = self.selector, scaled.shape[1]
@@ -226,12 +253,12 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
                 scaled, training, self._last, thresholds, budget, random, self.n_jobs
             )
         if isinstance(selector, str):
-            options = {"max_rows": _MAX_ROWS, "n_jobs": self.n_jobs, "random_state": random}
+            options: Record = {"max_rows": _MAX_ROWS, "n_jobs": self.n_jobs, "random_state": random}
             named = IFNRelief(**options), InfoFuzzyNetwork(), Relief(**options)
             selector = named[_SELECTORS.index(selector)]
         if isinstance(selector, TableSelector):  # It shares our reading of the columns.
             own, schema = selector.categorical_features, given.schema
-            if not is_auto(own) and check_nominal(own, schema.columns) != sorted(schema.categories):
+            if not is_auto(own) and check_nominal(own, schema) != sorted(schema.categories):
                 raise ValueError(
                     "The selector's categorical_features differ from the classifier's. Set them on "
                     "the TwoStageKNNClassifier, which reads the columns for both."
@@ -244,20 +271,29 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
         view = View(f"{len(columns)} of the {n_features} features", columns)
         return Stage(scaled, training, self._last.index.k, view)
 
-    def _complexity(self, accepted: Any) -> Any:
+    def _complexity(self, accepted: float | NDArray[np.float64]) -> Any:
         """Eq. 2 and 3: a row is charged the features of the stage that answers it."""
         if self._first is None or self._first.view is None:
             return 1.0
         return 1 - accepted * (1 - self._first.view.width / self.n_features_in_)
 
-    def _curve(self, shares: Any, first_right: Any, last_right: Any) -> TradeOff:
+    def _curve(
+        self,
+        shares: NDArray[np.float64],
+        first_right: NDArray[np.bool_],
+        last_right: NDArray[np.bool_],
+    ) -> TradeOff:
         taken = accepts(shares, self._thresholds[:, None])
         errors = 1 - np.where(taken, first_right, last_right).mean(axis=1)
         complexity = self._complexity(taken.mean(axis=1))
         return TradeOff(self._thresholds, complexity, errors, self.alpha, self.beta)
 
     def _choose_threshold(
-        self, curve: TradeOff, shares: Any, first_right: Any, last_right: Any
+        self,
+        curve: TradeOff,
+        shares: NDArray[np.float64],
+        first_right: NDArray[np.bool_],
+        last_right: NDArray[np.bool_],
     ) -> tuple[float, Loss | None]:
         def loss_at(threshold: float) -> Loss:
             right = np.where(accepts(shares, threshold), first_right, last_right)
@@ -299,3 +335,28 @@ class TwoStageKNNClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         return accept_tables(super().__sklearn_tags__())
+
+
+def neighbours_of(knn: TwoStageKNNClassifier) -> Neighbours:
+    check_is_fitted(knn, "summary_")
+    return Neighbours(knn._schema, knn._scaler, knn._first, knn._last)
+
+
+def write_knn(knn: TwoStageKNNClassifier) -> Record:
+    fitted = neighbours_of(knn).to_record()
+    choice = {"threshold": knn.threshold_, "n_stages": knn.n_stages_, "summary": knn.summary_}
+    return {"kind": "knn", **write_common(knn), **fitted, **choice}
+
+
+def read_knn(record: Record, n_jobs: int | None = None) -> TwoStageKNNClassifier:
+    knn = TwoStageKNNClassifier(**read_parameters(record))
+    fitted = Neighbours.from_record(record, record["classes"])
+    view = fitted.first.view if fitted.first else None
+    if record["n_stages"] == 2 and view is None:
+        raise ValueError("its neighbours' arrays do not fit together")
+    knn._schema, knn._scaler, knn._first, knn._last = fitted
+    knn.threshold_, knn.n_stages_ = record["threshold"], record["n_stages"]
+    knn.selected_features_ = view.columns if view and knn.n_stages_ == 2 else None
+    knn.summary_, knn.n_jobs = record["summary"], n_jobs or check_n_jobs(knn.n_jobs)
+    restore_common(knn, record, fitted.schema.n_columns, fitted.schema.names)
+    return knn

@@ -16,7 +16,7 @@ from earlyvote.aliases import Random
 from earlyvote.cascade.stages import Stage, View, accepts
 from earlyvote.cascade.trade_off import Loss
 from earlyvote.selection.relevance import relevance
-from earlyvote.selection.schema import Training
+from earlyvote.selection.training import Training
 
 MIN_ROWS = 150
 _PART_ROWS = 5000
@@ -84,7 +84,7 @@ def _candidates(
     X: NDArray[np.float32], training: Training, rows: NDArray[np.intp], n_jobs: int | None
 ) -> Iterator[list[View]]:
     """Yield families of views, each from the narrowest."""
-    n_features, nominal, y = X.shape[1], training.schema.nominal, training.y[rows]
+    n_features, nominal, y = X.shape[1], training.nominal, training.y[rows]
     widths = [width for width in _WIDTHS if width <= 0.75 * n_features]
     if not widths:
         return

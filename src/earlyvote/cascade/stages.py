@@ -1,6 +1,8 @@
 """The parts of a nearest-neighbour cascade: scaling, views of the columns, and a voting stage."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from earlyvote.compiled.simd import full, load, pointer, store
 from earlyvote.inputs.rows import Rows
 from earlyvote.neighbours.index import LARGEST_VALUE, NeighbourIndex
 from earlyvote.selection.relevance import column_ranges
-from earlyvote.selection.schema import Training
+from earlyvote.selection.training import Training
 from earlyvote.threads import count_threads, run_blocks, split_rows
 
 BLOCK_ROWS, BLOCK_CELLS = 8192, 1 << 19
@@ -29,16 +31,18 @@ class Scaler:
 
     @classmethod
     def fit(cls, training: Training) -> "Scaler":
-        X, nominal = training.X, training.schema.nominal
+        X, nominal = training.X, training.nominal
         low, span = column_ranges(X)
         known = np.count_nonzero(~np.isnan(X), axis=0)
         fill = np.nansum((X / 2 - low) / span, axis=0) / np.maximum(known, 1)
         low[nominal], span[nominal] = 0.0, 0.5
-        fill[nominal] = [len(values) for _, values in sorted(training.schema.categories.items())]
+        fill[nominal] = [
+            len(values or ()) for _, values in sorted(training.schema.categories.items())
+        ]
         return cls(low, span, fill)
 
     def read(self, rows: Rows, start: int, stop: int) -> NDArray[np.float32]:
-        block = rows.block(start, stop, rows.float_type)
+        block = rows.block(start, stop)
         if block.shape[1:] != self.low.shape:
             raise ValueError("The classifier is damaged: its scaling has other columns.")
         scaled = np.empty(block.shape, np.float32)
@@ -84,13 +88,17 @@ class Stage:
     def __init__(
         self, X: NDArray[np.float32], training: Training, k: int, view: View | None = None
     ) -> None:
-        nominal = training.schema.nominal
+        nominal = training.nominal
         if view is not None:
             X = view.apply(X)
             nominal = np.zeros(view.width, bool) if view.columns is None else nominal[view.columns]
         self.view, self.index = view, NeighbourIndex(X, nominal, k)
-        self._y, self._n_classes = training.y, len(training.classes)
-        self.cost = self.index.cost + (view.cost if view else 0.0)
+        self.labels, self._n_classes = training.y, len(training.classes)
+
+    @cached_property
+    def cost(self) -> float:
+        """Estimated nanoseconds per row."""
+        return self.index.cost + (self.view.cost if self.view else 0.0)
 
     def votes(self, X: NDArray[np.float32]) -> NDArray[np.intp]:
         return self._count(self.index.nearest(self.view.apply(X) if self.view else X))
@@ -108,7 +116,7 @@ class Stage:
 
     def _count(self, neighbours: NDArray[np.int64]) -> NDArray[np.intp]:
         n_rows, n_classes = len(neighbours), self._n_classes
-        cells = self._y[neighbours] + n_classes * np.arange(n_rows)[:, None]
+        cells = self.labels[neighbours] + n_classes * np.arange(n_rows)[:, None]
         return np.bincount(cells.ravel(), minlength=n_rows * n_classes).reshape(n_rows, n_classes)
 
     @property
@@ -123,20 +131,30 @@ def leaders(votes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.float
     return winners, votes[np.arange(len(votes)), winners] / votes[:1].sum()
 
 
-def accepts(shares: NDArray[np.float64], threshold: Any) -> NDArray[np.bool_]:
+def accepts(
+    shares: NDArray[np.float64], threshold: float | NDArray[np.float64]
+) -> NDArray[np.bool_]:
     """At least the threshold. The slack lets 7 votes of 10 meet 0.1 * 7."""
     return np.asarray(shares >= threshold - 1e-9)
 
 
-def run_searches(work: Any, n_rows: int, width: int, stage: Stage, n_jobs: int | None) -> None:
+def run_searches(
+    work: Callable[[int, int], None], n_rows: int, width: int, stage: Stage, n_jobs: int | None
+) -> None:
     n_threads = count_threads(n_jobs, int(n_rows * stage.cost // _THREAD_NANOSECONDS))
     largest = min(BLOCK_ROWS, max(BLOCK_CELLS // (width + stage.row_cells), 1))
     run_blocks(work, split_rows(n_rows, largest, n_threads), n_threads)
 
 
 @kernel
-def _scale(X: Any, low: Any, span: Any, fill: Any, scaled: Any) -> bool:
-    """Give whether any value is infinite."""
+def _scale(
+    X: NDArray[Any],
+    low: NDArray[np.float64],
+    span: NDArray[np.float64],
+    fill: NDArray[np.float64],
+    scaled: NDArray[np.float32],
+) -> bool:
+    """Fill ``scaled`` from X, both (n_rows, n_columns). Return whether any value is infinite."""
     infinite, width = False, X.shape[1]
     for row in range(len(X)):
         values, target = pointer(X, row * width), pointer(scaled, row * width)
@@ -149,7 +167,10 @@ def _scale(X: Any, low: Any, span: Any, fill: Any, scaled: Any) -> bool:
 
 
 @kernel
-def _project(X: Any, weights: Any, sums: Any) -> None:
+def _project(
+    X: NDArray[np.float32], weights: NDArray[np.float32], sums: NDArray[np.float32]
+) -> None:
+    """Fill ``sums`` (n_rows, stride) with X (n_rows, width) times ``weights`` (width, stride)."""
     width, stride = weights.shape
     for row in range(len(X)):
         values = pointer(X, row * width)

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from earlyvote.arguments import check_positive, check_share
 from earlyvote.cascade import indices
+from earlyvote.pickling import public
 
 NEVER = math.inf
 """The threshold of a stage that is not run at all."""
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class CascadeDecision:
     """Labels, with the stage that gave each.
@@ -32,6 +34,7 @@ class CascadeDecision:
     complexity_ratio: float
 
 
+@public
 @dataclass(frozen=True, eq=False)
 class TradeOff:
     """A cascade's curve: one entry for each setting, the cheapest first.

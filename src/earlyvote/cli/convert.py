@@ -10,9 +10,9 @@ import joblib
 
 from earlyvote.cli.parser import UsageError
 from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
-from earlyvote.importers.boosted import is_model_file
+from earlyvote.facts import describe
+from earlyvote.importers.files import is_model_file
 from earlyvote.predictor import accelerate
-from earlyvote.saving import describe
 from earlyvote.storage.skops_parts import load_skops
 
 MAX_CALIBRATION_ROWS = 1_000_000
@@ -39,7 +39,7 @@ def run(given: Namespace) -> None:
 
 
 def _make_fast(model: Any, given: Namespace) -> Any:
-    if type(model).__module__.startswith("earlyvote.") and hasattr(model, "save"):
+    if type(model).__module__ == "earlyvote" and hasattr(model, "save"):
         if given.confidence or given.max_disagreement:
             raise ValueError(
                 f"{given.model} holds a {type(model).__name__}, which has its rule already. To "

@@ -12,8 +12,9 @@ from earlyvote.cli.parser import UsageError
 from earlyvote.cli.reading import read_options
 from earlyvote.cli.recipes import train_forest, train_neighbours
 from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
-from earlyvote.saving import describe
-from earlyvote.saving.files import as_saved
+from earlyvote.facts import describe
+from earlyvote.predictor import read_predictor, write_predictor
+from earlyvote.storage.files import round_trip
 from earlyvote.tables.source import open_table
 from earlyvote.tables.table import TableError
 from earlyvote.tables.training import Training, read_training, training_places
@@ -36,7 +37,9 @@ def run(given: Namespace) -> None:
     if is_forest:
         fast, plain = train_forest(training, given.confidence or "auto", jobs)
         if categorical:  # A saved model's encoder is quicker than scikit-learn's, so time that one.
-            fast = as_saved(fast)
+            fast = round_trip(
+                write_predictor(fast, False), lambda r: read_predictor(r, None, False)
+            )
     else:
         fast, plain = train_neighbours(training, jobs)
     facts = describe(fast) | {

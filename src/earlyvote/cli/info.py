@@ -4,7 +4,8 @@ import os
 from argparse import Namespace
 
 from earlyvote.cli.terminal import print_facts, print_json
-from earlyvote.saving import describe, load
+from earlyvote.facts import describe
+from earlyvote.loading import load
 
 
 def run(given: Namespace) -> None:

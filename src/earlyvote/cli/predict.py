@@ -10,8 +10,8 @@ from earlyvote.cli.parser import UsageError
 from earlyvote.cli.reading import open_rows
 from earlyvote.cli.refusals import ask
 from earlyvote.cli.terminal import print_json, with_progress
+from earlyvote.loading import load
 from earlyvote.predictor import Predictor
-from earlyvote.saving import load
 from earlyvote.tables.features import Batch
 from earlyvote.tables.writing import open_output, why_unwritable
 

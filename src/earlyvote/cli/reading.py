@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from earlyvote.saving import wanted_columns
+from earlyvote.facts import wanted_columns
 from earlyvote.tables.features import FeatureReader, names_in
 from earlyvote.tables.source import open_table
 from earlyvote.tables.table import ReadOptions, TableError

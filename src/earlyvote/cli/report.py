@@ -11,8 +11,8 @@ import pandas as pd
 from earlyvote.cli.reading import open_rows, sample_rows
 from earlyvote.cli.refusals import ask
 from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
+from earlyvote.loading import load
 from earlyvote.report.report import Report
-from earlyvote.saving import load
 from earlyvote.tables.categories import CategoryReader
 from earlyvote.tables.features import Batch
 from earlyvote.tables.training import warn_of_unlabelled

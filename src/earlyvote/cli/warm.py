@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from earlyvote.compiled.cache import writable_folder
-from earlyvote.inputs.table import Table
-from earlyvote.inputs.wanted import ColumnSpec
-from earlyvote.saving import load, wanted_columns
+from earlyvote.facts import wanted_columns
+from earlyvote.inputs.frames import Column, Frame
+from earlyvote.inputs.schema import ColumnSpec
+from earlyvote.loading import load
+from earlyvote.predictor import Predictor, model_of
 
 _MOST_ROWS, _MOST_CELLS = 1 << 15, 1 << 23
 
@@ -27,8 +29,8 @@ def run(given: Namespace) -> None:
         for rows in _made_up_rows(wanted):
             model.decide(rows)
             model.predict_proba(rows)
-    if warm := getattr(getattr(model, "_engine", None), "warm", None):
-        warm(model.rule_.boundary)
+    if isinstance(model, Predictor):
+        model_of(model).engine.warm(model.rule_.boundary)
     print(f"The kernels for {given.model} are in {folder}.")
 
 
@@ -40,7 +42,9 @@ def _made_up_rows(wanted: Sequence[ColumnSpec]) -> Iterator[Any]:
             if all(own.kind != "category" for own in wanted):
                 yield np.zeros((n_rows, len(wanted)), dtype)
             else:
-                yield Table([_column(own, n_rows, dtype) for own in wanted], names, n_rows)
+                yield Frame(
+                    [Column(_column(own, n_rows, dtype)) for own in wanted], names, n_rows, "pandas"
+                )
 
 
 def _column(wanted: ColumnSpec, n_rows: int, dtype: type) -> Any:

@@ -1,4 +1,4 @@
-"""LightGBM's text model, read into the neutral one. Its JSON dump loses infinite thresholds."""
+"""LightGBM's text model. Its JSON dump loses infinite thresholds."""
 
 import json
 import re
@@ -7,13 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.boosting.engine import BoostedEngine
-from earlyvote.boosting.intake import LIGHTGBM_ZERO, Intake
-from earlyvote.boosting.links import Link
-from earlyvote.boosting.model import ScoredTree, assemble_boosted
-from earlyvote.importers.sklearn_boosting import set_bits
-from earlyvote.inputs.columns import Columns
+from earlyvote.heads.links import Link
+from earlyvote.importers.importer import Imported, Importer, check_fitted, import_margins
+from earlyvote.importers.wrappers import loaded_classes
+from earlyvote.inputs.schema import Conventions, Schema
+from earlyvote.trees.builder import LinkedTree, build_ensemble, set_bits
 
+_ZERO = float(np.float32(1e-35))  # LightGBM takes any dense value of this size or less for zero.
+_CONVENTIONS = Conventions(
+    to_float32="odd and object arrays",
+    allow_infinity=True,
+    names="by position",
+    sums_repeats=False,
+    dense_zero=_ZERO,
+    categories="typed in order",
+)
 _LINKS = {
     "binary": "logistic",
     "cross_entropy": "logistic",
@@ -23,7 +31,26 @@ _LINKS = {
 _NOTHING_MISSING, _ZERO_MISSING = 0, 1
 
 
-def check_predict_options(model: Any) -> None:
+def _read(model: Any) -> Imported:
+    owner = type(model).__name__
+    if not hasattr(model, "fit"):  # A Booster.
+        return _read_text(model.model_to_string(), owner)._replace(n_jobs=-1, n_training_rows=None)
+    check_fitted(model, model.__sklearn_is_fitted__())
+    _check_predict_options(model)
+    imported = _read_text(model.booster_.model_to_string(), owner, model.classes_)
+    return imported._replace(n_jobs=model.n_jobs or -1)
+
+
+def _read_file(content: bytes) -> Imported:
+    return _read_text(content.decode(), "the LightGBM model")._replace(n_training_rows=None)
+
+
+IMPORTER = Importer(
+    lambda: loaded_classes("lightgbm", "LGBMClassifier", "Booster"), _read, (b"tree",), _read_file
+)
+
+
+def _check_predict_options(model: Any) -> None:
     """The wrapper hands its own parameters to every ``predict``."""
     if str(model.get_params().get("pred_early_stop")).lower() in ("true", "1", "+"):
         raise ValueError(
@@ -32,10 +59,8 @@ def check_predict_options(model: Any) -> None:
         )
 
 
-def read_lightgbm(
-    text: str, owner: str, n_labels: int | None = None
-) -> tuple[BoostedEngine, int | None]:
-    """Give the engine, and the number of rows that trained the first tree."""
+def _read_text(text: str, owner: str, classes: NDArray[Any] | None = None) -> Imported:
+    """``classes`` are those of the scikit-learn wrapper, if the model is one."""
     body, found, tail = text.replace("\r\n", "\n").partition("\nend of trees\n")
     if not found:
         raise ValueError("The LightGBM model is cut short: its trees have no end.")
@@ -70,28 +95,35 @@ def read_lightgbm(
     sigmoid = float(dict(setting.split(":") for setting in settings).get("sigmoid", 1))
     kind = (
         "certain"
-        if n_labels == 1 or (n_margins == 1 and objective[0] == "m")
+        if (classes is not None and len(classes) == 1) or (n_margins == 1 and objective[0] == "m")
         else _LINKS[objective]
     )
-    link = Link(kind, "probability", sigmoid, n_rounds if "average_output" in header else 1.0)
+    link = Link(kind, sigmoid, n_rounds if "average_output" in header else 1.0)
     is_named = names != tuple(f"Column_{place}" for place in range(n_features))
-    intake = Intake(
-        Columns(n_features, names if is_named else None, True, owner),
-        "lightgbm",
-        *_read_categories(tail, header),
-        sorted(feature for feature, own in modes.items() if True in own),
-        (-LIGHTGBM_ZERO, LIGHTGBM_ZERO),
+    in_order, placed = _read_categories(tail, header)
+    schema = Schema(
+        n_columns=n_features,
+        names=names if is_named else None,
+        owner=owner,
+        conventions=_CONVENTIONS,
+        categories=placed,
+        ordered_categories=in_order,
+        missing_columns=sorted(feature for feature, own in modes.items() if True in own),
+        missing_range=(-_ZERO, _ZERO),
     )
-    boosted = assemble_boosted(scored, n_features, n_rounds, np.zeros(n_margins))
+    if classes is not None:  # The wrapper turns objects into float64 first.
+        schema = schema.with_conventions(to_float32="odd arrays")
+    ensemble = build_ensemble(scored, n_features, n_rounds, np.zeros(n_margins))
     n_rows = sum(map(int, trees[0].get("leaf_count", "").split()))
-    return BoostedEngine(boosted, link, intake), n_rows or None
+    imported = import_margins(schema, ensemble, link, "probability", classes)
+    return imported._replace(n_training_rows=n_rows or None)
 
 
 def _fields(block: str) -> dict[str, str]:
     return dict(line.partition("=")[::2] for line in block.split("\n"))
 
 
-def _read_tree(fields: dict[str, str], modes: dict[int, set[bool]]) -> ScoredTree:
+def _read_tree(fields: dict[str, str], modes: dict[int, set[bool]]) -> LinkedTree:
     """Splits come first, then leaves. ``modes`` notes for each column whether zero is missing."""
 
     def numbers(name: str, dtype: type = int) -> NDArray[Any]:
@@ -109,8 +141,8 @@ def _read_tree(fields: dict[str, str], modes: dict[int, set[bool]]) -> ScoredTre
         modes.setdefault(column, set()).add(own == _ZERO_MISSING)
     missing_right = np.where(mode == _NOTHING_MISSING, cut < 0, kinds & 2 == 0) | is_categorical
     # Tiny values count as zero, so no threshold may pass between them.
-    outside = np.where(cut < 0, np.nextafter(-LIGHTGBM_ZERO, -1), LIGHTGBM_ZERO)
-    threshold = np.where(np.abs(cut) <= LIGHTGBM_ZERO, outside, cut)
+    outside = np.where(cut < 0, np.nextafter(-_ZERO, -1), _ZERO)
+    threshold = np.where(np.abs(cut) <= _ZERO, outside, cut)
 
     def with_leaves(per_split: NDArray[Any], filler: Any) -> NDArray[Any]:
         return np.append(per_split, np.full(len(values), filler))
@@ -124,22 +156,28 @@ def _read_tree(fields: dict[str, str], modes: dict[int, set[bool]]) -> ScoredTre
         with_leaves(threshold, 0.0),
         with_leaves(missing_right, False),
     )
-    tree = ScoredTree(left, right, *per_node, np.append(np.zeros(len(kinds)), values), {})
+    tree = LinkedTree(left, right, *per_node, values)
     ends, words = numbers("cat_boundaries"), numbers("cat_threshold", np.uint32)
     for node in np.flatnonzero(is_categorical).tolist():
         listed = set_bits(words[ends[int(cut[node])] : ends[int(cut[node]) + 1]])
-        tree.with_categories(node, listed, go_left=True)
+        tree.split_on_categories(node, listed, go_left=True)
     return tree
 
 
-def _read_categories(tail: str, header: dict[str, str]) -> tuple[list[Any], list[int] | None]:
-    """Give the categories of the frame that trained the model, and their columns if those show."""
+def _read_categories(
+    tail: str, header: dict[str, str]
+) -> tuple[list[list[Any]] | None, dict[int, list[Any]]]:
+    """Give the training frame's categories: in order, and by column if that shows."""
     stored = re.search(r"^pandas_categorical:(.*)$", tail, re.MULTILINE)
-    categories = [list(own) for own in (json.loads(stored[1]) if stored else None) or []]
+    if not stored or (listed := json.loads(stored[1])) is None:
+        return None, {}
+    categories = [list(values) for values in listed]
     declared = re.search(r"^\[categorical_feature: ([\d,]+)\]$", tail, re.MULTILINE)
     if declared:
         places = sorted(set(map(int, declared[1].split(","))))
     else:
         infos = header.get("feature_infos", "").split()
         places = [place for place, info in enumerate(infos) if info[0] != "[" and info != "none"]
-    return categories, places if len(places) == len(categories) else None
+    return categories, dict(zip(places, categories, strict=True)) if len(places) == len(
+        categories
+    ) else {}

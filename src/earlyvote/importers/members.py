@@ -1,26 +1,27 @@
-"""Bagging, voting and plain lists, read as panels of members."""
+"""Bagging, voting and plain lists, read as ensembles of members."""
 
 import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, is_regressor
+from sklearn.ensemble import BaggingClassifier, VotingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from earlyvote.importers.sklearn_trees import read_columns
+from earlyvote.importers.importer import read_schema
 from earlyvote.importers.wrappers import bare
-from earlyvote.inputs.columns import Columns
+from earlyvote.inputs.schema import Schema
 from earlyvote.members.engine import is_module
 from earlyvote.members.ensemble import MemberEnsemble
 from earlyvote.members.member import Member, Outputs
 
 
-def read_bagging(model: Any) -> MemberEnsemble:
+def read_bagging(model: BaggingClassifier) -> MemberEnsemble:
     members, every_column = [], np.arange(model.n_features_in_)
     pairs = zip(model.estimators_, model.estimators_features_, strict=True)
     for index, (estimator, features) in enumerate(pairs):
@@ -32,14 +33,14 @@ def read_bagging(model: Any) -> MemberEnsemble:
             members.append(Member(estimator, name, "predict_proba", chosen, places))
         else:
             members.append(Member(estimator, name, "predict", chosen))
-    labels, columns = np.arange(len(model.classes_)), read_columns(model, allow_nan=True)
+    labels, schema = np.arange(len(model.classes_)), read_schema(model)
     plain = all(map(_is_plain, model.estimators_))
     return MemberEnsemble(
-        tuple(members), labels, soft=True, columns=columns, bagged=True, plain=plain
+        tuple(members), labels, soft=True, schema=schema, bagged=True, plain=plain
     )
 
 
-def read_voting(model: Any) -> MemberEnsemble:
+def read_voting(model: VotingClassifier) -> MemberEnsemble:
     kept = [index for index, (_, member) in enumerate(model.estimators) if member != "drop"]
     names = [repr(model.estimators[index][0]) for index in kept]
     weights = model.weights
@@ -51,11 +52,11 @@ def read_voting(model: Any) -> MemberEnsemble:
         Member(member, _name(name, member), "predict_proba" if soft else "predict")
         for name, member in zip(names, model.estimators_, strict=True)
     ]
-    return _make_panel(members, labels, soft, None, weights)
+    return _make_ensemble(members, labels, soft, None, weights)
 
 
 def read_list(
-    models: Sequence[Any], classes: Any, soft: bool, outputs: Outputs, weights: Any
+    models: Sequence[Any], classes: Any, soft: bool, outputs: Outputs, weights: ArrayLike | None
 ) -> MemberEnsemble:
     if not models:
         raise ValueError("The list of members is empty.")
@@ -72,7 +73,7 @@ def read_list(
             )
         places = np.array([index[label] for label in own]) if own and soft else None
         members.append(Member(model, name, method, None, places))
-    return _make_panel(members, labels, soft, outputs, weights)
+    return _make_ensemble(members, labels, soft, outputs, weights)
 
 
 def kind_of(model: Any) -> Any:
@@ -91,16 +92,20 @@ def kind_of(model: Any) -> Any:
     return type(model)
 
 
-def _make_panel(
-    members: list[Member], labels: NDArray[Any], soft: bool, outputs: Outputs, weights: Any
+def _make_ensemble(
+    members: list[Member],
+    labels: NDArray[Any],
+    soft: bool,
+    outputs: Outputs,
+    weights: ArrayLike | None,
 ) -> MemberEnsemble:
     plain = all(m.method != "__call__" and _is_plain(m.model) for m in members)
-    columns = _common_columns([member.model for member in members]) if plain else None
+    schema = _common_schema([member.model for member in members]) if plain else None
     weights = None if weights is None else _check_weights(weights, len(members))
-    return MemberEnsemble(tuple(members), labels, soft, outputs, weights, columns, plain=plain)
+    return MemberEnsemble(tuple(members), labels, soft, outputs, weights, schema, plain=plain)
 
 
-def _name(place: int | str, model: Any) -> str:
+def _name(place: int | str, model: object) -> str:
     return f"{place} ({getattr(model, '__name__', type(model).__name__)})"
 
 
@@ -157,7 +162,7 @@ def check_classes(classes: Any) -> NDArray[Any]:
     return np.fromiter(given, object, len(given))
 
 
-def _check_weights(weights: Any, n_members: int) -> NDArray[np.float64]:
+def _check_weights(weights: ArrayLike | None, n_members: int) -> NDArray[np.float64]:
     try:
         checked = np.array(weights, np.float64)
     except (TypeError, ValueError):
@@ -184,8 +189,8 @@ def _is_plain(model: Any) -> bool:
     )
 
 
-def _common_columns(models: list[Any]) -> Columns | None:
+def _common_schema(models: list[Any]) -> Schema | None:
     if not all(hasattr(model, "n_features_in_") for model in models):
         return None
-    columns = [read_columns(model, allow_nan=True) for model in models]
-    return columns[0] if len({(c.count, c.names) for c in columns}) == 1 else None
+    schemas = [read_schema(model) for model in models]
+    return schemas[0] if len({(s.n_columns, s.names) for s in schemas}) == 1 else None

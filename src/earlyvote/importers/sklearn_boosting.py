@@ -1,6 +1,7 @@
-"""scikit-learn's boosted trees, read into the neutral model."""
+"""scikit-learn's boosted trees."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,61 +15,61 @@ from sklearn.ensemble import (
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 
-from earlyvote.boosting.engine import BoostedEngine
-from earlyvote.boosting.intake import Intake
-from earlyvote.boosting.links import Link
-from earlyvote.boosting.model import ScoredTree, assemble_boosted
-from earlyvote.importers.sklearn_trees import read_columns
+from earlyvote.heads.links import Link
+from earlyvote.importers.importer import (
+    Imported,
+    Importer,
+    check_fitted,
+    import_margins,
+    read_schema,
+)
+from earlyvote.importers.sklearn_trees import link_tree
 from earlyvote.importers.wrappers import predicts_like
-from earlyvote.inputs.categories import is_missing
+from earlyvote.inputs.categories import listed
+from earlyvote.inputs.numbers import is_missing
+from earlyvote.inputs.schema import Conventions
+from earlyvote.trees.builder import LinkedTree, build_ensemble, set_bits
 
-Read = tuple[BoostedEngine, int | None]
-"""The engine, and the number of rows that trained the model, where that shows."""
 
-
-def _read_histogram(model: Any) -> Read:
-    # It moves the columns of categories to the front, after coding their values.
-    flags, categories = np.zeros(model.n_features_in_, bool), []
-    if model.is_categorical_ is not None:
+def _read_histogram(model: HistGradientBoostingClassifier) -> Imported:
+    schema = read_schema(model, Conventions(allow_infinity=True, absent="refused"))
+    flags = np.zeros(schema.n_columns, bool)
+    if model.is_categorical_ is not None:  # An OrdinalEncoder in a ColumnTransformer reads those.
         flags, encoder = model.is_categorical_, model._preprocessor.named_transformers_["encoder"]
-        categories = [[v for v in own.tolist() if not is_missing(v)] for own in encoder.categories_]
-    places = np.argsort(~flags, kind="stable")
+        # None is a category like any other, and only NaN is missing.
+        known = [
+            [v for v in listed(c) if v is None or not is_missing(v)] for c in encoder.categories_
+        ]
+        categories = dict(zip(np.flatnonzero(flags).tolist(), known, strict=True))
+        schema = replace(schema, categories=categories).with_conventions(names="any order")
+    places = np.argsort(~flags, kind="stable")  # It moves the columns of categories to the front.
 
-    def read_tree(predictor: Any) -> ScoredTree:
-        nodes = predictor.nodes
-        tree = ScoredTree(
-            np.where(nodes["is_leaf"], -1, nodes["left"].astype(int)),
-            nodes["right"].astype(int),
-            places[nodes["feature_idx"]],
-            nodes["num_threshold"].copy(),
-            nodes["missing_go_to_left"] == 0,
-            nodes["value"],
-            {},
+    def read_tree(predictor: Any) -> LinkedTree:
+        nodes, is_leaf = predictor.nodes, predictor.nodes["is_leaf"] != 0
+        tree = LinkedTree(
+            left=np.where(is_leaf, -1, nodes["left"].astype(np.int64)),
+            right=nodes["right"].astype(np.int64),
+            feature=places[nodes["feature_idx"]],
+            threshold=nodes["num_threshold"].copy(),
+            missing_right=nodes["missing_go_to_left"] == 0,
+            leaf_values=nodes["value"][is_leaf],
         )
-        for node in np.flatnonzero(nodes["is_categorical"] & (nodes["is_leaf"] == 0)).tolist():
+        for node in np.flatnonzero(nodes["is_categorical"] & ~is_leaf).tolist():
             words = predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]]
-            tree.with_categories(node, set_bits(words), go_left=True)
+            tree.split_on_categories(node, set_bits(words), go_left=True)
         return tree
 
     rounds, n_classes = model._predictors, len(model.classes_)
-    trees = (read_tree(own[margin]) for margin in range(len(rounds[0])) for own in rounds)
-    intercept = model._baseline_prediction.ravel()
-    intake = Intake(
-        read_columns(model, True), "histogram", list(categories), np.flatnonzero(flags).tolist()
+    linked = (read_tree(trees[margin]) for margin in range(len(rounds[0])) for trees in rounds)
+    trees = build_ensemble(linked, len(flags), len(rounds), model._baseline_prediction.ravel())
+    link = Link("certain" if n_classes == 1 else "logistic" if n_classes == 2 else "softmax")
+    # Of the three, only this one predicts on all processors.
+    return import_margins(schema, trees, link, "margin", model.classes_)._replace(
+        n_jobs=-1, n_training_rows=int(rounds[0][0].nodes["count"][0])
     )
-    link = Link(
-        "certain" if n_classes == 1 else "logistic" if n_classes == 2 else "softmax", "margin"
-    )
-    boosted = assemble_boosted(trees, len(flags), len(rounds), intercept)
-    return BoostedEngine(boosted, link, intake), int(rounds[0][0].nodes["count"][0])
 
 
-def set_bits(words: NDArray[Any]) -> NDArray[np.intp]:
-    """The members of a set that is kept in 32-bit words."""
-    return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))
-
-
-def _read_gradient(model: Any) -> Read:
+def _read_gradient(model: GradientBoostingClassifier) -> Imported:
     is_constant = type(model.init_) is DummyClassifier and model.init_.strategy != "stratified"
     if not (isinstance(model.init_, str) or is_constant):
         raise TypeError(
@@ -76,51 +77,64 @@ def _read_gradient(model: Any) -> Read:
             'which differs from row to row. Fit it with init=None or "zero".'
         )
     members = model.estimators_
-    trees = (_scored(m.tree_, model.learning_rate * m.tree_.value[:, 0]) for m in members.T.flat)
+    trees = (link_tree(m, model.learning_rate * _leaf_values(m)) for m in members.T.flat)
     intercept = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0]
     kind = "logistic" if members.shape[1] == 1 else "softmax"
-    link = Link(kind, "margin_from_zero", 2.0 if model.loss == "exponential" else 1.0)
-    return _finish(model, trees, len(members), intercept, link, members[0, 0])
+    link = Link(kind, 2.0 if model.loss == "exponential" else 1.0)
+    return _finish(model, trees, intercept, link, "margin_from_zero")
 
 
-def _read_adaboost(model: Any) -> Read:
+def _read_adaboost(model: AdaBoostClassifier) -> Imported:
     members, n_classes = model.estimators_, len(model.classes_)
     if not all(predicts_like(member, DecisionTreeClassifier) for member in members):
         raise TypeError(
             f"AdaBoostClassifier is supported over decision trees, not {type(members[0]).__name__}."
         )
 
-    def read_tree(member: Any, weight: float) -> ScoredTree:
-        chosen = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
+    def read_tree(member: DecisionTreeClassifier, weight: float) -> LinkedTree:
+        chosen = member.classes_[_leaf_values(member).argmax(axis=1)]
         against = -1 / max(n_classes - 1, 1) * weight
         values = np.where(chosen[:, None] == model.classes_, weight, against)
-        return _scored(member.tree_, values[:, 1:] if n_classes == 2 else values)
+        return link_tree(member, values[:, 1:] if n_classes == 2 else values)
 
     # With two classes the margins are opposite, and it takes their difference.
     total = float(model.estimator_weights_.sum()) / (2 if n_classes == 2 else 1)
-    link = Link("certain" if n_classes == 1 else "adaboost", "margin", divisor=total)
+    link = Link("certain" if n_classes == 1 else "adaboost", divisor=total)
     trees = map(read_tree, members, model.estimator_weights_)
     intercept = np.zeros(1 if n_classes == 2 else n_classes)
-    return _finish(model, trees, len(members), intercept, link, members[0])
+    return _finish(model, trees, intercept, link, "margin")
 
 
-def _scored(tree: Any, values: NDArray[np.float64]) -> ScoredTree:
-    links = tree.children_left, tree.children_right
-    return ScoredTree(
-        *links, tree.feature, tree.threshold, tree.missing_go_to_left == 0, values, {}
+def _leaf_values(member: DecisionTreeClassifier) -> NDArray[np.float64]:
+    return np.asarray(member.tree_.value[member.tree_.children_left < 0, 0])
+
+
+def _finish(
+    model: GradientBoostingClassifier | AdaBoostClassifier,
+    linked: Iterable[LinkedTree],
+    intercept: NDArray[np.float64],
+    link: Link,
+    label_by: str,
+) -> Imported:
+    schema = read_schema(model, Conventions("everything", get_tags(model).input_tags.allow_nan))
+    trees = build_ensemble(linked, schema.n_columns, len(model.estimators_), intercept)
+    first = model.estimators_[0]
+    n_rows = int((first[0] if isinstance(first, np.ndarray) else first).tree_.n_node_samples[0])
+    return import_margins(schema, trees, link, label_by, model.classes_)._replace(
+        n_training_rows=n_rows
     )
 
 
-def _finish(model: Any, trees: Any, n_rounds: int, intercept: Any, link: Link, first: Any) -> Read:
-    columns = read_columns(model, get_tags(model).input_tags.allow_nan)
-    boosted = assemble_boosted(trees, columns.count, n_rounds, intercept)
-    return BoostedEngine(boosted, link, Intake(columns, "sklearn")), int(
-        first.tree_.n_node_samples[0]
-    )
-
-
-SKLEARN_READERS: dict[type, Callable[[Any], Read]] = {
+_READERS = {
     HistGradientBoostingClassifier: _read_histogram,
     GradientBoostingClassifier: _read_gradient,
     AdaBoostClassifier: _read_adaboost,
 }
+
+
+def _read(model: object) -> Imported:
+    check_fitted(model, hasattr(model, "classes_"))
+    return next(read for kind, read in _READERS.items() if isinstance(model, kind))(model)
+
+
+IMPORTER = Importer(lambda: tuple(_READERS), _read)

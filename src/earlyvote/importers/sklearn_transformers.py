@@ -15,20 +15,15 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 from sklearn.utils._set_output import _get_output_config
 
-from earlyvote.importers.sklearn_trees import read_columns
-from earlyvote.inputs.categories import is_missing
-from earlyvote.inputs.numbers import is_null
-from earlyvote.inputs.rows import is_sparse
+from earlyvote.importers.importer import read_schema
+from earlyvote.inputs.containers import is_sparse
+from earlyvote.inputs.numbers import is_missing, is_null
+from earlyvote.transforms.base import NotPlainError, Step
 from earlyvote.transforms.compose import Branch, ByColumn
 from earlyvote.transforms.encoders import Lookup, OneHot
 from earlyvote.transforms.numeric import Impute, Scale
-from earlyvote.transforms.step import Step
 
 _UNKNOWN = "\0 no such category"
-
-
-class NotPlainError(TypeError):
-    """It holds the name of a part that has no plain form."""
 
 
 class _NothingKeptError(NotPlainError):
@@ -53,17 +48,15 @@ def read_steps(transformer: Any) -> list[Step]:
         branch = Branch(transformer.get_support(indices=True).astype(np.int64))
         if len(branch.places) == 0:
             raise _NothingKeptError(kind.__name__)
-        return [ByColumn(_columns(transformer), [branch], True, False, _frame_names(transformer))]
+        return [
+            ByColumn(read_schema(transformer), [branch], True, False, _frame_names(transformer))
+        ]
     raise NotPlainError(kind.__name__)
 
 
 def _has_own_transform(kind: type) -> bool:
     subclasses = kind.__mro__[: kind.__mro__.index(SelectorMixin)]
     return any({"transform", "_transform"} & set(vars(own)) for own in subclasses)
-
-
-def _columns(transformer: Any) -> Any:
-    return read_columns(transformer, allow_nan=True)
 
 
 def _frame_names(transformer: Any) -> tuple[str, ...] | None:
@@ -81,7 +74,7 @@ def _read_scaler(scaler: Any) -> Step:
         operations = {"subtract": getattr(scaler, "center_", means), "divide": scaler.scale_}
     operations = {name: own for name, own in operations.items() if own is not None}
     limits = (float(clip[0]), float(clip[1])) if getattr(scaler, "clip", False) else None
-    step = Scale(_columns(scaler), tuple(operations), tuple(operations.values()), False, limits)
+    step = Scale(read_schema(scaler), tuple(operations), tuple(operations.values()), False, limits)
     # Releases differ in when they round, so ask this one.
     n_rows = max(2, 4096 // step.width)
     rows = np.random.default_rng(0).normal(size=(n_rows, step.width)).astype(np.float32)
@@ -100,7 +93,7 @@ def _read_imputer(imputer: Any) -> Step:
     reads = "given" if imputer.strategy in ("most_frequent", "constant") else "floats"
     any_null = missing is not None and is_null(missing)
     return Impute(
-        _columns(imputer),
+        read_schema(imputer),
         "objects" if imputer._fit_dtype.kind == "O" else reads,
         any_null,
         np.nan if any_null else missing,
@@ -132,7 +125,7 @@ def _read_encoder(encoder: Any) -> Step:
     rows = np.empty((max(map(len, questions)), len(questions)), object)
     for column, own in enumerate(questions):
         rows[:, column] = own + own[:1] * (len(rows) - len(own))
-    answers, known = _ask(encoder, rows), (_columns(encoder), categories, np.array(allowed))
+    answers, known = _ask(encoder, rows), (read_schema(encoder), categories, np.array(allowed))
 
     if type(encoder) is not preprocessing.OneHotEncoder:
         parts = np.split(answers, len(questions), axis=1)
@@ -154,7 +147,7 @@ def _read_column_transformer(transformer: Any) -> Step:
             with contextlib.suppress(_NothingKeptError):
                 branches.append(Branch(places, read_steps(part), weight))
     sparse, names = bool(transformer.sparse_output_), _frame_names(transformer)
-    return ByColumn(_columns(transformer), branches, False, sparse, names)
+    return ByColumn(read_schema(transformer), branches, False, sparse, names)
 
 
 def _ask(transformer: Any, rows: NDArray[Any]) -> Any:

@@ -1,89 +1,111 @@
-"""scikit-learn's trees, read into the neutral forest."""
+"""scikit-learn's forests, and lists of its trees."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 
-from earlyvote.forest.assemble import LinkedTree, assemble
-from earlyvote.forest.engine import ForestEngine
-from earlyvote.forest.model import are_shares
+from earlyvote.heads.classes import VoteHead
+from earlyvote.importers.importer import Imported, Importer, check_fitted, read_schema
 from earlyvote.importers.wrappers import bare, predicts_like
-from earlyvote.inputs.columns import Columns
+from earlyvote.inputs.schema import Conventions
 from earlyvote.members.ensemble import MemberEnsemble
 from earlyvote.members.member import Member
+from earlyvote.trees.builder import LinkedTree, build_ensemble
+from earlyvote.trees.engine import TreeEngine
+from earlyvote.trees.ensemble import are_shares
 
 
-def read_forest(model: Any) -> ForestEngine:
-    trees = (_read_tree(member.tree_) for member in model.estimators_)
-    forest = assemble(trees, int(model.n_features_in_), len(model.classes_))
-    return ForestEngine(forest, read_columns(model, _takes_nan(model.estimators_[0])))
+def _read_forest(model: RandomForestClassifier) -> Imported:
+    check_voters(model)
+    members, classes = model.estimators_, np.array(model.classes_)
+    schema = read_schema(model, Conventions("everything", allow_nan=_takes_nan(members[0])))
+    linked, zeros = map(_read_votes, members), np.zeros(len(classes))
+    trees = build_ensemble(linked, schema.n_columns, len(members), zeros, are_votes=True)
+    head, n_rows = VoteHead(classes, len(members)), getattr(model, "_n_samples", None)
+    return Imported(TreeEngine(schema, trees), head, model.n_jobs, n_rows)
 
 
-def gather_trees(panel: MemberEnsemble) -> ForestEngine | None:
+IMPORTER = Importer(lambda: (RandomForestClassifier, ExtraTreesClassifier), _read_forest)
+
+
+def check_voters(model: Any) -> None:
+    check_fitted(model, len(getattr(model, "estimators_", ())) > 0)
+    if getattr(model, "n_outputs_", 1) != 1:
+        raise ValueError(
+            f"This {type(model).__name__} has several outputs ({model.n_outputs_}), and "
+            "multi-output models are not supported. Fit and accelerate one model for each output."
+        )
+
+
+def gather_trees(ensemble: MemberEnsemble) -> TreeEngine | None:
     """Give None unless all members are trees on the same table."""
-    models = [bare(member.model) for member in panel.members]
-    if panel.columns is None or not all(predicts_like(m, DecisionTreeClassifier) for m in models):
+    models = [bare(member.model) for member in ensemble.members]
+    if ensemble.schema is None or not all(predicts_like(m, DecisionTreeClassifier) for m in models):
         return None
-    places = [class_places(member, panel) for member in panel.members]
+    places = [class_places(member, ensemble) for member in ensemble.members]
     if any(own is None for own in places):
         return None
 
     def read_trees() -> Iterator[LinkedTree]:
-        for member, model, own in zip(panel.members, models, places, strict=True):
-            tree = _read_tree(model.tree_)
+        for member, model, own in zip(ensemble.members, models, places, strict=True):
+            tree = _read_votes(model)
             votes = tree.leaf_values
-            if not panel.soft:
+            if not ensemble.soft:
                 votes = votes.argmax(axis=1)[:, None] == np.arange(votes.shape[1])
-            values = np.zeros((len(votes), len(panel.labels)))
+            values = np.zeros((len(votes), len(ensemble.labels)))
             values[:, own] = votes
             if member.features is not None:
-                tree = tree._replace(feature=member.features[np.maximum(tree.feature, 0)])
-            yield tree._replace(leaf_values=values)
+                tree.feature = member.features[np.maximum(tree.feature, 0)]
+            tree.leaf_values = values
+            yield tree
 
-    forest = assemble(read_trees(), panel.columns.count, len(panel.labels))
-    return ForestEngine(forest, replace(panel.columns, allow_nan=all(map(_takes_nan, models))))
+    allow_nan, zeros = all(map(_takes_nan, models)), np.zeros(len(ensemble.labels))
+    schema = ensemble.schema.with_conventions(to_float32="everything", allow_nan=allow_nan)
+    trees = build_ensemble(read_trees(), schema.n_columns, len(models), zeros, are_votes=True)
+    return TreeEngine(schema, trees)
 
 
-def class_places(member: Member, panel: MemberEnsemble) -> NDArray[np.intp] | None:
+def class_places(member: Member, ensemble: MemberEnsemble) -> NDArray[np.intp] | None:
     """Give the class index of each of an estimator's own classes, if all have one."""
     if member.places is not None:
         return member.places
-    own, labels = member.model.classes_.tolist(), panel.labels.tolist()
-    if panel.soft:
+    own, labels = member.model.classes_.tolist(), ensemble.labels.tolist()
+    if ensemble.soft:
         return np.arange(len(own)) if len(own) == len(labels) else None
     index = {label: place for place, label in enumerate(labels)}
     return np.array([index[label] for label in own]) if set(own) <= set(index) else None
 
 
-def read_columns(model: Any, allow_nan: bool) -> Columns:
-    names = getattr(model, "feature_names_in_", None)
-    names = None if names is None else tuple(map(str, names))
-    return Columns(int(model.n_features_in_), names, allow_nan, type(model).__name__)
-
-
-def _takes_nan(member: Any) -> bool:
+def _takes_nan(member: DecisionTreeClassifier) -> bool:
     ask = getattr(member, "_support_missing_values", None)
     return bool(ask(np.empty((1, 1))) if ask else get_tags(member).input_tags.allow_nan)
 
 
-def _read_tree(tree: Any) -> LinkedTree:
+def _read_votes(member: DecisionTreeClassifier) -> LinkedTree:
+    tree = member.tree_
     leaf_values = tree.value[tree.children_left < 0, 0]
     if not are_shares(leaf_values):
         raise ValueError(
             "A tree has leaf values outside [0, 1], as negative sample weights give. No lead is "
             "safe against such votes: fit the model with weights of zero or more."
         )
+    linked = link_tree(member, leaf_values)
+    linked.weight = tree.weighted_n_node_samples
+    return linked
+
+
+def link_tree(member: DecisionTreeClassifier, leaf_values: NDArray[np.float64]) -> LinkedTree:
+    tree = member.tree_
     return LinkedTree(
-        tree.children_left,
-        tree.children_right,
-        tree.feature,
-        tree.threshold,
-        tree.missing_go_to_left.astype(bool),
-        tree.weighted_n_node_samples,
-        leaf_values,
+        left=tree.children_left,
+        right=tree.children_right,
+        feature=tree.feature,
+        threshold=tree.threshold,
+        missing_right=tree.missing_go_to_left == 0,
+        leaf_values=leaf_values,
     )

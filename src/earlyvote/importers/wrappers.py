@@ -1,6 +1,7 @@
 """Finding the ensemble inside scikit-learn's wrappers."""
 
 import copy
+import sys
 from typing import Any
 
 from sklearn.exceptions import NotFittedError
@@ -10,7 +11,7 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
 from earlyvote.arguments import is_auto
-from earlyvote.inputs.rows import is_instance
+from earlyvote.inputs.containers import is_instance
 
 _LABELLERS = FixedThresholdClassifier, TunedThresholdClassifierCV
 
@@ -62,7 +63,7 @@ def bare(member: Any) -> Any:
     return member
 
 
-def predicts_like(model: Any, base: type) -> bool:
+def predicts_like(model: object, base: type) -> bool:
     """Whether ``model`` is a ``base`` that has kept that class's way of predicting."""
     return isinstance(model, base) and all(
         name not in vars(model)
@@ -71,11 +72,17 @@ def predicts_like(model: Any, base: type) -> bool:
     )
 
 
-def _is_pipeline(model: Any) -> bool:
+def loaded_classes(module: str, *names: str) -> tuple[type, ...]:
+    """Give classes of an optional library, if the user has imported it."""
+    found = (getattr(sys.modules.get(module), name, None) for name in names)
+    return tuple(kind for kind in found if kind is not None)
+
+
+def _is_pipeline(model: object) -> bool:
     return is_instance(model, "imblearn.pipeline", "Pipeline") or predicts_like(model, Pipeline)
 
 
-def _is_idle(step: Any) -> bool:
+def _is_idle(step: object) -> bool:
     """Samplers act in `fit` alone."""
     return step is None or isinstance(step, str) or hasattr(step, "fit_resample")
 

@@ -1,18 +1,30 @@
-"""XGBoost's saved model, read into the neutral one."""
+"""XGBoost's saved model."""
 
 import itertools
 import json
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from earlyvote.boosting.engine import BoostedEngine
-from earlyvote.boosting.intake import Intake
-from earlyvote.boosting.links import Link, log_odds
-from earlyvote.boosting.model import ScoredTree, assemble_boosted
+from earlyvote.aliases import Record
+from earlyvote.heads.links import Link, log_odds
+from earlyvote.importers.importer import Imported, Importer, check_fitted, import_margins
 from earlyvote.importers.ubjson import parse_ubjson
-from earlyvote.inputs.columns import Columns
+from earlyvote.importers.wrappers import loaded_classes
+from earlyvote.inputs.schema import Conventions, Schema
+from earlyvote.trees.builder import LinkedTree, build_ensemble
 
+_CONVENTIONS = Conventions(
+    to_float32="everything",
+    allow_infinity=True,
+    names="as text",
+    absent="missing",
+    sums_repeats=False,
+    categories="typed",
+    unknown_category=None,
+    cuts_names=True,
+)
 _LINKS = {
     "binary:logistic": ("logistic", "probability"),
     "reg:logistic": ("logistic", "probability"),
@@ -24,19 +36,40 @@ _LINKS = {
 _BELOW_ZERO = -5e-324  # Unlike LightGBM, it gives -0.5 no category.
 
 
-def parse_xgboost(content: bytes | bytearray) -> Any:
+def _read(model: Any) -> Imported:
+    owner = type(model).__name__
+    if not hasattr(model, "fit"):  # A Booster.
+        return _read_saved(_parse(model.save_raw("ubj")), owner)._replace(n_jobs=-1)
+    check_fitted(model, model.__sklearn_is_fitted__())
+    saved = _parse(model.get_booster().save_raw("ubj"))
+    imported = _read_saved(saved, owner, model.missing, True, model.classes_)
+    return imported._replace(n_jobs=model.n_jobs or -1)
+
+
+def _read_file(content: bytes) -> Imported:
+    saved = _parse(content)
+    by_wrapper = "scikit_learn" in saved["learner"]["attributes"]
+    return _read_saved(saved, "the XGBoost model", stop_at_best=by_wrapper)
+
+
+IMPORTER = Importer(
+    lambda: loaded_classes("xgboost", "XGBClassifier", "Booster"), _read, (b"{",), _read_file
+)
+
+
+def _parse(content: bytes | bytearray) -> Any:
     if content[1:2] in (b"L", b"l", b"I", b"U", b"i"):  # The length of UBJSON's first name.
         return parse_ubjson(bytes(content))
     return json.loads(content)
 
 
-def read_xgboost(
-    saved: Any,
+def _read_saved(
+    saved: Record,
     owner: str,
     missing: float | None = None,
     stop_at_best: bool = False,
-    n_labels: int | None = None,
-) -> BoostedEngine:
+    classes: NDArray[Any] | None = None,
+) -> Imported:
     learner = saved["learner"]
     booster, sizes, objective = (
         learner["gradient_booster"],
@@ -81,26 +114,28 @@ def read_xgboost(
         tree = _read_tree(model["trees"][index])
         if len(weights):  # dart scores each tree from the intercept, and then takes that off again.
             start = intercept[groups[index]]
-            tree = tree._replace(values=(start + tree.values - start) * np.float32(weights[index]))
+            tree.leaf_values = (start + tree.leaf_values - start) * np.float32(weights[index])
         trees.append(tree)
 
     places = [place for place, kind in enumerate(learner.get("feature_types", ())) if kind == "c"]
     stored = model.get("cats", {}).get("enc", ())
     blank = np.nan if missing is None else float(np.float32(missing))
-    intake = Intake(
-        Columns(n_features, tuple(learner.get("feature_names", ())) or None, True, owner),
-        "xgboost",
-        [_read_names(stored[place]) if len(stored) else None for place in places],
-        places,
-        *(() if np.isnan(blank) else (list(range(n_features)), (blank, blank))),
+    schema = Schema(
+        n_columns=n_features,
+        names=tuple(learner.get("feature_names", ())) or None,
+        owner=owner,
+        conventions=_CONVENTIONS,
+        categories={p: _read_names(stored[p]) if len(stored) else None for p in places},
+        missing_columns=[] if np.isnan(blank) else list(range(n_features)),
+        missing_range=(0.0, 0.0) if np.isnan(blank) else (blank, blank),
     )
-    link = Link("certain", "margin") if n_labels == 1 else Link(*_LINKS[objective])
-    return BoostedEngine(
-        assemble_boosted(trees, n_features, n_rounds, intercept, _BELOW_ZERO), link, intake
-    )
+    is_certain = classes is not None and len(classes) == 1
+    kind, label_by = ("certain", "margin") if is_certain else _LINKS[objective]
+    ensemble = build_ensemble(trees, n_features, n_rounds, intercept, category_floor=_BELOW_ZERO)
+    return import_margins(schema, ensemble, Link(kind), label_by, classes)
 
 
-def _check_supported(booster: Any, sizes: Any, objective: str) -> None:
+def _check_supported(booster: Record, sizes: Record, objective: str) -> None:
     if booster["name"] not in ("gbtree", "dart"):
         raise ValueError(
             f"XGBoost's booster {booster['name']!r} has no trees, and is not supported."
@@ -123,31 +158,31 @@ def _check_supported(booster: Any, sizes: Any, objective: str) -> None:
         )
 
 
-def _read_tree(saved: Any) -> ScoredTree:
+def _read_tree(saved: Record) -> LinkedTree:
     numbers = np.array(
         saved["split_conditions"], np.float32
     )  # A split's threshold, a leaf's value.
     with np.errstate(all="ignore"):
         below = np.nextafter(numbers, np.float32(-np.inf))  # It sends an equal value right.
-    tree = ScoredTree(
-        np.array(saved["left_children"], int),
+    left = np.array(saved["left_children"], int)
+    tree = LinkedTree(
+        left,
         np.array(saved["right_children"], int),
         np.array(saved["split_indices"], int),
         below,
         ~np.array(saved["default_left"], bool),
-        numbers,
-        {},
+        numbers[left < 0],
     )
     spans = (saved.get(f"categories_{part}", ()) for part in ("nodes", "segments", "sizes"))
     for node, start, size in zip(*spans, strict=True):
         if tree.left[node] >= 0:
-            tree.with_categories(
+            tree.split_on_categories(
                 int(node), np.array(saved["categories"][start : start + size], int), go_left=False
             )
     return tree
 
 
-def _read_names(stored: Any) -> list[Any] | None:
+def _read_names(stored: Record) -> list[Any] | None:
     values = np.array(stored["values"])
     if "offsets" not in stored:
         return list(values.tolist())

@@ -1,1 +1,1 @@
-"""Users' rows, checked and read as numbers one block at a time."""
+"""A model's columns (`Schema`), and the adapters that read users' rows against them."""

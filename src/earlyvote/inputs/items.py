@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.inputs.columns import Columns
-from earlyvote.inputs.rows import as_array, is_arrow, is_instance, is_sparse, read_rows
+from earlyvote.inputs.containers import as_array, frame_library, is_sparse
+from earlyvote.inputs.read import read_rows
+from earlyvote.inputs.schema import Schema
 
 
 def read_items(X: Any) -> Any:
     """Give ``X`` in a form that `count_items` and `pick_items` take."""
     if is_sparse(X):
-        return read_rows(X, Columns(X.shape[-1], None, True, "the model")).X
+        return read_rows(X, Schema(X.shape[-1], None, "the model")).X
     if isinstance(X, Mapping):
         X = {name: read_items(part) for name, part in X.items()}
         if len(set(map(count_items, X.values()))) != 1:
@@ -30,16 +31,20 @@ def read_items(X: Any) -> Any:
     return X
 
 
-def read_table(X: Any, columns: Columns, keep_frames: bool) -> Any:
+def read_table(X: Any, schema: Schema, keep_frames: bool) -> Any:
     """Check the columns, and give an array or a CSR matrix of the same values, or the frame."""
-    rows = read_rows(X, columns)
-    if rows.names is None or (keep_frames and not is_arrow(X)):
+    rows, library = read_rows(X, schema), frame_library(X)
+    if rows.names is None:
         return rows.X
-    if is_instance(X, "pandas", "DataFrame"):
+    if library is None:  # A saved pipeline's own frame, which other code cannot read.
+        return rows.block(0, rows.n_rows)
+    if keep_frames and library != "pyarrow":
+        return X
+    if library == "pandas":
         dtypes = X.dtypes.tolist()
         if all(d.kind in "fiub" for d in dtypes) and np.asarray(X.iloc[:0]).dtype == object:
             return X.to_numpy(np.float64, na_value=np.nan)
-    return as_array(X, columns.count)
+    return as_array(X, schema.n_columns)
 
 
 def count_items(X: Any) -> int:

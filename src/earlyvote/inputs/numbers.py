@@ -1,32 +1,78 @@
-"""Converting a block of cells to floats, and naming the cell that cannot be one."""
+"""Converting cells to floats, and naming the cell that a model cannot take."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Place = Callable[[int, int], str]
-"""Describes the cell at a row and column of the block."""
-
 _ENCODE = "Encode it as a number, for example with an encoder in the model's Pipeline."
 
 
-def to_floats(cells: NDArray[Any], dtype: type, place: Place) -> NDArray[Any]:
-    """Give a C-contiguous, read-only array. What overflows becomes infinity."""
+@dataclass(frozen=True)
+class Cell:
+    """A place in a table. ``name`` is what its column is called, where it has a name."""
+
+    row: int
+    column: int
+    name: Hashable = None
+
+    def __str__(self) -> str:
+        return f"row {self.row}, column {self.column if self.name is None else self.name!r}"
+
+
+class CellError(ValueError):
+    """A value that is refused. A pipeline restates it for the column that the user knows."""
+
+    def __init__(self, before: str, cell: Cell, after: str) -> None:
+        super().__init__(before, cell, after)
+        self.before, self.cell, self.after = before, cell, after
+
+    def __str__(self) -> str:
+        return f"{self.before} {self.cell}{self.after}"
+
+    def in_column(self, column: int, name: Hashable) -> "CellError":
+        return CellError(self.before, replace(self.cell, column=column, name=name), self.after)
+
+
+Locate = Callable[[int, int], Cell]
+"""Gives the place in the whole table of a block's row and column."""
+
+
+def locator(names: Sequence[Hashable] | None, first_row: int = 0, first_column: int = 0) -> Locate:
+    def locate(row: int, column: int) -> Cell:
+        column += first_column
+        return Cell(first_row + row, column, names[column] if names else None)
+
+    return locate
+
+
+def is_null(cell: object) -> bool:
+    """Whether this is None or pandas's NA, which no comparison can test for."""
+    return cell is None or cell is getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def is_missing(cell: object) -> bool:
+    """Whether this is any spelling of "missing": a null, NaN or NaT."""
+    return is_null(cell) or cell != cell
+
+
+def to_floats(cells: NDArray[Any], dtype: type, locate: Locate) -> NDArray[Any]:
+    """Give 2-D cells as C-contiguous, read-only floats. What overflows becomes infinity."""
     if cells.dtype == dtype:
         floats = np.ascontiguousarray(cells).view()
     else:
         if cells.dtype.kind not in "fiub":
-            cells = _from_objects(cells, place)
+            cells = _from_objects(cells, locate)
         with np.errstate(all="ignore"):
             floats = cells.astype(dtype, order="C")
     floats.flags.writeable = False  # Numba would compile writable arrays separately.
     return floats
 
 
-def _from_objects(cells: NDArray[Any], place: Place) -> NDArray[np.float64]:
+def _from_objects(cells: NDArray[Any], locate: Locate) -> NDArray[np.float64]:
     if cells.dtype.kind == "c":
         raise ValueError("Complex data not supported. Pass the real parts, or the magnitudes.")
     if cells.dtype.kind in "mMV":
@@ -44,16 +90,12 @@ def _from_objects(cells: NDArray[Any], place: Place) -> NDArray[np.float64]:
             numbers[row, column] = _to_number(cell)
         except (TypeError, ValueError):
             what = "text" if isinstance(cell, str | bytes) else f"a {type(cell).__name__}"
-            raise ValueError(
-                f"X must hold numbers, but has {what} at {place(row, column)}: "
-                f"{repr(cell)[:60]}. {_ENCODE}"
+            raise CellError(
+                f"X must hold numbers, but has {what} at",
+                locate(row, column),
+                f": {repr(cell)[:60]}. {_ENCODE}",
             ) from None
     return numbers
-
-
-def is_null(cell: Any) -> bool:
-    """Whether this is None or pandas's NA, which no comparison can test for."""
-    return cell is None or cell is getattr(sys.modules.get("pandas"), "NA", None)
 
 
 def _to_number(cell: Any) -> float:
@@ -67,14 +109,15 @@ def _to_number(cell: Any) -> float:
         return np.inf
 
 
-def refuse_non_finite(floats: NDArray[Any], nan_refusal: str | None, place: Place) -> None:
+def refuse_non_finite(floats: NDArray[Any], nan_refusal: str | None, locate: Locate) -> None:
     """Raise at infinity, and at NaN too if there is a reason to give for refusing it."""
     refused = np.isinf(floats) if nan_refusal is None else ~np.isfinite(floats)
     if refused.any():
         row, column = map(int, np.unravel_index(refused.argmax(), refused.shape))
         if np.isnan(floats[row, column]):
-            raise ValueError(f"X contains NaN at {place(row, column)}. {nan_refusal}")
-        raise ValueError(
-            f"X contains infinity, or a value too large for {floats.dtype}, at "
-            f"{place(row, column)}. Clip it, or treat it as missing."
+            raise CellError("X contains NaN at", locate(row, column), f". {nan_refusal}")
+        raise CellError(
+            f"X contains infinity, or a value too large for {floats.dtype}, at",
+            locate(row, column),
+            ". Clip it, or treat it as missing.",
         )

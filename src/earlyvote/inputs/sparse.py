@@ -1,51 +1,137 @@
-"""A block of sparse rows, over just the columns that a model reads."""
+"""The adapter for SciPy's matrices, and a block of their rows over the columns that are used."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.inputs.containers import is_sparse
+from earlyvote.inputs.numbers import Cell, refuse_non_finite, to_floats
+from earlyvote.inputs.rows import Rows
+from earlyvote.inputs.schema import Schema
+
+
+class Compressed(NamedTuple):
+    """Row ``r`` has the entries from ``starts[r]`` to ``starts[r + 1]``."""
+
+    starts: NDArray[np.intp]
+    columns: NDArray[np.int32]
+    values: NDArray[Any]
+
+
+class Entries:
+    """A block of sparse rows. Where a cell has several entries, the last counts.
+
+    Attributes
+    ----------
+    arrays : Compressed
+    absent : ndarray of shape (n_columns,)
+        The value of a cell without an entry: zero or NaN.
+    """
+
+    def __init__(self, arrays: Compressed, absent: NDArray[Any]) -> None:
+        self.arrays, self.absent, self.width = arrays, absent, len(absent)
+
+    def __len__(self) -> int:
+        return len(self.arrays.starts) - 1
+
+    def __getitem__(self, rows: NDArray[np.intp]) -> "Entries":
+        old_starts, columns, values = self.arrays
+        counts = old_starts[rows + 1] - old_starts[rows]
+        starts = np.append(0, np.cumsum(counts)).astype(np.intp)
+        index = np.arange(starts[-1]) + np.repeat(old_starts[rows] - starts[:-1], counts)
+        return Entries(Compressed(starts, columns[index], values[index]), self.absent)
+
+    def dense(self, start: int, stop: int) -> NDArray[Any]:
+        """Give some rows as a read-only array of shape (stop - start, n_columns)."""
+        starts = self.arrays.starts[start : stop + 1]
+        span = slice(starts[0], starts[-1])
+        block = np.zeros((stop - start, self.width), self.absent.dtype)
+        if self.absent.any():
+            block[:] = self.absent
+        row_offsets = np.arange(0, block.size, self.width, dtype=np.intp)
+        cells = np.repeat(row_offsets, np.diff(starts)) + self.arrays.columns[span]
+        block.reshape(-1)[cells] = self.arrays.values[span]
+        block.flags.writeable = False
+        return block
+
 
 class UsedColumns:
+    """The columns that a model reads, ascending, and each column's place among them."""
+
     def __init__(self, used: NDArray[np.int32]) -> None:
         self.used = used
         self._places = np.full(used[-1] + 2, -1, np.int32)
         self._places[used] = np.arange(len(used))
 
-    def select(
-        self, starts: NDArray[Any], columns: NDArray[Any], values: NDArray[Any]
-    ) -> "Entries":
-        places = self._places.take(columns, mode="clip")
-        kept = np.flatnonzero(places >= 0)
-        return Entries(np.searchsorted(kept, starts), places[kept], values[kept], len(self.used))
+    def places_of(self, columns: NDArray[np.integer]) -> NDArray[np.int32]:
+        """Give -1 for a column that is not used."""
+        return self._places.take(columns, mode="clip")
 
 
-class Entries:
-    """Compressed rows. Where a cell has several entries, the last counts."""
+class SparseRows(Rows):
+    """A SciPy matrix or array, of any format."""
 
-    def __init__(
-        self, starts: NDArray[np.intp], columns: NDArray[np.int32], values: NDArray[Any], width: int
-    ) -> None:
-        self.starts, self.columns, self.values, self.width = starts, columns, values, width
-        self.arrays = starts, columns, values
+    def __init__(self, X: Any, schema: Schema) -> None:
+        if schema.conventions.absent == "refused":
+            raise TypeError(f"{schema.owner} takes no sparse input. Pass X.toarray().")
+        super().__init__(X, schema, schema.precision_of(X.dtype))
+        if hasattr(X, "indptr"):
+            _check_compressed(X)
+        self.X = X.tocsr()
 
-    def __len__(self) -> int:
-        return len(self.starts) - 1
+    @classmethod
+    def adapt(cls, X: object, schema: Schema) -> Self | None:
+        return cls(X, schema) if is_sparse(X) else None
 
-    def __getitem__(self, rows: NDArray[np.intp]) -> "Entries":
-        counts = self.starts[rows + 1] - self.starts[rows]
-        starts = np.append(0, np.cumsum(counts))
-        picks = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], counts)
-        return Entries(starts, self.columns[picks], self.values[picks], self.width)
+    def _cells(self, start: int, stop: int) -> NDArray[Any]:
+        return np.asarray(self.X[start:stop].toarray())
 
-    def dense(self, start: int, stop: int, absent: float = 0.0) -> NDArray[Any]:
-        starts = self.starts[start : stop + 1]
-        own, block = (
-            slice(starts[0], starts[-1]),
-            np.empty((stop - start, self.width), self.values.dtype),
+    def entries(self, start: int, stop: int, used: UsedColumns) -> Entries:
+        """Give checked values of the ``used`` columns alone, with NaN for all that is missing."""
+        X, first, schema, conventions = self.X, start, self.schema, self.schema.conventions
+        if conventions.sums_repeats and X.dtype != np.float32:
+            X, first = X[start:stop], 0
+            X.sum_duplicates()  # SciPy does so as it converts the type.
+        starts = X.indptr[first : first + stop - start + 1]
+        span, starts = slice(starts[0], starts[-1]), starts - starts[0]
+        columns = X.indices[span]
+
+        def locate(_: int, entry: int) -> Cell:
+            return Cell(
+                start + int(np.searchsorted(starts, entry, "right")) - 1, int(columns[entry])
+            )
+
+        values = to_floats(X.data[None, span], self.precision, locate)
+        if not conventions.allow_infinity:
+            refuse_non_finite(values, "Missing values need dense input.", locate)
+        values, places = values[0], used.places_of(columns)
+        is_kept, absent = places >= 0, np.zeros(len(used.used), values.dtype)
+        if len(schema.missing_columns):
+            low, high = schema.missing_range
+            is_missing = (low <= values) & (values <= high) & schema.has_missing_range[columns]
+            values = np.where(is_missing, self.precision(np.nan), values)
+            absent[schema.has_missing_range[used.used] & (low <= 0 <= high)] = np.nan
+        if conventions.absent == "missing":  # Such an entry is skipped, so an earlier one stands.
+            absent[:], is_kept = np.nan, is_kept & ~np.isnan(values)
+        if conventions.dense_zero:
+            # Thresholds were moved for dense rows, and this is the one value that they misplace.
+            below = np.nextafter(self.precision(-conventions.dense_zero), self.precision(-1))
+            values = np.where(values == -conventions.dense_zero, below, values)
+        kept = np.flatnonzero(is_kept)
+        return Entries(
+            Compressed(np.searchsorted(kept, starts), places[kept], values[kept]), absent
         )
-        block.fill(absent)
-        cells = np.repeat(np.arange(0, block.size, self.width), np.diff(starts)) + self.columns[own]
-        block.reshape(-1)[cells] = self.values[own]
-        block.flags.writeable = False
-        return block
+
+
+def _check_compressed(X: Any) -> None:
+    """SciPy trusts these arrays without a look, and crashes on wrong ones."""
+    n_minor = X.shape[0] if X.format == "csc" else X.shape[1] // getattr(X, "blocksize", (1, 1))[1]
+    indices = X.indices[: X.indptr[-1]]
+    if not (
+        X.indptr[0] == 0
+        and (X.indptr[1:] >= X.indptr[:-1]).all()
+        and X.indptr[-1] <= min(len(X.indices), len(X.data))
+        and 0 <= indices.min(initial=0) <= indices.max(initial=0) < n_minor
+    ):
+        raise ValueError("The sparse matrix is damaged: its indices are out of range. Rebuild it.")

@@ -1,17 +1,19 @@
 """Asking any members, one Python call for each batch of open rows."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.aliases import RowsLike
+from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.items import count_items, pick_items, read_items, read_table
-from earlyvote.inputs.rows import is_instance
-from earlyvote.members.ensemble import MemberEnsemble
+from earlyvote.members.ensemble import EnsembleEngine, MemberEnsemble
 from earlyvote.members.member import Ballots, Member
+from earlyvote.rules.engine import BreakTies
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import NEAR_TIE, StopRule
 from earlyvote.rules.voting import run_vote
@@ -23,31 +25,47 @@ _THREAD_ROWS = 256
 _STACK_CELLS = 1 << 22
 
 
-class MembersEngine:
-    def __init__(self, panel: MemberEnsemble) -> None:
-        self.panel, self.voters = panel, panel.voters
-        self._ballots = Ballots(panel.labels, panel.soft, panel.outputs)
-        self._batch_size = panel.batch_size or _BATCH_ROWS
-        self._has_modules = any(is_module(member.model) for member in panel.members)
+class MembersEngine(EnsembleEngine):
+    kind = "members"
 
-    def decide(self, X: Any, boundary: StopRule, n_jobs: int | None, with_votes: bool) -> Outcome:
-        X, n_classes = self._read(X), self.voters.n_classes
-        outcome = Outcome.empty(count_items(X), n_classes, with_votes)
+    def __init__(self, ensemble: MemberEnsemble) -> None:
+        super().__init__(ensemble)
+        self._weights = ensemble.describe().rule_weights
+        self._ballots = Ballots(ensemble.labels, ensemble.soft, ensemble.outputs)
+        self._batch_size = ensemble.batch_size or _BATCH_ROWS
+        self._has_modules = any(is_module(member.model) for member in ensemble.members)
+
+    def decide(
+        self,
+        X: RowsLike,
+        rule: StopRule,
+        break_ties: BreakTies,
+        n_jobs: int | None,
+        with_scores: bool,
+    ) -> Outcome:
+        X, n_classes = self._read(X), self.n_scores
+        outcome = Outcome.empty(count_items(X), n_classes, with_scores)
 
         def decide_block(start: int, stop: int) -> None:
             block, out = pick_items(X, np.arange(start, stop)), outcome.part(start, stop)
             with self._asking(block):
-                run_vote(partial(self._add_votes, block), n_classes, boundary, out)
-                if len(tied := np.flatnonzero(out.winners == NEAR_TIE)):
+                run_vote(
+                    partial(self._add_votes, block),
+                    n_classes,
+                    rule.arrays,
+                    rule.refinement(n_classes),
+                    out,
+                )
+                if len(tied := np.flatnonzero(out.verdicts == NEAR_TIE)):
                     full_vote = self._full_vote(block, tied)
-                    out.winners[tied] = self.panel.winners(full_vote, boundary.threshold)
+                    out.verdicts[tied] = break_ties(full_vote)
 
-        self._run(decide_block, len(outcome.winners), n_jobs)
+        self._run(decide_block, len(outcome.verdicts), n_jobs)
         return outcome
 
-    def probabilities(self, X: Any, n_jobs: int | None) -> NDArray[np.float64]:
+    def scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
         X = self._read(X)
-        shares = np.empty((count_items(X), self.voters.n_classes))
+        shares = np.empty((count_items(X), self.n_scores))
 
         def fill_block(start: int, stop: int) -> None:
             block = pick_items(X, np.arange(start, stop))
@@ -55,85 +73,84 @@ class MembersEngine:
                 shares[start:stop] = self._full_vote(block, np.arange(stop - start))
 
         self._run(fill_block, len(shares), n_jobs)
-        return self.panel.shares(shares)
+        return shares
 
-    def _read(self, X: Any) -> Any:
-        columns = self.panel.columns
-        return read_items(X) if columns is None else read_table(X, columns, not self.panel.bagged)
+    def _read(self, X: RowsLike) -> Any:
+        schema = self.schema
+        return read_items(X) if schema is None else read_table(X, schema, not self.ensemble.bagged)
 
-    def _run(self, work: Any, n_rows: int, n_jobs: int | None) -> None:
+    def _run(self, work: Callable[[int, int], None], n_rows: int, n_jobs: int | None) -> None:
         n_threads = count_threads(n_jobs, n_rows // _THREAD_ROWS)
         run_blocks(
             work, split_rows(n_rows, _BLOCK_BATCHES * self._batch_size, n_threads), n_threads
         )
 
     @contextlib.contextmanager
-    def _asking(self, block: Any) -> Iterator[None]:
+    def _asking(self, block: RowsLike) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if self._has_modules:
                 from earlyvote.members.modules import evaluating
 
-                models = (member.model for member in self.panel.members)
+                models = (member.model for member in self.ensemble.members)
                 stack.enter_context(evaluating(filter(is_module, models)))
-            if self.panel.plain and _is_finite(block):
+            if self.ensemble.plain and _is_finite(block):
                 from sklearn import config_context
 
                 # One look at the values serves all members.
                 stack.enter_context(config_context(assume_finite=True))
             yield
 
-    def _votes(self, member: Member, batch: Any) -> NDArray[Any]:
+    def _votes(self, member: Member, batch: RowsLike) -> NDArray[Any]:
         if self._has_modules and is_module(member.model):
             from earlyvote.members.modules import ask_on_host
 
             return self._ballots.read(member, ask_on_host(member, batch), count_items(batch))
         return self._ballots.read(member, member.ask(batch), count_items(batch))
 
-    def _add_votes(self, block: Any, members: Any, rows: Any, tallies: Any) -> None:
-        weights = self.voters.rule_weights
+    def _add_votes(
+        self,
+        block: RowsLike,
+        members: NDArray[np.int32],
+        rows: NDArray[np.intp],
+        tallies: NDArray[np.float64],
+    ) -> None:
+        weights = self._weights
         for start in range(0, len(rows), self._batch_size):
             part = rows[start : start + self._batch_size]
             batch = pick_items(block, part)
             for index in members.tolist():
-                votes = self._votes(self.panel.members[index], batch)
+                votes = self._votes(self.ensemble.members[index], batch)
                 weight = 1.0 if weights is None else weights[index]
                 if votes.ndim == 1:
                     tallies[part, votes] += weight
                 else:
                     tallies[part] += votes * weight
 
-    def _full_vote(self, block: Any, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+    def _full_vote(self, block: RowsLike, rows: NDArray[np.intp]) -> NDArray[np.float64]:
         """Combine all members with the original's own arithmetic, so that ties fall as its do."""
-        panel, n_classes = self.panel, self.voters.n_classes
-        size = min(self._batch_size, max(_STACK_CELLS // (len(panel.members) * n_classes), 1))
+        ensemble, n_classes = self.ensemble, self.n_scores
+        size = min(self._batch_size, max(_STACK_CELLS // (len(ensemble.members) * n_classes), 1))
         scores = np.empty((len(rows), n_classes))
         for start in range(0, len(rows), size):
             batch = pick_items(block, rows[start : start + size])
-            votes = (self._votes(member, batch) for member in panel.members)
+            votes = (self._votes(member, batch) for member in ensemble.members)
             stack = np.asarray(
                 [v[:, None] == np.arange(n_classes) if v.ndim == 1 else v for v in votes],
-                np.float64 if panel.bagged or not panel.soft else None,
+                np.float64 if ensemble.bagged or not ensemble.soft else None,
             )
-            if panel.soft:
-                scores[start : start + size] = np.average(stack, axis=0, weights=panel.weights)
+            if ensemble.soft:
+                scores[start : start + size] = np.average(stack, axis=0, weights=ensemble.weights)
             else:
-                weights = 1.0 if panel.weights is None else panel.weights[:, None, None]
+                weights = 1.0 if ensemble.weights is None else ensemble.weights[:, None, None]
                 scores[start : start + size] = (stack * weights).sum(axis=0)
         return scores
 
-    def to_plain(self) -> dict[str, Any]:
-        return {"kind": "members", "panel": self.panel.to_plain()}
 
-    @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "MembersEngine":
-        return cls(MemberEnsemble.from_plain(plain["panel"]))
-
-
-def is_module(model: Any) -> bool:
+def is_module(model: object) -> bool:
     return is_instance(model, "torch.nn", "Module")
 
 
-def _is_finite(block: Any) -> bool:
+def _is_finite(block: object) -> bool:
     """Whether these are numbers that stay finite in any estimator's own precision."""
     if not isinstance(block, np.ndarray) or block.dtype.kind not in "fiub":
         return False

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from earlyvote.aliases import RowsLike
-from earlyvote.inputs.numbers import to_floats
+from earlyvote.inputs.numbers import locator, to_floats
 from earlyvote.members.member import Member, MemberError
 
 _lock = threading.Lock()
@@ -79,7 +79,7 @@ def to_tensor(X: Any, device: torch.device | None, dtype: torch.dtype | None) ->
     if not isinstance(X, torch.Tensor):
         array = np.asarray(X.toarray() if hasattr(X, "toarray") else X)
         if array.dtype == object and array.ndim == 2:  # A frame with columns of several types.
-            array = to_floats(array, np.float64, lambda row, column: f"column {column}")
+            array = to_floats(array, np.float64, locator(None))
         if array.dtype.kind not in "fiub":
             raise ValueError(f"PyTorch members need rows of numbers, but X holds {array.dtype}.")
         # PyTorch takes neither read-only memory nor negative strides.

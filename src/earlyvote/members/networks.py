@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.aliases import Record, RowsLike
 from earlyvote.compiled.scratch import scratch
-from earlyvote.inputs.columns import Columns
-from earlyvote.inputs.rows import Rows, read_rows
+from earlyvote.heads.classes import ClassHead
+from earlyvote.inputs.read import read_rows
+from earlyvote.inputs.schema import Schema
 from earlyvote.members.network_kernel import (
     GROUP,
     LANES,
@@ -19,9 +21,10 @@ from earlyvote.members.network_kernel import (
     add_network_votes,
     exp_constants,
 )
-from earlyvote.rules.ensemble_info import EnsembleInfo, pick_winners
+from earlyvote.rules.engine import BreakTies, Engine
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.stop_rule import NEAR_TIE, StopRule
+from earlyvote.rules.stop_rule import NEAR_TIE, Refinement, RuleArrays, StopRule
+from earlyvote.rules.votes import VoteInfo
 from earlyvote.rules.voting import run_vote
 from earlyvote.threads import count_threads, run_blocks, split_rows
 
@@ -91,62 +94,84 @@ class Networks:
         return np.asarray(total / len(self.features))
 
 
-class NetworkEngine:
-    def __init__(self, networks: Networks, columns: Columns) -> None:
-        if not 0 <= networks.features.min() <= networks.features.max() < columns.count:
+class NetworkEngine(Engine):
+    """Its full scores are the members' mean probabilities, or their shares of the hard votes."""
+
+    name = "networks"
+    schema: Schema
+
+    def __init__(self, schema: Schema, networks: Networks) -> None:
+        if not 0 <= networks.features.min() <= networks.features.max() < schema.n_columns:
             raise ValueError("The networks are damaged: they read columns that do not exist.")
-        self.networks, self.columns = networks, columns
-        n_members, _, n_classes = networks.layers[-1].shape
-        self.voters = EnsembleInfo(n_members, n_classes, not networks.soft, precision=np.float32)
-        self._every_member = StopRule.every_member(n_members)
+        self.networks, self.schema = networks, schema
+        self.n_members, _, self.n_scores = networks.layers[-1].shape
         self._layouts: dict[type, tuple[NetworkStack, NetworkInputs]] = {}
 
-    def decide(self, X: Any, boundary: StopRule, n_jobs: int | None, with_votes: bool) -> Outcome:
-        rows = read_rows(X, self.columns)
-        outcome = Outcome.empty(rows.n_rows, self.voters.n_classes, with_votes)
-        products = sum(layer[0].size for layer in self.networks.layers)
-        n_threads = count_threads(
-            n_jobs, rows.n_rows * products * int(boundary.checks[0]) // _THREAD_WORK
-        )
-        largest = min(_BLOCK_ROWS, max(_BLOCK_BYTES // (8 * self.columns.count), 1))
+    def describe(self, head: ClassHead) -> VoteInfo:
+        sizes, is_hard = (self.n_members, self.n_scores), not self.networks.soft
+        return VoteInfo(*sizes, is_hard, precision=np.float32, threshold=head.threshold)
 
-        def decide_block(start: int, stop: int) -> None:
-            self._decide_block(rows, start, stop, boundary, outcome.part(start, stop))
+    def scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
+        scores = self._run(X, None, None, n_jobs, with_scores=True).scores
+        scores /= self.n_members
+        return scores
 
-        run_blocks(decide_block, split_rows(rows.n_rows, largest, n_threads), n_threads)
+    def decide(
+        self,
+        X: RowsLike,
+        rule: StopRule,
+        break_ties: BreakTies,
+        n_jobs: int | None,
+        with_scores: bool,
+    ) -> Outcome:
+        return self._run(X, rule, break_ties, n_jobs, with_scores)
+
+    def _run(
+        self,
+        X: RowsLike,
+        rule: StopRule | None,
+        break_ties: BreakTies | None,
+        n_jobs: int | None,
+        with_scores: bool,
+    ) -> Outcome:
+        rows = read_rows(X, self.schema)
+        arrays = RuleArrays.asking(0, self.n_members) if rule is None else rule.arrays
+        outcome = Outcome.empty(rows.n_rows, self.n_scores, with_scores)
+
+        def run_block(start: int, stop: int) -> None:
+            block, out = rows.checked_block(start, stop), outcome.part(start, stop)
+            tallies = self._vote(
+                block, arrays, rule.refinement(self.n_scores) if rule else None, out
+            )
+            if np.isnan(tallies[:, 0]).any():
+                row = start + np.isnan(tallies[:, 0]).argmax()
+                raise ValueError(f"The networks overflow on row {row}. Scale its values down.")
+            if break_ties and len(tied := np.flatnonzero(out.verdicts == NEAR_TIE)):
+                out.verdicts[tied] = break_ties(self.networks.mean_probabilities(block[tied]))
+
+        products = sum(layer[0].size for layer in self.networks.layers) * int(arrays.checks[0])
+        n_threads = count_threads(n_jobs, rows.n_rows * products // _THREAD_WORK)
+        largest = min(_BLOCK_ROWS, max(_BLOCK_BYTES // (8 * self.schema.n_columns), 1))
+        run_blocks(run_block, split_rows(rows.n_rows, largest, n_threads), n_threads)
         return outcome
 
-    def probabilities(self, X: Any, n_jobs: int | None) -> NDArray[np.float64]:
-        votes = self.decide(X, self._every_member, n_jobs, with_votes=True).votes
-        votes /= self.voters.n_members
-        return votes
-
-    def _decide_block(
-        self, rows: Rows, start: int, stop: int, boundary: StopRule, out: Outcome
-    ) -> None:
-        X = rows.block(start, stop, rows.float_type)
-        rows.check_values(X, start)
-        tallies = self._vote(X, boundary, out)
-        if np.isnan(tallies[:, 0]).any():
-            row = start + np.isnan(tallies[:, 0]).argmax()
-            raise ValueError(f"The networks overflow on row {row}. Scale its values down.")
-        if len(tied := np.flatnonzero(out.winners == NEAR_TIE)):
-            shares = self.networks.mean_probabilities(X[tied])
-            out.winners[tied] = pick_winners(shares, boundary.threshold)
-
-    def _vote(self, X: NDArray[Any], boundary: StopRule, out: Outcome) -> NDArray[np.float64]:
+    def _vote(
+        self, X: NDArray[Any], rule: RuleArrays, refinement: Refinement | None, out: Outcome
+    ) -> NDArray[np.float64]:
         dtype = X.dtype.type
         if dtype not in self._layouts:
             self._layouts[dtype] = self._lay_out(dtype)
         stack, inputs = self._layouts[dtype]
         units = (LANES * (int(stack.sizes.max()) + PANEL), stack.weights.dtype.type)
-        group, n_classes = min(GROUP, len(X) + -len(X) % LANES), self.voters.n_classes
+        group, n_classes = min(GROUP, len(X) + -len(X) % LANES), self.n_scores
         request = (group * X.shape[1], dtype), (group * n_classes, np.float64), units, units
 
-        def add_votes(members: Any, rows: Any, tallies: Any) -> None:
+        def add_votes(
+            members: NDArray[np.int32], rows: NDArray[np.intp], tallies: NDArray[np.float64]
+        ) -> None:
             add_network_votes(X, stack, inputs, members, rows, tallies, *scratch(*request))
 
-        return run_vote(add_votes, n_classes, boundary, out)
+        return run_vote(add_votes, n_classes, rule, refinement, out)
 
     def _lay_out(self, row_type: type) -> tuple[NetworkStack, NetworkInputs]:
         """Pack the weights into panels, in the precision that scikit-learn would use."""
@@ -169,10 +194,10 @@ class NetworkEngine:
         stack = NetworkStack(weights, sizes, activation, networks.soft, exp_constants(dtype))
         return stack, inputs
 
-    def to_plain(self) -> dict[str, Any]:
+    def to_record(self) -> Record:
         networks = {field.name: getattr(self.networks, field.name) for field in fields(Networks)}
-        return {"kind": "networks", "networks": networks, "columns": vars(self.columns)}
+        return {"kind": "networks", "schema": self.schema.to_record(), "networks": networks}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "NetworkEngine":
-        return cls(Networks(**plain["networks"]), Columns(**plain["columns"]))
+    def from_record(cls, record: Record) -> "NetworkEngine":
+        return cls(Schema.from_record(record["schema"]), Networks(**record["networks"]))

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from earlyvote.arguments import check_confidence, check_integer
+from earlyvote.pickling import public
 from earlyvote.rules.agreement import agreement_probability, risk_budget
 
 
+@public
 @dataclass(frozen=True)
 class PollResult:
     """How a poll ended.

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from earlyvote.aliases import PathLike, RowsLike
 from earlyvote.arguments import check_integer
 from earlyvote.atomic import replacing
+from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.items import count_items, pick_items, read_items
-from earlyvote.inputs.rows import is_instance
 from earlyvote.predictor import Predictor
 from earlyvote.report import plots
 from earlyvote.report.advice import advise

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from earlyvote.inputs.categories import is_missing
+from earlyvote.inputs.numbers import is_missing
 
 UNKNOWN = -1
 _SHOWN = 5

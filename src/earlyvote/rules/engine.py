@@ -1,23 +1,93 @@
-"""What a predictor needs from an engine."""
+"""What every engine is: it reads rows, asks members about them, and sums their scores."""
 
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.aliases import Record, RowsLike
+from earlyvote.heads.classes import ClassHead
+from earlyvote.inputs.schema import ColumnSpec, Schema
 from earlyvote.rules.ensemble_info import EnsembleInfo
 from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.pairwise import NEVER
 from earlyvote.rules.stop_rule import StopRule
 
+BreakTies = Callable[[NDArray[np.float64]], NDArray[np.intp]]
+"""Gives the verdicts for rows' full scores, by the original's own last steps. A head does that."""
+ShortPath = Callable[[Any], NDArray[Any] | None]
+"""Answers a request of a few plain rows, and gives None for anything else."""
 
-class Engine(Protocol):
-    voters: EnsembleInfo
 
-    def decide(self, X: Any, boundary: StopRule, n_jobs: int | None, with_votes: bool) -> Outcome:
-        """Check the rows, and ask members about each until ``boundary`` stops it."""
+class Engine(ABC):
+    """Its methods may be called from several threads at once."""
 
-    def probabilities(self, X: Any, n_jobs: int | None) -> NDArray[np.float64]:
-        """Give the mean vote of all members."""
+    name: str
+    """What ``earlyvote info`` calls such a model."""
+    n_members: int
+    n_scores: int
+    schema: Schema | None
+    """None where members take rows of any kind, such as texts or pictures."""
 
-    def to_plain(self) -> dict[str, Any]:
-        """Give the state to pickle, with a ``kind``, and without any class of ours."""
+    @abstractmethod
+    def scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
+        """Give (n_rows, n_scores) from every member, summed as the original sums them."""
+
+    @abstractmethod
+    def decide(
+        self,
+        X: RowsLike,
+        rule: StopRule,
+        break_ties: BreakTies,
+        n_jobs: int | None,
+        with_scores: bool,
+    ) -> Outcome:
+        """Ask members about each row until ``rule`` stops it. Every row gets a verdict."""
+
+    @abstractmethod
+    def describe(self, head: ClassHead) -> EnsembleInfo:
+        """Say what a rule needs to know. Raise if the head does not go with these members."""
+
+    @abstractmethod
+    def to_record(self) -> Record:
+        """Give its fields, with a ``kind``."""
+
+    @property
+    def columns(self) -> list[ColumnSpec]:
+        """What it expects in each column. Empty where even their number is unknown."""
+        return [] if self.schema is None else self.schema.columns
+
+    def short_path(self, rule: StopRule | None) -> ShortPath | None:
+        """Give a quicker way to a few rows' verdicts or, without a rule, to their scores."""
+        return None
+
+    def warm(self, rule: StopRule) -> None:  # noqa: B027
+        """Compile the kernels that only some batches would choose."""
+
+    def member_scores(
+        self, X: RowsLike, members: Iterable[int], n_jobs: int | None
+    ) -> Iterator[NDArray[np.float64]]:
+        """Yield each member's own scores, by a rule that asks it first and stops every row."""
+        checks, never = np.array([1, self.n_members], np.int32), np.full((2, 1), NEVER, np.int32)
+        for member in members:
+            order = np.roll(np.arange(self.n_members, dtype=np.int32), -member)
+            rule = StopRule(order, checks, np.full(2, -1.0), never)
+            yield self.decide(X, rule, lambda tied: tied.argmax(axis=1), n_jobs, True).scores
+
+    def running_scores(
+        self, X: RowsLike, rule: StopRule, n_jobs: int | None
+    ) -> Iterator[NDArray[np.float64]]:
+        """Yield the scores that ``rule`` would test at each check but the last."""
+        return add_up(self.member_scores(X, rule.order, n_jobs), rule.checks[:-1])
+
+
+def add_up(scores: Iterable[NDArray[Any]], checks: NDArray[np.int32]) -> Iterator[NDArray[Any]]:
+    """Yield the sum of members' scores at each check, added as an engine adds them."""
+    total: Any = 0.0
+    wanted = set(checks.tolist())
+    for asked, one_member in zip(range(1, max(wanted) + 1), scores, strict=False):
+        total = total + one_member
+        if asked in wanted:
+            yield total

@@ -1,74 +1,98 @@
-"""What a rule needs to know about an ensemble."""
+"""What rules need to know about an ensemble. `votes` and `rounds` hold the two kinds."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-
-class Threshold(NamedTuple):
-    """Of two classes, the one at ``place`` wins where its score is at least ``value``."""
-
-    value: float
-    place: int = 1
-    on_margin: bool = False
-    """Whether the score is a boosted model's ``decision_function``, not a probability."""
-
-    def pick(self, scores: NDArray[np.floating]) -> NDArray[np.intp]:
-        reached = scores[:, self.place].astype(np.float64) >= self.value
-        return np.where(reached, self.place, 1 - self.place)
-
-
-def pick_winners(shares: NDArray[np.floating], threshold: Threshold | None) -> NDArray[np.intp]:
-    """Give the class indices that the original takes from its full vote."""
-    return np.asarray(shares.argmax(axis=1)) if threshold is None else threshold.pick(shares)
-
-
-class Rounds(NamedTuple):
-    """What a boosted model's rounds can do to its margins."""
-
-    lows: NDArray[np.float64]
-    highs: NDArray[np.float64]
-    """The least and the most that each round adds to each class."""
-    rounding: float
-    """The most that rounding can move one margin."""
-    tie: float
-    """The final lead within which the original's own arithmetic must decide."""
-    band: Callable[[Threshold | None], tuple[float, float] | None]
-    """The same for the second class's margin, if that is what decides."""
-    precision: type
-    """That of the original's probabilities."""
+from earlyvote.aliases import Random
+from earlyvote.heads.classes import Threshold
+from earlyvote.rules.pairwise import NEVER
+from earlyvote.rules.stop_rule import StopRule
 
 
 @dataclass(frozen=True, eq=False)
-class EnsembleInfo:
+class EnsembleInfo(ABC):
     n_members: int
     n_classes: int
-    whole_votes: bool
-    """Whether each member gives all of its vote to one class."""
-    weights: NDArray[np.float64] | None = None
-    precision: type = np.float64
-    """The coarsest in which the original may add up fractional votes."""
-    dear: bool = False
+    threshold: Threshold | None = field(default=None, kw_only=True)
+    costly_members: bool = field(default=False, kw_only=True)
     """Whether asking a member costs far more than a check."""
-    rounds: Rounds | None = None
-    """Set for boosting, whose members add margins, in their own order."""
 
-    @cached_property
-    def rule_weights(self) -> NDArray[np.float64] | None:
-        """What each vote is multiplied by in a tally. Equal weights change no outcome."""
-        return None if self.weights is None or not np.ptp(self.weights) else self.weights
+    any_order: ClassVar[bool]
+    """Whether members may be asked in another order than the original's."""
 
-    @property
-    def vote_sizes(self) -> NDArray[np.float64]:
-        if self.rounds is not None:
-            return np.asarray(self.rounds.highs.max(axis=1) - self.rounds.lows.min(axis=1))
-        return np.ones(self.n_members) if self.rule_weights is None else self.rule_weights
+    def exact_rule(
+        self, order: NDArray[np.int32], check_every: int | None, max_voted: int | None
+    ) -> StopRule:
+        """Stop a row once the members to come cannot change its label, at every allowed check."""
+        n_members = self.n_members
+        checks = np.arange(1, n_members + 1, dtype=np.int32)
+        if check_every is not None:
+            checks = checks[(checks % min(check_every, n_members) == 0) | (checks == n_members)]
+        elif n_members > 128:
+            # Each check's bounds cost time, and a late one saves a small share of the members.
+            checks = np.unique(np.geomspace(1, n_members, 256).round().astype(np.int32))
+        never, cap = np.full((len(checks), 1), NEVER, np.int32), min(max_voted or NEVER, NEVER)
+        return self._bound(StopRule(order, checks, np.full(len(checks), np.inf), never, cap))
 
-    @property
-    def rounding(self) -> float:
-        """All the error of two sums of the votes, taken in two orders and then divided."""
-        return float(4 * self.n_members * self.vote_sizes.sum() * np.finfo(self.precision).eps)
+    def useful_checks(self, rule: StopRule) -> NDArray[np.intp]:
+        """Those at which some row could stop, and the last."""
+        return np.flatnonzero(np.append(self._could_stop(rule)[:-1], True))
+
+    def spaced_checks(self, rule: StopRule, first: int, least_step: int) -> NDArray[np.intp]:
+        """Pick checks from ``first`` on, in ever wider steps, or all of them for costly members."""
+        checks, n_members, chosen = rule.checks, self.n_members, [first]
+        while (asked := int(checks[chosen[-1]])) < n_members:
+            step = max(least_step, min(int(np.ceil(asked * 0.3)), n_members // 10))
+            wanted = asked + (1 if self.costly_members else step)
+            chosen.append(min(int(np.searchsorted(checks, wanted)), len(checks) - 1))
+        return np.array(chosen)
+
+    @abstractmethod
+    def _bound(self, blank: StopRule) -> StopRule:
+        """Give a rule that stops nothing the margins or cuts of the exact rule."""
+
+    @abstractmethod
+    def _could_stop(self, rule: StopRule) -> NDArray[np.bool_]:
+        """One flag for each check."""
+
+    @abstractmethod
+    def choose_order(self, random: Random) -> NDArray[np.int32]:
+        """The order in which to ask the members."""
+
+    @abstractmethod
+    def default_checks(self, rule: StopRule) -> NDArray[np.intp]:
+        """Those of a rule's checks that are worth their cost."""
+
+    @abstractmethod
+    def why_not_exchangeable(self) -> str | None:
+        """What in the sums alone rules Eq. 2 out, with the way out if there is one."""
+
+    @abstractmethod
+    def can_follow(self, rule: StopRule) -> bool:
+        """Whether every kernel can follow a stored rule, and all would give the same class."""
+
+    # For calibration.
+
+    def by_class(self, exact: StopRule) -> StopRule:
+        """Restate the exact rule so that each of two classes has its own limit, if that can be."""
+        return exact
+
+    @abstractmethod
+    def level_scores(self, rule: StopRule) -> NDArray[np.float64]:
+        """For a rule with cuts: the score of a row that leans to neither side, at each check."""
+
+    @abstractmethod
+    def untrained_leads(
+        self, rule: StopRule, asked: NDArray[np.int32], exact_leads: NDArray[np.float64]
+    ) -> list[NDArray[np.float64]]:
+        """Leads at which to stop after ``asked`` members, from cautious to bold, from no rows."""
+
+
+def sum_to_come(steps: NDArray[np.float64], checks: NDArray[np.int32]) -> NDArray[np.float64]:
+    """Give what the members after each check add in all, given each member's step."""
+    rest = np.cumsum(steps[::-1], axis=0)[::-1]
+    return np.concatenate([rest, np.zeros_like(rest[:1])])[checks]

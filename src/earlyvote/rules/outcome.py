@@ -1,29 +1,31 @@
 """What an engine reports for a batch of rows."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-_NO_VOTES = np.empty((0, 0))
+_NO_SCORES = np.empty((0, 0))
 
 
 class Outcome(NamedTuple):
-    winners: NDArray[np.intp]
-    """Class indices."""
+    verdicts: NDArray[np.intp]
+    """(n_rows,) What the rule found: see `stop_rule`."""
     n_members: NDArray[np.intp]
-    votes: NDArray[np.float64]
-    """The tallies at the stop. It has no rows where nobody asked for them."""
+    """(n_rows,) How many members each row asked."""
+    scores: NDArray[np.float64]
+    """(n_rows, n_scores) The sums at the stop. It has no rows where nobody asked for them."""
 
     @classmethod
-    def empty(cls, n_rows: int, n_classes: int, with_votes: bool) -> "Outcome":
-        votes = np.empty((n_rows, n_classes)) if with_votes else _NO_VOTES
-        return cls(np.empty(n_rows, np.intp), np.empty(n_rows, np.intp), votes)
+    def empty(cls, n_rows: int, n_scores: int, with_scores: bool) -> "Outcome":
+        scores = np.empty((n_rows, n_scores)) if with_scores else _NO_SCORES
+        return cls(np.empty(n_rows, np.intp), np.empty(n_rows, np.intp), scores)
 
     def part(self, start: int, stop: int) -> "Outcome":
-        return Outcome(self.winners[start:stop], self.n_members[start:stop], self.votes[start:stop])
+        span = slice(start, stop)
+        return Outcome(self.verdicts[span], self.n_members[span], self.scores[span])
 
-    def put(self, rows: NDArray[Any], other: "Outcome") -> None:
-        self.winners[rows], self.n_members[rows] = other.winners, other.n_members
-        if len(self.votes):
-            self.votes[rows] = other.votes
+    def put(self, rows: NDArray[np.intp], other: "Outcome") -> None:
+        self.verdicts[rows], self.n_members[rows] = other.verdicts, other.n_members
+        if len(self.scores):
+            self.scores[rows] = other.scores

@@ -2,22 +2,53 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import helper, inlined
+from earlyvote.compiled.types import Pointer
 from earlyvote.rules.agreement import overturn_risk, risk_workspace
-from earlyvote.rules.ensemble_info import Threshold
 from earlyvote.rules.pairwise import NEVER
 
+# A row's *verdict* is the index of its leading score or, with cuts, 0 below and 1 above. Or else:
 OPEN = -1
-"""In place of a class index: the row needs more members."""
+"""The row needs more members."""
 NEAR_TIE = -2
-"""In place of a class index: every member was asked, and rounding decides the winner."""
+"""Every member was asked, and the original's rounding must decide."""
+SCORED = 0
+"""Where there is no rule: the row has its scores."""
 
 _MEMO_SIZE = 1 << 18
+_NO_CUTS = np.empty((0, 2))
+
+
+class RuleArrays(NamedTuple):
+    """A `StopRule` as kernels take it. Without a rule, only the members to ask are listed."""
+
+    order: NDArray[np.int32]
+    checks: NDArray[np.int32]
+    margins: NDArray[np.float64] = np.empty(0)
+    """Empty where there is no rule."""
+    enough: NDArray[np.int32] = np.empty((0, 1), np.int32)
+    max_voted: int = NEVER
+    cuts: NDArray[np.float64] = _NO_CUTS
+
+    @classmethod
+    def asking(cls, first: int, end: int) -> "RuleArrays":
+        """Ask these members in the original's order, so that sums round as its own do."""
+        return cls(np.arange(first, end, dtype=np.int32), np.array([end - first], np.int32))
+
+
+class Refinement(NamedTuple):
+    """What it takes to work out Eq. 2 itself, for one thread."""
+
+    too_few_below: NDArray[np.int32]
+    budget: float
+    memo: NDArray[np.uint64]
+    ranked: NDArray[np.int64]
+    workspace: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +65,8 @@ class StopRule:
     The last check is after the last member. There every row stops, and the margin is the rounding
     error within which the original's own arithmetic must decide (negative if there is none).
 
-    A rule for two classes may have ``cuts`` in place of all that. The first class then wins if the
-    second's tally is below ``cuts[k, 0]``, and the second if it is above ``cuts[k, 1]``.
+    A rule may have ``cuts`` in place of all that. A row then stops if its last score is below
+    ``cuts[k, 0]`` or above ``cuts[k, 1]``.
     """
 
     order: NDArray[np.int32]
@@ -46,8 +77,6 @@ class StopRule:
     too_few_below: NDArray[np.int32] | None = None
     budget: float = 0.0
     cuts: NDArray[np.float64] | None = None
-    threshold: Threshold | None = None
-    """How the original labels a row, if not by its most probable class."""
     _memo: list[NDArray[np.uint64]] = field(default_factory=list, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -64,29 +93,22 @@ class StopRule:
         ):
             raise ValueError("The stopping rule is damaged: its arrays do not fit together.")
 
-    @classmethod
-    def every_member(cls, n_members: int) -> "StopRule":
-        """Ask all members, in the original's order, so that sums round as its own do."""
-        order = np.arange(n_members, dtype=np.int32)
-        return cls(order, order[-1:] + 1, np.array([-1.0]), np.array([[NEVER]], np.int32))
-
     @cached_property
-    def arrays(self) -> tuple[Any, ...]:
-        """What `verdict` takes as ``boundary``."""
-        cuts = np.empty((0, 2)) if self.cuts is None else self.cuts
-        return self.checks, self.margins, self.enough, self.max_voted, cuts
+    def arrays(self) -> RuleArrays:
+        cuts = _NO_CUTS if self.cuts is None else self.cuts
+        return RuleArrays(self.order, self.checks, self.margins, self.enough, self.max_voted, cuts)
 
-    def refinement(self, n_classes: int) -> tuple[Any, ...] | None:
-        """What `verdict` takes as ``refinement``, for one thread. None compiles Eq. 2 out."""
+    def refinement(self, n_classes: int) -> Refinement | None:
+        """Give one for each thread. None compiles Eq. 2 out of the kernels."""
         if self.too_few_below is None:
             return None
         if not self._memo:
             self._memo.append(np.zeros(_MEMO_SIZE, np.uint64))
         work = np.empty(n_classes, np.int64), risk_workspace(len(self.order))
-        return self.too_few_below, self.budget, self._memo[0], *work
+        return Refinement(self.too_few_below, self.budget, self._memo[0], *work)
 
     def with_checks(self, kept: NDArray[np.intp]) -> "StopRule":
-        """Keep some of the checks of a boundary that does not use Eq. 2 itself."""
+        """Keep some of the checks of a rule that does not use Eq. 2 itself."""
         checks, margins, enough = self.checks[kept], self.margins[kept], self.enough[kept]
         cuts = None if self.cuts is None else self.cuts[kept]
         return replace(self, checks=checks, margins=margins, enough=enough, cuts=cuts)
@@ -113,41 +135,50 @@ class StopRule:
 
 
 @inlined
-def verdict(tally: Any, n_classes: int, check: int, boundary: Any, refinement: Any) -> int:
-    """Give the class index at which a row stops, or `OPEN`, or `NEAR_TIE`."""
-    checks, margins, enough, max_voted, cuts = boundary
-    if len(cuts):
-        is_last, above = check == len(checks) - 1, tally[1] > cuts[check, 1]
-        stops = above | (tally[1] < cuts[check, 0])
+def verdict(
+    scores: Pointer[Any], n_scores: int, check: int, rule: RuleArrays, refinement: Refinement | None
+) -> int:
+    """Test one row's ``scores`` (n_scores,) at a check. Give its verdict.
+
+    It is written without branches on the scores, and the GPU compiles it too.
+    """
+    if len(rule.margins) == 0:
+        return SCORED
+    is_last = check == len(rule.checks) - 1
+    if len(rule.cuts):
+        score = scores[n_scores - 1]
+        above = score > rule.cuts[check, 1]
+        stops = above | (score < rule.cuts[check, 0])
         if is_last:
             return int(above) if stops else NEAR_TIE
-        stops &= (max_voted > 1) | (tally[0] == 0) | (tally[1] == 0)
+        stops &= (rule.max_voted > 1) | (scores[0] == 0) | (score == 0)
         return int((above - OPEN) * stops + OPEN)
-    top, second, leader = float(tally[0]), -np.inf if n_classes > 1 else 0.0, 0
-    for index in range(1, n_classes):
-        votes = float(tally[index])
+    top, second, leader = float(scores[0]), -np.inf if n_scores > 1 else 0.0, 0
+    for index in range(1, n_scores):
+        votes = float(scores[index])
         leader += (index - leader) * (votes > top)
         lesser = votes if votes < top else top
         second = lesser if lesser > second else second
         top = votes if votes > top else top
-    ahead = top - second > margins[check]
-    if check == len(checks) - 1:
+    ahead = top - second > rule.margins[check]
+    if is_last:
         return leader if ahead else NEAR_TIE
-    if max_voted < n_classes:
+    if rule.max_voted < n_scores:
         voted = 0
-        for index in range(n_classes):
-            voted += tally[index] > 0
-        if voted > max_voted:
+        for index in range(n_scores):
+            voted += scores[index] > 0
+        if voted > rule.max_voted:
             return OPEN
-    column = min(max(int(second) + (int(second) < second), 0), enough.shape[1] - 1)
-    stops = ahead | ((top >= enough[check, column]) & (enough[check, column] != NEVER))
-    if refinement is not None and not stops and top >= refinement[0][check, column]:
-        stops = _meets_eq2(tally, n_classes, checks[len(checks) - 1], refinement)
+    column = min(max(int(second) + (int(second) < second), 0), rule.enough.shape[1] - 1)
+    stops = ahead | ((top >= rule.enough[check, column]) & (rule.enough[check, column] != NEVER))
+    if refinement is not None and not stops and top >= refinement.too_few_below[check, column]:
+        stops = _meets_eq2(scores, n_scores, len(rule.order), refinement)
     return int((leader - OPEN) * stops + OPEN)
 
 
 @helper
-def _meets_eq2(tally: Any, n_classes: int, n_members: int, refinement: Any) -> bool:
+def _meets_eq2(tally: Pointer[Any], n_classes: int, n_members: int, refinement: Refinement) -> bool:
+    """Whether whole votes (n_classes,) leave a risk within the budget. Answers are remembered."""
     _, budget, memo, ranked, work = refinement
     for index in range(n_classes):
         votes, place = int(tally[index]), index

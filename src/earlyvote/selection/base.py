@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from earlyvote.selection.schema import Training
+from earlyvote.pickling import Versioned
+from earlyvote.selection.training import Training
 
 
-class TableSelector(SelectorMixin, BaseEstimator):
+class TableSelector(Versioned, SelectorMixin, BaseEstimator):
     selected_features_: NDArray[np.intp]
 
     def _fit(self, training: Training) -> Self:
@@ -28,6 +30,6 @@ class TableSelector(SelectorMixin, BaseEstimator):
         return tags
 
 
-def accept_tables(tags: Any) -> Any:
+def accept_tables(tags: Tags) -> Tags:
     tags.input_tags.allow_nan = tags.input_tags.string = tags.target_tags.required = True
     return tags

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import xlogy
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from earlyvote.aliases import Record, RowsLike
 from earlyvote.arguments import check_share
+from earlyvote.inputs.schema import Schema
+from earlyvote.pickling import public
 from earlyvote.selection.base import TableSelector
 from earlyvote.selection.layers import Split, SplitTester
-from earlyvote.selection.schema import Training, read_training
+from earlyvote.selection.training import Training, read_training, read_whole
+from earlyvote.storage.migrations import table_schema_from_old_pickle
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +34,14 @@ class _Layer:
         return _branches(values, self.cuts, self.n_branches)
 
 
-def _branches(values: NDArray[np.float64], cuts: Any, n_branches: int) -> NDArray[np.int64]:
+def _branches(
+    values: NDArray[np.float64], cuts: NDArray[np.float64] | None, n_branches: int
+) -> NDArray[np.int64]:
     known = values if cuts is None else np.searchsorted(cuts, values, "right")
     return np.where(np.isnan(values), n_branches - 1, known).astype(np.int64)
 
 
+@public
 class InfoFuzzyNetwork(ClassifierMixin, TableSelector):
     """A tree-like classifier that tests one feature per layer, and so selects features.
 
@@ -58,11 +65,13 @@ class InfoFuzzyNetwork(ClassifierMixin, TableSelector):
     classes_ : ndarray of shape (n_classes,)
     """
 
-    def __init__(self, significance: float = 0.001, *, categorical_features: Any = "auto") -> None:
+    def __init__(
+        self, significance: float = 0.001, *, categorical_features: ArrayLike | None = "auto"
+    ) -> None:
         self.significance = significance
         self.categorical_features = categorical_features
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike) -> Self:
         """Add layers until no feature is significant."""
         return self._fit(read_training(self, X, y))
 
@@ -78,14 +87,18 @@ class InfoFuzzyNetwork(ClassifierMixin, TableSelector):
             for column in unused:
                 values = by_column[column, rows]
                 if column in categories:
-                    split = tester.nominal(_branches(values, None, len(categories[column]) + 1))
+                    split = tester.nominal(
+                        _branches(values, None, len(categories[column] or ()) + 1)
+                    )
                 else:
                     split = tester.numeric(values)
                 if split.statistic > best.statistic + 1e-6:
                     feature, best = column, split
             if feature < 0:
                 break
-            n_branches = len(categories[feature]) + 1 if best.cuts is None else len(best.cuts) + 2
+            n_branches = (
+                len(categories[feature] or ()) + 1 if best.cuts is None else len(best.cuts) + 2
+            )
             n_nodes = sum(map(len, counts))
             rows, parent = (
                 rows[best.nodes[node]],
@@ -103,10 +116,10 @@ class InfoFuzzyNetwork(ClassifierMixin, TableSelector):
         self.selected_features_ = np.array([layer.feature for layer in layers], np.intp)
         return self
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: RowsLike) -> NDArray[np.float64]:
         """Give the classes' shares of the training rows at each row's last node."""
         check_is_fitted(self)
-        table = self._schema.read_whole(X)
+        table = read_whole(X, self._schema)
         node = np.zeros(len(table), np.int64)
         for layer in self._layers:
             branch = layer.branches(table[:, layer.feature])
@@ -117,7 +130,7 @@ class InfoFuzzyNetwork(ClassifierMixin, TableSelector):
         counts = self._counts[node]
         return np.asarray(counts / counts.sum(axis=1, keepdims=True))
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: RowsLike) -> NDArray[Any]:
         """Give the most probable class at each row's last node."""
         winners = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[winners])
@@ -133,7 +146,7 @@ class InfoFuzzyNetwork(ClassifierMixin, TableSelector):
         lines = ["Layers:"]
         paths: dict[int, list[str]] = {0: []}
         for depth, (layer, bits) in enumerate(zip(self._layers, self.information_, strict=True)):
-            name = self._schema.name(layer.feature)
+            name = self._name(layer.feature)
             lines.append(f"  {depth + 1}. {name}: {len(layer.links)} nodes, {bits:.3f} bits")
             parents, branches = np.divmod(layer.links, layer.n_branches)
             for place, (parent, branch) in enumerate(zip(parents, branches, strict=True)):
@@ -155,12 +168,31 @@ class InfoFuzzyNetwork(ClassifierMixin, TableSelector):
                 )
         return "\n".join(lines)
 
+    def _pack(self, attributes: Record) -> Record:
+        if "_layers" in attributes:
+            attributes["schema"] = attributes.pop("_schema").to_record()
+            attributes["layers"] = [vars(layer) for layer in attributes.pop("_layers")]
+            attributes["counts"] = attributes.pop("_counts")
+        return attributes
+
+    def _unpack(self, record: Record, version: int) -> Record:
+        if "_layers" in record:  # From before there were versions.
+            record["_schema"] = Schema.from_record(table_schema_from_old_pickle(record["_schema"]))
+        elif "layers" in record:
+            record["_schema"] = Schema.from_record(record.pop("schema"))
+            record["_layers"] = [_Layer(**layer) for layer in record.pop("layers")]
+            record["_counts"] = record.pop("counts")
+        return record
+
+    def _name(self, column: int) -> str:
+        return self._schema.names[column] if self._schema.names else f"x{column}"
+
     def _condition(self, layer: _Layer, branch: int) -> str:
-        name = self._schema.name(layer.feature)
+        name = self._name(layer.feature)
         if branch == layer.n_branches - 1:
             return f"{name} is missing"
         if layer.cuts is None:
-            return f"{name} = {self._schema.categories[layer.feature][branch]}"
+            return f"{name} = {(self._schema.categories[layer.feature] or ())[branch]}"
         if len(layer.cuts) == 0:
             return f"{name} is known"
         if branch == len(layer.cuts):

@@ -1,13 +1,18 @@
 """The second paper's selector."""
 
-from typing import Any, Self
+from typing import Self
 
+from numpy.typing import ArrayLike
+
+from earlyvote.aliases import RowsLike, Seed
+from earlyvote.pickling import public
 from earlyvote.selection.base import TableSelector
 from earlyvote.selection.ifn import InfoFuzzyNetwork
 from earlyvote.selection.relief import Relief
-from earlyvote.selection.schema import Training, read_training
+from earlyvote.selection.training import Training, read_training
 
 
+@public
 class IFNRelief(TableSelector):
     """Keep as many features as an `InfoFuzzyNetwork` has layers, and let `Relief` choose them.
 
@@ -35,10 +40,10 @@ class IFNRelief(TableSelector):
         significance: float = 0.001,
         *,
         n_neighbors: int | None = None,
-        categorical_features: Any = "auto",
+        categorical_features: ArrayLike | None = "auto",
         max_rows: int | None = None,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.significance = significance
         self.n_neighbors = n_neighbors
@@ -47,7 +52,7 @@ class IFNRelief(TableSelector):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike) -> Self:
         """Fit both selectors."""
         return self._fit(read_training(self, X, y))
 

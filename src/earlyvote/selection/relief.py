@@ -1,16 +1,20 @@
 """The Relief selector."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from earlyvote.aliases import RowsLike, Seed
 from earlyvote.arguments import check_integer, check_random_state
+from earlyvote.pickling import public
 from earlyvote.selection.base import TableSelector
 from earlyvote.selection.relevance import relevance
-from earlyvote.selection.schema import Training, read_training
+from earlyvote.selection.training import Training, read_training
 from earlyvote.threads import check_n_jobs
 
 
+@public
 class Relief(TableSelector):
     """Keep the features that differ between near rows of different classes, and not within one.
 
@@ -43,10 +47,10 @@ class Relief(TableSelector):
         n_features_to_select: int = 10,
         *,
         n_neighbors: int | None = None,
-        categorical_features: Any = "auto",
+        categorical_features: ArrayLike | None = "auto",
         max_rows: int | None = None,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.n_features_to_select = n_features_to_select
         self.n_neighbors = n_neighbors
@@ -55,7 +59,7 @@ class Relief(TableSelector):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: RowsLike, y: ArrayLike) -> Self:
         """Score every feature."""
         return self._fit(read_training(self, X, y))
 
@@ -69,7 +73,7 @@ class Relief(TableSelector):
             raise ValueError("y has one class, so no row has a miss. Relief needs two or more.")
         if self.max_rows is not None and self.max_rows < len(rows):
             rows = np.sort(random.permutation(len(rows))[: self.max_rows])
-        table = training.X, training.schema.nominal, training.y
+        table = training.X, training.nominal, training.y
         scores = relevance(*table, rows, self.n_neighbors, check_n_jobs(self.n_jobs))
         self.feature_importances_ = scores
         self.selected_features_ = np.argsort(-scores, kind="stable")[:n_kept]

@@ -1,12 +1,13 @@
-"""Format version 1, field by field. docs/format.md says what each means.
+"""Format version 2, field by field. docs/format.md says what each means.
 
 Saved files must open for ever: a change here needs a new version, and a migration from this one.
+What has not changed since version 1 is taken from its layout.
 """
 
+from earlyvote.storage import layout_v1 as v1
 from earlyvote.storage.fields import (
     FLAG,
     FLOAT,
-    NUMBER_TYPES,
     TEXT,
     VALUE,
     Array,
@@ -20,205 +21,91 @@ from earlyvote.storage.fields import (
     Record,
 )
 
-_N_COLUMNS = Count(1, 2**27)
-_PLACES, _DOUBLES, _BYTES = Array("int64"), Array("float64"), Array("uint8")
-_FLOATS = "float64", "float32"
-_NAMES, _PAIR = Maybe(Many(TEXT, tuple)), Many(FLOAT, tuple, 2)
-_COLUMNS = Record(count=_N_COLUMNS, names=_NAMES, allow_nan=FLAG, owner=TEXT)
-_N_JOBS = Maybe(Count(-(2**31)))
+_SCHEMA = Record(
+    n_columns=v1.N_COLUMNS,
+    names=v1.NAMES,
+    owner=TEXT,
+    conventions=Record(
+        to_float32=Choice("nothing", "everything", "odd arrays", "odd and object arrays"),
+        allow_nan=FLAG,
+        allow_infinity=FLAG,
+        names=Choice("exact", "any order", "as text", "by position"),
+        absent=Choice("zero", "missing", "refused"),
+        sums_repeats=FLAG,
+        dense_zero=FLOAT,
+        categories=Choice("by value", "typed", "typed in order"),
+        unknown_category=Maybe(FLOAT),
+        missing_category=FLOAT,
+        cuts_names=FLAG,
+    ),
+    categories=Many(Record(column=Count(), values=Maybe(Many(VALUE)))),
+    ordered_categories=Maybe(Many(Many(VALUE))),
+    missing_columns=Many(Count()),
+    missing_range=v1.PAIR,
+)
 
 
-def _trees(threshold: str) -> dict[str, Field]:
-    return {
-        "n_features": _N_COLUMNS,
-        "starts": _PLACES,
-        "feature": Array("int32"),
-        "threshold": Array(threshold),
-        "missing_right": Array("bool"),
-    }
+def _kept(record: Record, *replaced: str) -> dict[str, Field]:
+    return {name: f for name, f in record.fields.items() if name not in ("kind", *replaced)}
 
 
 _ENGINE = Kinds()
 _ENGINE.add(
-    "forest",
-    columns=_COLUMNS,
-    forest=Record(
-        **_trees("float32"),
-        value=Array("int32"),
-        values=Array("float64", ndim=2),
-        reach=Array("float32"),
-    ),
-)
-_ENGINE.add(
-    "boosted",
+    "trees",
+    schema=_SCHEMA,
     trees=Record(
-        **_trees("float64"),
-        n_rounds=Count(1),
-        intercept=Array(*_FLOATS),
-        values=Array(*_FLOATS, ndim=2),
-        category_starts=_PLACES,
+        n_features=v1.N_COLUMNS,
+        starts=v1.PLACES,
+        feature=Array("int32"),
+        threshold=Array(*v1.FLOATS),
+        missing_right=Array("bool"),
+        n_members=Count(1),
+        intercept=Array(*v1.FLOATS),
+        value_row=Array("int32"),
+        values=Array(*v1.FLOATS, ndim=2),
+        are_votes=FLAG,
+        reach=Array("float32"),
+        category_starts=v1.PLACES,
         categories=Array("int32"),
         category_floor=FLOAT,
     ),
-    link=Record(kind=TEXT, label_by=TEXT, scale=FLOAT, divisor=FLOAT),
-    intake=Record(
-        columns=_COLUMNS,
-        dialect=TEXT,
-        categories=Many(Maybe(Many(VALUE))),
-        category_columns=Maybe(Many(Count())),
-        blank_columns=Many(Count()),
-        blank_range=_PAIR,
-    ),
 )
-_ENGINE.add(
-    "networks",
-    columns=_COLUMNS,
-    networks=Record(
-        features=Array("int64", ndim=2),
-        means=Array("float64", ndim=(2, 1)),
-        scales=Array("float64", ndim=(2, 1)),
-        layers=Many(Array(*_FLOATS, ndim=3), tuple),
-        activation=TEXT,
-        soft=FLAG,
-        bagged=FLAG,
-    ),
-)
+_ENGINE.add("networks", schema=_SCHEMA, networks=v1.NETWORKS)
 _ENGINE.add(
     "members",
-    skops=_BYTES,
-    panel=Record(
-        members=Many(
-            Record(
-                name=TEXT,
-                method=Choice("predict", "predict_proba"),
-                features=Maybe(_PLACES),
-                places=Maybe(_PLACES),
-            )
-        ),
-        labels=Labels(),
-        soft=FLAG,
-        outputs=Maybe(Choice("logits", "probabilities")),
-        weights=Maybe(_DOUBLES),
-        columns=Maybe(_COLUMNS),
-        bagged=FLAG,
-        plain=FLAG,
-        batch_size=Maybe(Count(1, 2**63 - 1)),
-    ),
+    skops=v1.BYTES,
+    ensemble=Record(**_kept(v1.MEMBERS, "columns"), schema=Maybe(_SCHEMA)),
 )
 
-_RULE = Record(
-    kind=Choice("bayesian", "exact", "calibrated"),
-    confidence=FLOAT,
-    notes=Many(TEXT, tuple),
-    max_disagreement=Maybe(FLOAT),
-    n_rows=Maybe(Count(1, 2**63 - 1)),
-    disagreement=Maybe(FLOAT),
-    bound=Maybe(FLOAT),
-    boundary=Record(
-        order=Array("int32"),
-        checks=Array("int32"),
-        margins=_DOUBLES,
-        enough=Array("int32", ndim=2),
-        max_voted=Count(1),
-        too_few_below=Maybe(Array("int32", ndim=2)),
-        budget=FLOAT,
-        cuts=Maybe(Array("float64", ndim=2)),
-        threshold=Maybe(Record(value=FLOAT, place=Count(0, 1), on_margin=FLAG)),
-    ),
+_HEAD = Kinds()
+_HEAD.add("votes", classes=Labels(), total=Maybe(FLOAT))
+_HEAD.add(
+    "margins",
+    classes=Labels(),
+    link=Record(kind=TEXT, scale=FLOAT, divisor=FLOAT),
+    label_by=Choice("probability", "margin", "margin_from_zero"),
+    n_margins=Count(1),
+    dtype=Choice(*v1.FLOATS),
 )
 
 _STEP = Kinds()
-_STEP.add(
-    "scale",
-    columns=_COLUMNS,
-    operations=Many(TEXT, tuple),
-    operands=Many(Array(*_FLOATS, "float16"), tuple),
-    narrow=FLAG,
-    clip=Maybe(_PAIR),
-)
-_STEP.add(
-    "impute",
-    columns=_COLUMNS,
-    reads=TEXT,
-    any_null=FLAG,
-    missing=VALUE,
-    kept=_PLACES,
-    fills=Many(VALUE),
-    flagged=_PLACES,
-    loses_none=FLAG,
-)
-_ENCODER: dict[str, Field] = {
-    "columns": _COLUMNS,
-    "categories": Many(Many(VALUE)),
-    "allowed": Array("bool", ndim=2),
-}
-_STEP.add("lookup", **_ENCODER, tables=Many(Array(*NUMBER_TYPES, ndim=2), tuple))
-_STEP.add(
-    "one_hot",
-    **_ENCODER,
-    tables=Many(_PLACES, tuple),
-    n_outputs=Count(),
-    dtype=Choice(*NUMBER_TYPES),
-    sparse=FLAG,
-)
+for _kind in ("scale", "impute", "lookup", "one_hot"):
+    _STEP.add(_kind, schema=_SCHEMA, **_kept(v1.STEP.records[_kind], "columns"))
 _STEP.add(
     "by_column",
-    columns=_COLUMNS,
-    branches=Many(Record(places=_PLACES, steps=Many(_STEP), weight=Maybe(FLOAT))),
-    selects=FLAG,
-    sparse=FLAG,
-    names=_NAMES,
+    schema=_SCHEMA,
+    branches=Many(Record(places=v1.PLACES, steps=Many(_STEP), weight=Maybe(FLOAT))),
+    **_kept(v1.STEP.records["by_column"], "columns", "branches"),
 )
-
-_CASCADE: dict[str, Field] = {
-    "classes": Labels(),
-    "parameters": Many(Record(name=TEXT, values=Many(VALUE), is_list=FLAG)),
-    "accuracy_loss": Maybe(FLOAT),
-    "accuracy_loss_interval": Maybe(_PAIR),
-    "curve": Maybe(
-        Record(
-            threshold=Array("float64", ndim=(1, 2)),
-            complexity_ratio=_DOUBLES,
-            error_rate=_DOUBLES,
-            alpha=FLOAT,
-            beta=FLOAT,
-        )
-    ),
-}
 
 MODEL = Kinds()
 MODEL.add(
     "predictor",
     engine=_ENGINE,
-    rule=_RULE,
-    classes=Labels(),
-    n_jobs=_N_JOBS,
+    head=_HEAD,
     steps=Many(_STEP),
-    skops=Maybe(_BYTES),
+    **_kept(v1.MODEL.records["predictor"], "engine", "classes", "steps"),
 )
-MODEL.add(
-    "knn",
-    **_CASCADE,
-    columns=_COLUMNS,
-    categories=Many(Record(column=Count(), values=Many(VALUE))),
-    low=_DOUBLES,
-    span=_DOUBLES,
-    fill=_DOUBLES,
-    rows=Array("float32", ndim=2),
-    labels=_PLACES,
-    k=Count(1),
-    view=Maybe(Record(name=TEXT, columns=Maybe(_PLACES), weights=Maybe(Array("float32", ndim=2)))),
-    threshold=FLOAT,
-    n_stages=Count(1, 2),
-    summary=TEXT,
-)
-MODEL.add(
-    "cascade",
-    **_CASCADE,
-    stages=Many(MODEL),
-    thresholds=_DOUBLES,
-    costs=_DOUBLES,
-    n_features=Maybe(_N_COLUMNS),
-    names=_NAMES,
-)
-MODEL.add("skops", skops=_BYTES)
+MODEL.add("knn", schema=_SCHEMA, **_kept(v1.MODEL.records["knn"], "columns", "categories"))
+MODEL.add("cascade", stages=Many(MODEL), **_kept(v1.MODEL.records["cascade"], "stages"))
+MODEL.add("skops", skops=v1.BYTES)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from earlyvote.inputs.categories import is_missing
+from earlyvote.inputs.numbers import is_missing
 from earlyvote.tables.names import fold, listing
 from earlyvote.tables.spelling import BOOLEANS, MISSING, is_number
 from earlyvote.tables.table import Column, TableError

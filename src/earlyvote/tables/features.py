@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from earlyvote.inputs.wanted import ColumnSpec
+from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.tables.categories import CategoryReader
 from earlyvote.tables.names import find_columns, listing
 from earlyvote.tables.numbers import NumberReader, in_own_type

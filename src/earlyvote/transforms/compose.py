@@ -1,28 +1,19 @@
 """Giving each group of columns its own steps. With no steps, this is a selection of features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.inputs.categories import split_columns
-from earlyvote.inputs.numbers import to_floats
-from earlyvote.inputs.rows import is_frame, is_sparse, names_of, read_rows
-from earlyvote.inputs.table import Table
-from earlyvote.inputs.wanted import ColumnSpec, most_particular
-from earlyvote.transforms.step import (
-    NUMBER,
-    UNUSED,
-    Step,
-    are_places,
-    as_matrix,
-    is_chain,
-    make_step,
-    pick_columns,
-    wants_of,
-)
+from earlyvote.aliases import Record
+from earlyvote.inputs.containers import is_sparse
+from earlyvote.inputs.frames import Frame, as_frame, split_columns
+from earlyvote.inputs.numbers import locator, to_floats
+from earlyvote.inputs.read import read_rows
+from earlyvote.inputs.schema import NUMBER, UNUSED, ColumnSpec, most_particular
+from earlyvote.transforms.base import Step, are_places, as_matrix, is_chain, pick_columns, wants_of
 
 
 class Branch(NamedTuple):
@@ -54,7 +45,7 @@ class ByColumn(Step):
         return (
             len(self.branches) > 0
             and all(
-                len(b.places) and are_places(b.places, self.columns.count) for b in self.branches
+                len(b.places) and are_places(b.places, self.schema.n_columns) for b in self.branches
             )
             and all(is_chain(branch.steps, len(branch.places)) for branch in self.branches)
             and (self.names is None or len(self.names) == self.width)
@@ -65,10 +56,10 @@ class ByColumn(Step):
         return sum(branch.width for branch in self.branches)
 
     def transform(self, X: Any) -> Any:
-        if is_frame(X) and self.columns.names and not self.selects:
-            places = self._find_columns(names_of(X))
+        if (frame := as_frame(X)) and self.schema.names and not self.selects:
+            X, places = frame, self._find_columns(frame.names)
         else:
-            X, places = read_rows(X, self.columns).X, np.arange(self.columns.count)
+            X, places = read_rows(X, self.schema).X, np.arange(self.schema.n_columns)
         if self.selects and self.names is None:
             return pick_columns(as_matrix(X), self.branches[0].places)
         parts = [branch.run(pick_columns(X, places[branch.places])) for branch in self.branches]
@@ -79,10 +70,10 @@ class ByColumn(Step):
         parts = [part.toarray() if is_sparse(part) else part for part in parts]
         if self.names is None:
             return np.hstack([as_matrix(part) for part in parts])
-        return Table([c for p in parts for c in split_columns(p)], list(self.names), X.shape[0])
+        return Frame([c for p in parts for c in split_columns(p)], self.names, X.shape[0], "pandas")
 
     def _find_columns(self, given: list[Any]) -> NDArray[np.int64]:
-        names, found = self.columns.names or (), {name: p for p, name in enumerate(given)}
+        names, found = self.schema.names or (), {name: p for p, name in enumerate(given)}
         used = [names[place] for branch in self.branches for place in branch.places]
         if absent := [name for name in dict.fromkeys(used) if name not in found]:
             raise ValueError(f"X lacks the columns {absent}, which the model was fitted on.")
@@ -91,7 +82,7 @@ class ByColumn(Step):
         return np.array([found.get(name, 0) for name in names])
 
     def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
-        wanted, first = [UNUSED] * self.columns.count, 0
+        wanted, first = [UNUSED] * self.schema.n_columns, 0
         for branch in self.branches:
             own = wants_of(branch.steps, later[first : first + branch.width])
             for place, new in zip(branch.places, own, strict=True):
@@ -102,21 +93,24 @@ class ByColumn(Step):
             NUMBER if self.selects and own is UNUSED and not self.names else own for own in wanted
         ]
 
-    def to_plain(self) -> dict[str, Any]:
-        plain = [{**b._asdict(), "steps": [s.to_plain() for s in b.steps]} for b in self.branches]
-        return {**super().to_plain(), "branches": plain}
+    def to_record(self) -> Record:
+        branches = [
+            {**branch._asdict(), "steps": [step.to_record() for step in branch.steps]}
+            for branch in self.branches
+        ]
+        return {**super().to_record(), "branches": branches}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> Step:
+    def from_record(cls, record: Record, read_step: Callable[[Record], Step]) -> Step:
         branches = [
-            Branch(**{**own, "steps": list(map(make_step, own["steps"]))})
-            for own in plain["branches"]
+            Branch(**{**branch, "steps": list(map(read_step, branch["steps"]))})
+            for branch in record["branches"]
         ]
-        return super().from_plain({**plain, "branches": branches})
+        return super().from_record({**record, "branches": branches}, read_step)
 
 
 def _as_numbers(part: Any) -> Any:
     part = as_matrix(part)
     if is_sparse(part) or part.dtype.kind in "fiub":
         return part
-    return to_floats(part, np.float64, lambda row, _: f"row {row}")
+    return to_floats(part, np.float64, locator(None))

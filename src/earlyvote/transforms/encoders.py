@@ -1,16 +1,18 @@
 """Encoders, as tables of what the original gave for each category."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.inputs.categories import factorise, find_codes, kinds_of_columns, split_columns
-from earlyvote.inputs.rows import is_frame, is_sparse, read_rows
-from earlyvote.inputs.wanted import ColumnSpec
-from earlyvote.transforms.step import Step, keeps_none
+from earlyvote.inputs.frames import split_columns
+from earlyvote.inputs.numbers import Cell, CellError
+from earlyvote.inputs.read import read_rows
+from earlyvote.inputs.schema import ColumnSpec, Schema
+from earlyvote.transforms.base import Step
 
 N_SPECIAL = 3
 """After a column's categories come NaN, None and any unknown value."""
@@ -26,7 +28,7 @@ class _Encoder(Step):
     """For each column, a row for each category and special value."""
 
     def fits(self) -> bool:
-        return self.allowed.shape == (self.columns.count, N_SPECIAL) == (
+        return self.allowed.shape == (self.schema.n_columns, N_SPECIAL) == (
             len(self.categories),
             N_SPECIAL,
         ) and [len(t) - N_SPECIAL for t in self.tables] == list(map(len, self.categories))
@@ -40,27 +42,28 @@ class _Encoder(Step):
             )
         return wanted
 
+    @cached_property
+    def _coding(self) -> Schema:
+        """It gives each cell its row of the table. The code -1 is the last, for unknown values."""
+        categories = {place: [*known, np.nan, None] for place, known in enumerate(self.categories)}
+        return replace(self.schema, categories=categories).with_conventions(
+            absent="refused", unknown_category=-1.0, missing_category=-1.0
+        )
+
     def _look_up(self, X: Any) -> Iterator[NDArray[Any]]:
-        if is_sparse(X):
-            raise TypeError(f"{self.columns.owner} takes no sparse input. Pass X.toarray().")
-        rows = read_rows(X, self.columns)
-        kinds = kinds_of_columns(X) if is_frame(X) else ["text"] * self.columns.count
-        for index, column in enumerate(split_columns(rows.X)):
-            name, known = rows.names[index] if rows.names else index, self.categories[index]
-            values, picks = factorise(column)
-            codes = np.nan_to_num(find_codes(values, known, name, len(known) + 2), nan=len(known))
-            if keeps_none(column, kinds[index]):
-                codes += [value is None for value in values]
-            codes = codes.astype(np.intp)[picks]
-            taken = np.append(np.ones(len(known), bool), self.allowed[index])[codes]
-            if not taken.all():
+        rows = read_rows(X, self._coding)
+        for place, codes in enumerate(rows.block(0, rows.n_rows).T.astype(np.intp)):
+            is_known = np.ones(len(self.categories[place]), bool)
+            if not (taken := np.append(is_known, self.allowed[place])[codes]).all():
                 row = int(taken.argmin())
-                raise ValueError(
-                    f"Row {row}, column {name!r} holds {values[picks[row]]!r}, a category that "
-                    f"{self.columns.owner} does not know. Correct it, or fit the encoder with a "
-                    "handle_unknown that takes new ones."
+                value = split_columns(rows.X)[place].part(row, row + 1).cells().tolist()[0]
+                raise CellError(
+                    "In X,",
+                    Cell(row, place, rows.names[place] if rows.names else None),
+                    f" holds {value!r}, a category that {self.schema.owner} does not know. Correct "
+                    "it, or fit the encoder with a handle_unknown that takes new ones.",
                 )
-            yield self.tables[index][codes]
+            yield self.tables[place][codes]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.inputs.categories import is_missing
-from earlyvote.inputs.rows import is_sparse, read_rows
-from earlyvote.inputs.wanted import ColumnSpec
-from earlyvote.transforms.step import NUMBER, Step, are_places, as_matrix, read_floats
+from earlyvote.inputs.containers import is_sparse
+from earlyvote.inputs.numbers import is_missing
+from earlyvote.inputs.read import read_rows
+from earlyvote.inputs.schema import NUMBER, ColumnSpec
+from earlyvote.transforms.base import Step, are_places, as_matrix, read_floats
 
 _OPERATIONS = {"subtract": np.subtract, "divide": np.divide, "multiply": np.multiply, "add": np.add}
 
@@ -33,11 +34,11 @@ class Scale(Step):
 
     @property
     def width(self) -> int:
-        return self.columns.count
+        return self.schema.n_columns
 
     @np.errstate(all="ignore")  # The next step refuses what overflows.
     def transform(self, X: Any) -> Any:
-        X = read_floats(X, self.columns)
+        X = read_floats(X, self.schema)
         values = X.data if is_sparse(X) else X
         for name, operand in zip(self.operations, self.operands, strict=True):
             if not is_sparse(X):
@@ -45,7 +46,7 @@ class Scale(Step):
             elif name == "divide":
                 values *= (1 / operand)[X.indices]
             else:
-                raise TypeError(f"{self.columns.owner} takes no sparse input. Pass X.toarray().")
+                raise TypeError(f"{self.schema.owner} takes no sparse input. Pass X.toarray().")
         if self.clip is not None:
             np.clip(values, *np.array(self.clip, X.dtype), out=values)
         return X
@@ -73,7 +74,7 @@ class Impute(Step):
     def fits(self) -> bool:
         return (
             self.reads in ("floats", "objects", "given")
-            and are_places(np.append(self.kept, self.flagged), self.columns.count)
+            and are_places(np.append(self.kept, self.flagged), self.schema.n_columns)
             and len(self.fills) == len(self.kept)
             and (self.reads == "objects" or all(isinstance(f, int | float) for f in self.fills))
         )
@@ -84,9 +85,9 @@ class Impute(Step):
 
     def transform(self, X: Any) -> Any:
         if self.reads == "floats":
-            X = read_floats(X, self.columns)
+            X = read_floats(X, self.schema)
         else:
-            X = as_matrix(read_rows(X, self.columns).X)
+            X = as_matrix(read_rows(X, self.schema).X)
             X = X.astype(object) if self.reads == "objects" or X.dtype.kind not in "fiu" else X
         if is_sparse(X):
             return self._fill_sparse(X)
@@ -119,7 +120,7 @@ class Impute(Step):
         return np.asarray(X != X if is_nan else self.missing == X, bool)
 
     def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
-        wanted = [NUMBER] * self.columns.count
+        wanted = [NUMBER] * self.schema.n_columns
         if self.reads != "floats":
             for place, own in zip(self.kept, later, strict=False):
                 is_none = self.missing is None or (own.blank_is_none and not self.any_null)

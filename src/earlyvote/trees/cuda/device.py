@@ -10,13 +10,15 @@ import numpy as np
 from numba import cuda
 from numpy.typing import DTypeLike, NDArray
 
-from earlyvote.inputs.rows import is_instance, is_on_gpu
+from earlyvote.inputs.containers import is_instance, is_on_gpu
 from earlyvote.trees.cuda.toolkit import IS_SIMULATED
 
 THREADS = 4 if IS_SIMULATED else 128
 """In one block. It is even, so that what follows a word for each thread is aligned for doubles."""
 # Kernels loop over their work, so any grid is correct. Numba warns of fewer than 128 blocks.
 _FEWEST_BLOCKS, _MOST_BLOCKS = (2, 2) if IS_SIMULATED else (128, 4096)
+
+_LEGACY_STREAM = 1  # CUDA's own handle for the stream that 0 stands for.
 
 Shape = tuple[int, ...]
 
@@ -26,7 +28,10 @@ class Device:
 
     def __init__(self, number: int, stream: int) -> None:
         self.number = number
-        self.stream = cuda.stream() if IS_SIMULATED else cuda.external_stream(stream)
+        # Results name their stream, and the array interface forbids 0 for the default one.
+        self.stream = (
+            cuda.stream() if IS_SIMULATED else cuda.external_stream(stream or _LEGACY_STREAM)
+        )
 
     def allocate(self, shape: Shape, dtype: DTypeLike) -> Any:
         """Give an array of the library that the rows came in."""
@@ -120,6 +125,12 @@ def open_device(X: Any, name: str | None) -> Iterator[tuple[Device, Any]]:
             yield device, None if X is None else device.read(X)
         finally:
             device.stream.synchronize()
+
+
+def find_device(name: str) -> int:
+    """Give the number of the GPU that a user has named."""
+    with open_device(None, name) as (device, _):
+        return device.number
 
 
 def _read_name(name: str | None) -> int | None:

@@ -25,10 +25,10 @@ def put(device: Device, target: Any, places: Any, values: Any) -> None:
     device.launch(_put, len(places), target, places, values)
 
 
-def divide(device: Device, table: Any, divisor: float) -> Any:
-    """Give float64 quotients, rounded as the CPU rounds them."""
-    quotients = device.empty(table.shape, np.float64)
-    device.launch(_divide, table.size, table, float(divisor), quotients)
+def divide(device: Device, table: Any, divisor: float, n_columns: int) -> Any:
+    """Give float64 quotients, rounded as the CPU rounds them, after any columns of zeros."""
+    quotients = device.empty((len(table), n_columns), np.float64)
+    device.launch(_divide, quotients.size, table, float(divisor), quotients)
     return quotients
 
 
@@ -53,6 +53,8 @@ def _put(target: Any, places: Any, values: Any) -> None:
 
 @cuda.jit
 def _divide(table: Any, divisor: float, quotients: Any) -> None:
-    for cell in range(cuda.grid(1), table.size, cuda.gridsize(1)):
-        row, column = split_cell(cell, table.shape[1])
-        quotients[row, column] = np.float64(table[row, column]) / divisor
+    n_zeros = quotients.shape[1] - table.shape[1]
+    for cell in range(cuda.grid(1), quotients.size, cuda.gridsize(1)):
+        row, column = split_cell(cell, quotients.shape[1])
+        score = np.float64(table[row, column - n_zeros]) if column >= n_zeros else 0.0
+        quotients[row, column] = score / divisor

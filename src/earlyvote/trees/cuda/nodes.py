@@ -12,10 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from earlyvote.boosting.model import MAX_CATEGORY, Boosted
-from earlyvote.forest.model import LEAF, round_down
-from earlyvote.trees.cuda.ensemble import Ensemble
 from earlyvote.trees.cuda.indexing import find
+from earlyvote.trees.ensemble import LEAF, MAX_CATEGORY, TreeEnsemble, round_down
 
 _IS_LEAF, _MISSING_RIGHT, _IS_CATEGORICAL = 1, 2, 4
 _FLAG_BITS = 3
@@ -35,16 +33,16 @@ class Nodes(NamedTuple):
     category_floor: float
 
 
-def pack_nodes(ensemble: Ensemble, dtype: type, keep: Callable[[Any], Any]) -> Nodes:
+def pack_nodes(trees: TreeEnsemble, dtype: type, keep: Callable[[Any], Any]) -> Nodes:
     """Lay the trees out for rows of ``dtype``. ``keep`` takes each array to the device."""
-    trees = ensemble.trees
     splits, left = trees.splits()
     column_bits = (trees.n_features - 1).bit_length()
     distance_bits = int((left - splits).max(initial=0)).bit_length()
     shift = _FLAG_BITS + column_bits
 
     words = np.zeros(len(trees.feature), np.int64)
-    words[trees.feature == LEAF] = ensemble.leaf_rows.astype(np.int64) << 32 | _IS_LEAF
+    is_leaf = trees.feature == LEAF
+    words[is_leaf] = trees.value_row[is_leaf].astype(np.int64) << 32 | _IS_LEAF
     words[splits] = (
         (left - splits) << shift
         | trees.feature[splits].astype(np.int64) << _FLAG_BITS
@@ -57,19 +55,16 @@ def pack_nodes(ensemble: Ensemble, dtype: type, keep: Callable[[Any], Any]) -> N
             words[splits] |= thresholds[splits].view(np.int32).astype(np.int64) << 32
             thresholds = thresholds[:0]
 
-    starts, listed, floor = np.empty(0, np.int64), np.empty(0, np.int32), 0.0
-    if isinstance(trees, Boosted) and len(trees.categories):
-        starts, listed, floor = trees.category_starts, trees.categories, trees.category_floor
-        words[trees.is_categorical] |= _IS_CATEGORICAL
+    words[trees.is_categorical] |= _IS_CATEGORICAL
     return Nodes(
         keep(words),
         keep(thresholds),
         np.uint32(2**column_bits - 1),
         np.uint32(shift),
         np.uint32(2**distance_bits - 1),
-        keep(starts),
-        keep(listed),
-        float(floor),
+        keep(trees.category_starts),
+        keep(trees.categories),
+        float(trees.category_floor),
     )
 
 

@@ -1,4 +1,4 @@
-"""Bringing rows to the voting kernels: contiguous floats of the used columns, NaN if missing."""
+"""The adapter for rows on a GPU: contiguous floats of the used columns, NaN if missing."""
 
 import math
 from numbers import Real
@@ -6,40 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
+from numpy.typing import NDArray
 
-from earlyvote.boosting.intake import Intake
-from earlyvote.inputs.categories import is_missing
-from earlyvote.inputs.numbers import to_floats
-from earlyvote.inputs.rows import SparseRows
-from earlyvote.inputs.sparse import UsedColumns
+from earlyvote.inputs.numbers import is_missing, locator, to_floats
+from earlyvote.inputs.read import read_rows
+from earlyvote.inputs.schema import Schema
 from earlyvote.trees.cuda.device import Device
-from earlyvote.trees.cuda.ensemble import Ensemble
 from earlyvote.trees.cuda.indexing import find, split_cell
 
 _NONE_REFUSED = np.iinfo(np.int64).max
 
 
-class HostRows:
-    """Rows in host memory. They are read as for the CPU, and uploaded a block at a time."""
-
-    def __init__(self, X: Any, ensemble: Ensemble, device: Device) -> None:
-        self._intake, self._used, self._device = ensemble.intake, ensemble.used, device
-        self._rows, self.dtype = self._intake.read(X)
-        self.n_rows, self._is_sparse = self._rows.n_rows, isinstance(self._rows, SparseRows)
-        self.width = len(self._used) if self._is_sparse else self._intake.columns.count
-
-    def block(self, start: int, stop: int) -> Any:
-        used = UsedColumns(self._used) if self._is_sparse else None
-        block = self._intake.block(self._rows, start, stop, self.dtype, used)
-        if self._intake.dialect == "sklearn":
-            self._rows.check_values(block, start)
-        if block.shape[1] > len(self._used):
-            block = block.take(self._used, axis=1)
-        return self._device.upload(block)
-
-
-class Reading(NamedTuple):
-    """What `Intake` does to an array, column by column."""
+class DeviceSchema(NamedTuple):
+    """A `Schema` as arrays on the device, column by column."""
 
     places: Any
     """Each column's place among the used ones, or -1."""
@@ -57,56 +36,74 @@ class DeviceRows:
     """Rows that are on the device already, and stay there."""
 
     def __init__(
-        self, X: Any, ensemble: Ensemble, device: Device, readings: dict[Any, Reading]
+        self,
+        X: Any,
+        schema: Schema,
+        used: NDArray[np.int32],
+        device: Device,
+        uploaded: dict[tuple[int, type], DeviceSchema],
     ) -> None:
-        """``readings`` keeps the tables that earlier calls have uploaded."""
-        intake, self._X, self._device = ensemble.intake, X, device
-        intake.columns.check_shape(tuple(X.shape))
+        """``uploaded`` keeps the tables of earlier calls, by GPU and precision."""
+        self._X, self._device = X, device
+        schema.check_shape(tuple(X.shape))
         if X.dtype.kind not in "fiub":
-            to_floats(np.empty((0, 0), X.dtype), np.float32, "{}, {}".format)  # The host's errors.
+            to_floats(np.empty((0, 0), X.dtype), np.float32, locator(None))  # The host's errors.
             raise ValueError(
                 f"X must hold real numbers, but its type is {X.dtype}. Convert it to floats."
             )
-        # The reader for the host chooses the precision, and words the errors.
-        self._no_rows, self.dtype = intake.read(np.empty((0, X.shape[1]), X.dtype))
-        (self.n_rows, self.width), self._n_used = X.shape, len(ensemble.used)
-        if (key := (device.number, self.dtype)) not in readings:
-            readings[key] = _plan_reading(ensemble, self.dtype, device)
-        self._reading = readings[key]
+        # The host's adapter chooses the precision, and words the errors.
+        self._no_rows = read_rows(np.empty((0, X.shape[1]), X.dtype), schema)
+        self.precision = self._no_rows.precision
+        (self.n_rows, self.width), self._n_used = X.shape, len(used)
+        if (key := (device.number, self.precision)) not in uploaded:
+            uploaded[key] = _upload_schema(schema, used, self.precision, device)
+        self._reading = uploaded[key]
 
     def block(self, start: int, stop: int) -> Any:
         device, n_rows = self._device, stop - start
-        block = device.empty((n_rows, self._n_used), self.dtype)
+        block = device.empty((n_rows, self._n_used), self.precision)
         refused = device.upload(np.array([_NONE_REFUSED]))
         device.launch(_convert, n_rows * self.width, self._X, start, self._reading, block, refused)
         if (first := int(device.download(refused)[0])) != _NONE_REFUSED:
             row, column = divmod(first // 2, self.width)
-            cells: Any = np.zeros((1, self.width), self.dtype)
+            cells: Any = np.zeros((1, self.width), self.precision)
             cells[0, column] = np.nan if first % 2 else np.inf
             self._no_rows.check_values(cells, start + row)
         return block
 
 
-def _plan_reading(ensemble: Ensemble, dtype: type, device: Device) -> Reading:
-    intake, is_checked = ensemble.intake, ensemble.intake.dialect == "sklearn"
-    places = np.full(intake.columns.count, -1, np.int32)
-    places[ensemble.used] = np.arange(len(ensemble.used))
+def _upload_schema(
+    schema: Schema, used: NDArray[np.int32], dtype: type, device: Device
+) -> DeviceSchema:
+    places = np.full(schema.n_columns, -1, np.int32)
+    places[used] = np.arange(len(used))
     blank_ranges: Any = np.full((len(places), 2), np.nan, dtype)
-    blank_ranges[intake.blank_columns] = intake.blank_range
+    blank_ranges[schema.has_missing_range] = schema.missing_range
     counts, pairs = np.zeros(len(places) + 1, np.int64), []
-    for column, own in sorted(_list_codes(intake).items()):
-        counts[column + 1] = len(own)
-        pairs += own
+    for column, listed in sorted(_list_codes(schema).items()):
+        counts[column + 1] = len(listed)
+        pairs += listed
     known, codes = np.array(pairs, np.float64).reshape(-1, 2).T
-    tables = map(device.keep, (places, blank_ranges, np.cumsum(counts), known, codes))
-    return Reading(*tables, is_checked, is_checked and not intake.columns.allow_nan)  # type: ignore[call-arg]
+    is_checked = not schema.conventions.allow_infinity
+    return DeviceSchema(
+        places=device.keep(places),
+        blank_ranges=device.keep(blank_ranges),
+        known_starts=device.keep(np.cumsum(counts)),
+        known=device.keep(known),
+        codes=device.keep(codes),
+        refuses_infinity=is_checked,
+        refuses_nan=is_checked and not schema.conventions.allow_nan,
+    )
 
 
-def _list_codes(intake: Intake) -> dict[int, list[tuple[float, float]]]:
-    """Only histogram boosting looks an array's values up. Other libraries take them for codes."""
+def _list_codes(schema: Schema) -> dict[int, list[tuple[Any, float]]]:
+    """Give each column's values with their codes, if an array's values are looked up at all."""
     listed = {}
-    for column, known in intake.placed_categories.items() if intake.dialect == "histogram" else ():
-        pairs = [(value, code) for code, value in enumerate(known or ()) if not is_missing(value)]
+    by_value = schema.conventions.categories == "by value"
+    for column, known in schema.categories.items() if by_value else ():
+        pairs: list[tuple[Any, float]] = [
+            (value, code) for code, value in enumerate(known or ()) if not is_missing(value)
+        ]
         for value, _ in pairs:
             # Beyond 2**53, different whole numbers become the same float.
             if not (isinstance(value, Real) and abs(float(value)) < 2**53):
@@ -119,7 +116,7 @@ def _list_codes(intake: Intake) -> dict[int, list[tuple[float, float]]]:
 
 
 @cuda.jit
-def _convert(X: Any, start: int, reading: Reading, block: Any, refused: Any) -> None:
+def _convert(X: Any, start: int, reading: DeviceSchema, block: Any, refused: Any) -> None:
     """Fill ``block``. ``refused`` gets twice the first cell to refuse, plus one if that is NaN."""
     for cell in range(cuda.grid(1), len(block) * X.shape[1], cuda.gridsize(1)):
         row, column = split_cell(cell, X.shape[1])

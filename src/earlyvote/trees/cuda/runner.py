@@ -1,114 +1,118 @@
-"""A predictor's methods on a GPU: blocks of rows, and results where the rows came from."""
+"""A predictor's methods for rows that are on a GPU, whose results stay there."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from earlyvote.rules.engine import Engine
+from earlyvote.heads.classes import ClassHead
 from earlyvote.rules.stop_rule import StopRule
-from earlyvote.trees.cuda.count import Counter
-from earlyvote.trees.cuda.device import Device, Shape, open_device
-from earlyvote.trees.cuda.ensemble import Ensemble
-from earlyvote.trees.cuda.moves import divide, take
-from earlyvote.trees.cuda.rows import DeviceRows, HostRows, Reading
+from earlyvote.trees.cuda.device import Device, Shape, find_device, open_device
+from earlyvote.trees.cuda.kernel import CudaKernel
+from earlyvote.trees.cuda.moves import divide, put, take, take_rows
+from earlyvote.trees.cuda.rows import DeviceRows, DeviceSchema
+from earlyvote.trees.cuda.stage import Standing
 from earlyvote.trees.cuda.toolkit import require_gpu
+from earlyvote.trees.engine import TreeEngine
 
 # Large, so that the few rows open at a late check still fill the GPU. Cells stay below 2**32.
 _BLOCK_BYTES = 1 << 30
-_HOST_BLOCK_BYTES = 1 << 27  # Converting a block takes as much again of the host's memory.
 
-Job = Callable[[Device, Counter, Any], list[Any]]
-"""Gives a block's part of each result: a view, or an array on the host."""
+
+class _Result(NamedTuple):
+    """One array to fill. ``of_block`` gives a block's part: a view, or an array on the host."""
+
+    row_shape: Shape
+    dtype: DTypeLike
+    of_block: Callable[[Device, Standing], Any]
+    on_host: bool = False
 
 
 class DeviceRunner:
     """It may be called from several threads, and for several GPUs."""
 
-    def __init__(self, engine: Engine, boundary: StopRule, classes: NDArray[Any]) -> None:
+    def __init__(self, engine: TreeEngine, head: ClassHead) -> None:
         require_gpu()
-        self._ensemble = Ensemble.from_plain(engine.to_plain())
-        self._boundary, self._classes = boundary, classes
-        self._counters: dict[tuple[int, type], Counter] = {}
-        self._readings: dict[tuple[int, type], Reading] = {}
-        kind = classes.dtype
-        self._has_numbers = kind.kind in "fiub" and kind.itemsize <= 8 and kind.isnative
+        self._engine, self._head = engine, head
+        self._kernels: dict[int, CudaKernel] = {}
+        self._host_engines: dict[int, TreeEngine] = {}
+        self._schemas: dict[tuple[int, type], DeviceSchema] = {}
 
-    def predict(self, X: Any, device: str | None) -> Any:
-        def job(gpu: Device, counter: Counter, block: Any) -> list[Any]:
-            return [self._label(gpu, counter.decide(gpu, block).winners)]
+    def engine_for(self, name: str) -> TreeEngine:
+        """Give the engine for rows on the host: the usual one, with the GPU as its one kernel."""
+        if (number := find_device(name)) not in self._host_engines:
+            schema, trees = self._engine.schema, self._engine.trees
+            self._host_engines[number] = TreeEngine(
+                schema, trees, lambda t: [CudaKernel(t, number)]
+            )
+        return self._host_engines[number]
 
-        return self._run(X, device, job, [((), self._classes.dtype)], has_labels=True)[0]
+    def predict(self, X: Any, rule: StopRule, name: str | None) -> Any:
+        return self._run(X, rule, name, [self._labels()])[0]
 
-    def decide(self, X: Any, device: str | None) -> tuple[Any, ...]:
+    def decide(self, X: Any, rule: StopRule, name: str | None) -> list[Any]:
         """Give the labels, the members asked, the votes and the class indices."""
-        link = self._ensemble.link
+        n_classes, divisor = len(self._head.classes), self._head.vote_divisor
+        results = [
+            self._labels(),
+            _Result((), np.int64, lambda _, standing: standing.n_members),
+            _Result((n_classes,), float, lambda gpu, s: divide(gpu, s.tallies, divisor, n_classes)),
+            _Result((), np.int64, lambda _, standing: standing.verdicts),
+        ]
+        return self._run(X, rule, name, results)
 
-        def job(gpu: Device, counter: Counter, block: Any) -> list[Any]:
-            winners, n_members, tallies, *_ = counter.decide(gpu, block)
-            votes = divide(gpu, tallies, 1.0 if link is None else link.divisor)
-            return [self._label(gpu, winners), n_members, votes, winners]
+    def predict_proba(self, X: Any, name: str | None) -> Any:
+        head, trees = self._head, self._engine.trees
 
-        counts, votes = ((), np.int64), ((len(self._classes),), np.float64)
-        kinds: list[tuple[Shape, DTypeLike]] = [((), self._classes.dtype), counts, votes, counts]
-        return tuple(self._run(X, device, job, kinds, has_labels=True))
-
-    def predict_proba(self, X: Any, device: str | None) -> Any:
-        ensemble, link = self._ensemble, self._ensemble.link
-
-        def job(gpu: Device, counter: Counter, block: Any) -> list[Any]:
-            sums = counter.sum_all(gpu, block)
-            if link is None:
-                return [divide(gpu, sums, len(ensemble.members))]
+        def of_block(gpu: Device, standing: Standing) -> Any:
+            if trees.are_votes:
+                return divide(gpu, standing.tallies, trees.n_members, trees.n_scores)
             # The libraries use the C library's exponential, and a GPU's differs in the last bit.
-            return [np.ascontiguousarray(link.probabilities(gpu.download(sums)))]
+            return np.ascontiguousarray(head.probabilities(gpu.download(standing.tallies)))
 
-        dtype = np.float64 if link is None else link.probabilities(ensemble.initial[None]).dtype
-        return self._run(X, device, job, [((ensemble.n_classes,), dtype)], has_labels=False)[0]
+        result = _Result((len(head.classes),), head.precision, of_block)
+        return self._run(X, None, name, [result])[0]
 
-    def _label(self, gpu: Device, winners: Any) -> Any:
-        if self._has_numbers:
-            return take(gpu, gpu.upload(self._classes), winners)
-        return self._classes.take(gpu.download(winners))
+    def _labels(self) -> _Result:
+        classes = self._head.classes
+        if classes.dtype.kind in "fiub" and classes.itemsize <= 8 and classes.dtype.isnative:
+            return _Result(
+                (), classes.dtype, lambda gpu, s: take(gpu, gpu.upload(classes), s.verdicts)
+            )
+        return _Result(
+            (), classes.dtype, lambda gpu, s: classes.take(gpu.download(s.verdicts)), True
+        )
 
     def _run(
-        self,
-        X: Any,
-        name: str | None,
-        job: Job,
-        kinds: list[tuple[Shape, DTypeLike]],
-        has_labels: bool,
+        self, X: Any, rule: StopRule | None, name: str | None, results: Sequence[_Result]
     ) -> list[Any]:
-        """Fill one result of each kind, which is a row's shape and type. Labels come first."""
-        ensemble = self._ensemble
+        engine = self._engine
         with open_device(X, name) as (gpu, view):
-            rows: HostRows | DeviceRows
-            if view is None:
-                rows, budget = HostRows(X, ensemble, gpu), _HOST_BLOCK_BYTES
-            else:
-                rows, budget = DeviceRows(view, ensemble, gpu, self._readings), _BLOCK_BYTES
-            if (key := (gpu.number, rows.dtype)) not in self._counters:
-                self._counters[key] = Counter(ensemble, self._boundary, rows.dtype, gpu)
-
-            results = []
-            for place, (shape, dtype) in enumerate(kinds):
-                is_text = has_labels and place == 0 and not self._has_numbers
-                allocate: Any = np.empty if view is None or is_text else gpu.allocate
-                results.append(allocate((rows.n_rows, *shape), dtype))
-            row_bytes = np.dtype(rows.dtype).itemsize * rows.width + 16 * ensemble.n_classes + 32
-            step = max(budget // row_bytes, 1)
+            if gpu.number not in self._kernels:
+                self._kernels[gpu.number] = CudaKernel(engine.trees, gpu.number)
+            kernel = self._kernels[gpu.number]
+            rows = DeviceRows(view, engine.schema, kernel.used, gpu, self._schemas)
+            arrays = [
+                (np.empty if r.on_host else gpu.allocate)((rows.n_rows, *r.row_shape), r.dtype)
+                for r in results
+            ]
+            row_bytes = np.dtype(rows.precision).itemsize * rows.width + 16 * engine.n_scores + 48
+            step = max(_BLOCK_BYTES // row_bytes, 1)
             for start in range(0, rows.n_rows, step):
                 stop = min(start + step, rows.n_rows)
-                parts = job(gpu, self._counters[key], rows.block(start, stop))
-                for result, part in zip(results, parts, strict=True):
-                    _store(gpu, result, start, stop, part)
+                block = rows.block(start, stop)
+                standing, tied = kernel.count(gpu, block, engine.job(rule, rows.precision))
+                if len(tied):  # As the engine does, but without a copy of all rows to the host.
+                    no_rule = engine.job(None, rows.precision)
+                    full = kernel.count(gpu, take_rows(gpu, block, tied), no_rule)[0].tallies
+                    winners = self._head.winners(gpu.download(full)).astype(np.int64)
+                    put(gpu, standing.verdicts, tied, gpu.upload(winners))
+                parts = [result.of_block(gpu, standing) for result in results]
+                for array, part in zip(arrays, parts, strict=True):
+                    if isinstance(array, np.ndarray):
+                        array[start:stop] = part
+                    else:
+                        gpu.view(array)[start:stop].copy_to_device(part, stream=gpu.stream)
                 gpu.stream.synchronize()  # The parts are about to be freed.
-            return results
-
-
-def _store(gpu: Device, result: Any, start: int, stop: int, part: Any) -> None:
-    if isinstance(result, np.ndarray):
-        result[start:stop] = part if isinstance(part, np.ndarray) else gpu.download(part)
-    else:
-        gpu.view(result)[start:stop].copy_to_device(part, stream=gpu.stream)
+            return arrays

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from earlyvote.rules.stop_rule import OPEN, verdict
+from earlyvote.rules.stop_rule import OPEN, RuleArrays, verdict
 from earlyvote.trees.cuda.indexing import split_cell
 from earlyvote.trees.cuda.nodes import Nodes, find_leaf
 
@@ -29,14 +29,13 @@ class Ballot(NamedTuple):
     values: Any
     n_whole: int
     initial: Any
-    rule: tuple[Any, ...]
-    """`StopRule.arrays`."""
+    rule: RuleArrays
 
 
 class Standing(NamedTuple):
     """Where the rows of a block stand."""
 
-    winners: Any
+    verdicts: Any
     n_members: Any
     tallies: Any
     open_rows: Any
@@ -111,7 +110,7 @@ def _open_row(standing: Standing, stage: Stage, place: int) -> Any:
 def _vote(
     row: int, cells: Any, tally: Any, nodes: Nodes, ballot: Ballot, standing: Standing, stage: Stage
 ) -> None:
-    checks, winner = ballot.rule[0], OPEN
+    checks, winner = ballot.rule.checks, OPEN
     asked = np.int64(checks[stage.first_check - 1] if stage.first_check else 0)
     for check in range(stage.first_check, stage.end_check):
         while asked < checks[check]:
@@ -126,7 +125,7 @@ def _vote(
         winner = _verdict(tally, len(ballot.initial), check, ballot.rule, None)
         if winner != OPEN:
             break
-    standing.winners[row], standing.n_members[row] = winner, asked
+    standing.verdicts[row], standing.n_members[row] = winner, asked
     if winner < 0:
         place = cuda.atomic.add(standing.n_open, stage.number + 1, 1)
         standing.open_rows[(stage.number + 1) & 1, place] = row

@@ -4,6 +4,7 @@ It counts whole votes. A row that it cannot settle (one with NaN or infinity, on
 impure leaf, or one of a last few) keeps `OPEN` as its winner, and the walk takes it.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,30 +26,78 @@ from earlyvote.compiled.simd import (
     to_bits,
     transpose,
 )
+from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.stop_rule import StopRule
 from earlyvote.trees.kernels.binning import binning_scratch
-from earlyvote.trees.kernels.program import TILE, WORDS, Program
+from earlyvote.trees.kernels.kernel import Job, Kernel
+from earlyvote.trees.kernels.key_walk import path_cost, row_cost, splits_per_tree, takes_votes
+from earlyvote.trees.kernels.program import TILE, WORDS, Program, compile_program
 from earlyvote.trees.kernels.tiles import (
+    BIN_COLUMN_COST,
     at_least,
     bin_block,
+    coding_cost,
     keep_rows,
     load_planes,
     make_digit_sets,
+    tile_trees,
 )
 
 MAX_TREES = 2**15 - 2
+_SPLIT_COST, _TALLY_COST = 3.0, 8.0
+_NONE_NEEDED = np.zeros((1, 2**14), np.int32)  # Without a rule, any runner-up's votes will do.
 
 
-def run_program(
+class BitParallel(Kernel):
+    @cached_property
+    def program(self) -> Program | None:
+        return compile_program(self.trees)
+
+    @cached_property
+    def _tile_cost(self) -> float:
+        """For one tree."""
+        return _SPLIT_COST * splits_per_tree(self.trees) + _TALLY_COST * self.trees.n_scores
+
+    @cached_property
+    def _impure_share(self) -> float:
+        """The share of votes that come from impure leaves."""
+        trees = self.trees
+        return min(float(trees.reach[trees.value_row >= trees.width].sum()) / trees.n_trees, 1.0)
+
+    @cached_property
+    def fewest_rows(self) -> float:
+        """A tile with so many rows costs as much per tree as walking them."""
+        return self._tile_cost / path_cost(self.trees)
+
+    def supports(self, job: Job) -> bool:
+        is_a_table = job.rule is None or job.rule.is_a_table(self.trees.n_scores)
+        return takes_votes(self.trees, job) and is_a_table and self.trees.n_trees <= MAX_TREES
+
+    def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
+        if n_rows < TILE:
+            return np.inf
+        trees, walked = self.trees, 1 - (1 - self._impure_share) ** job.typical_members
+        per_row = tile_trees(trees.n_trees, n_rows, job) * self._tile_cost
+        per_row += walked * row_cost(trees, job) + BIN_COLUMN_COST * trees.n_features
+        return float(n_rows * per_row)
+
+    def binning_cost(self, n_rows: int, job: Job) -> float:
+        return np.inf if self.program is None else coding_cost(self.program, n_rows, job)
+
+    def run(self, X: NDArray[np.float32], job: Job, out: Outcome) -> bool:
+        assert self.program is not None
+        _run_program(self.program, self.trees.n_scores, X, job, out, self.fewest_rows)
+        return True
+
+
+def _run_program(
     program: Program,
     n_classes: int,
     X: NDArray[np.float32],
-    boundary: StopRule,
+    job: Job,
     outcome: Outcome,
     fewest_rows: float,
 ) -> None:
-    """Fill ``outcome``. A tile with ``fewest_rows`` costs as much per tree as walking them."""
     p, n_rows = program, len(X) + -len(X) % TILE
     work = scratch(
         (n_rows // 64 * p.n_planes, np.uint64),
@@ -58,7 +107,8 @@ def run_program(
         *binning_scratch(X.shape[1]),
     )
     sizes = n_classes, p.n_tallies, p.n_sinks, p.n_code_planes, p.n_planes
-    rule = boundary.order, boundary.checks, boundary.whole_votes_needed, boundary.cuts is not None
+    needed = _NONE_NEEDED if job.rule is None else job.rule.whole_votes_needed
+    rule = job.arrays.order, job.arrays.checks, needed, len(job.arrays.cuts) > 0
     _vote(X, p.tables, (p.recipes, p.steps, p.starts), sizes, rule, outcome[:], work, fewest_rows)
 
 

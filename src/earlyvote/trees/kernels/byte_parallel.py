@@ -3,12 +3,12 @@
 A tile keeps a row of bytes for each column, and a row of sums for each margin.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.boosting.model import MAX_CATEGORY, Boosted
 from earlyvote.compiled.jit import helper, inlined, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import (
@@ -25,8 +25,10 @@ from earlyvote.compiled.simd import (
     to_bits,
     view,
 )
+from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.stop_rule import NEAR_TIE, StopRule
+from earlyvote.rules.stop_rule import NEAR_TIE
+from earlyvote.trees.ensemble import MAX_CATEGORY, TreeEnsemble
 from earlyvote.trees.kernels.binning import (
     binning_scratch,
     code_column,
@@ -34,20 +36,65 @@ from earlyvote.trees.kernels.binning import (
     turn_columns,
     whole_rows,
 )
+from earlyvote.trees.kernels.kernel import Job, Kernel, Values
 from earlyvote.trees.kernels.lookup import add_leaves
-from earlyvote.trees.kernels.steps import CATEGORIES, CODES, FLAGS, NAN_RIGHT, TILE, Steps
+from earlyvote.trees.kernels.steps import (
+    CATEGORIES,
+    CODES,
+    FLAGS,
+    MAX_LEAVES,
+    NAN_RIGHT,
+    TILE,
+    Steps,
+    compile_steps,
+)
+
+_SPLIT_COST, _TREE_COST, _COLUMN_COST, _SEARCH_COST = 2.5, 60.0, 100.0, 500.0  # For a tile.
 
 
-def run_steps(
-    model: Boosted,
-    steps: Steps,
-    X: NDArray[Any],
-    start: tuple[int, NDArray[np.float64]],
-    boundary: StopRule,
-    outcome: Outcome,
-    missing: bool,
+class ByteParallel(Kernel):
+    block_rows = range(TILE, 1 << 14, TILE)
+
+    def __init__(self, trees: TreeEnsemble) -> None:
+        super().__init__(trees)
+        self._steps: dict[tuple[type, bool], Steps | None] = {}
+
+    @cached_property
+    def _member_cost(self) -> float:
+        n_leaves = np.diff(self.trees.leaf_starts)
+        if n_leaves.max() > MAX_LEAVES:
+            return np.inf
+        return float((_TREE_COST + _SPLIT_COST * n_leaves).sum()) / self.trees.n_members
+
+    def steps(self, job: Job) -> Steps | None:
+        key = job.precision, job.values is not Values.FINITE
+        if key not in self._steps:
+            self._steps[key] = compile_steps(self.trees, *key)
+        return self._steps[key]
+
+    def supports(self, job: Job) -> bool:
+        # It asks members in their own order, and knows no tests but margins and cuts.
+        return not self.trees.are_votes and self._member_cost < np.inf
+
+    def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
+        return -(-n_rows // TILE) * job.middle_check * self._member_cost
+
+    def binning_cost(self, n_rows: int, job: Job) -> float:
+        if (steps := self.steps(job)) is None:
+            return np.inf
+        per_tile = _COLUMN_COST * steps.n_byte_columns + _SEARCH_COST * steps.n_searches
+        return per_tile * -(-n_rows // 64) * 64 / TILE
+
+    def run(self, X: NDArray[Any], job: Job, out: Outcome) -> bool:
+        steps = self.steps(job)
+        assert steps is not None
+        return _run_steps(self.trees, steps, X, job, out)
+
+
+def _run_steps(
+    model: TreeEnsemble, steps: Steps, X: NDArray[Any], job: Job, outcome: Outcome
 ) -> bool:
-    """Fill ``outcome``. Give False at NaN or infinity, unless ``missing`` says to expect them."""
+    missing, start = job.values is not Values.FINITE, job.starting_scores(model)
     n_rows = len(X) + -len(X) % TILE
     work = scratch(
         (n_rows * steps.n_byte_columns, np.int8),
@@ -56,9 +103,9 @@ def run_steps(
         (TILE, np.uint8),
         *binning_scratch(X.shape[1], X.dtype.type),
     )
-    trees = steps.steps, steps.starts, steps.values, model.leaf_starts, model.sizes
+    trees = steps.steps, steps.starts, steps.values, model.leaf_starts, model.grouping
     binning = steps.tables, model.category_floor, missing
-    return _score(X, binning, trees, start, boundary.arrays, outcome[:], work)
+    return _score(X, binning, trees, start, job.arrays, outcome[:], work)
 
 
 @kernel
@@ -67,14 +114,14 @@ def _score(
 ) -> bool:
     bins, margins, rows, stopped, staying, leaves = work[:6]
     n_columns, n_margins = len(binning[0][4]), trees[4][0] * trees[4][3]
-    asked, initial = start
+    asked, initial, offset = 0, start, boundary.order[0]
     for first in range(0, len(X), 64):
         if not _bin_rows(X, first, binning, pointer(bins, _place(first, n_columns)), work[6:]):
             return False
     for first in range(0, len(X), TILE):
         for margin in range(n_margins):
             sums = pointer(margins, first * n_margins + margin * TILE)
-            given = pointer(initial, initial.shape[1] - n_margins + margin)
+            given = pointer(initial, margin)
             for lane in range(TILE):
                 sums[lane] = given[0]
             for lane in range(min(TILE, len(initial) - first) if len(initial) > 1 else 0):
@@ -82,12 +129,19 @@ def _score(
     for row in range(len(X)):
         rows[row] = row
 
-    n_open, checks = len(X), boundary[0]
+    n_open, checks = len(X), boundary.checks
     for check in range(len(checks)):
         n_stopped = n_staying = 0
         for first in range(0, n_open, TILE):
             tile = pointer(margins, first * n_margins)
-            _add_rounds(trees, asked, checks[check], pointer(bins, first * n_columns), tile, leaves)
+            _add_rounds(
+                trees,
+                offset + asked,
+                offset + checks[check],
+                pointer(bins, first * n_columns),
+                tile,
+                leaves,
+            )
             for row in range(first, min(first + TILE, n_open), 32):
                 sums, present = pointer(tile, row - first), (1 << min(32, n_open - row)) - 1
                 stops = _settle(
@@ -218,7 +272,7 @@ def _settle(
     leaders: Any,
 ) -> int:
     """Do what `verdict` does for 32 rows, record those that stop, and give their mask."""
-    checks, margins, _, _, cuts = boundary
+    checks, margins, cuts = boundary.checks, boundary.margins, boundary.cuts
     winners, n_members, votes = pointer(outcome[0], 0), pointer(outcome[1], 0), outcome[2]
     top = convert(load(sums, 0, 32), np.float64)
     leader, second = full(32, 0, np.int32), full(32, -np.inf if n_margins > 1 else 0.0, np.float64)
@@ -226,7 +280,7 @@ def _settle(
         own = convert(load(sums, margin * TILE, 32), np.float64)
         leader = select(own > top, margin, leader)
         second, top = maximum(second, minimum(own, top)), maximum(own, top)
-    sure = top - second > margins[check]
+    sure = top - second > (margins[check] if len(margins) else -np.inf)
     if len(cuts):
         own = convert(load(sums, (n_margins - 1) * TILE, 32), np.float64)
         leader = convert(own > cuts[check, 1], np.int32)
@@ -238,7 +292,6 @@ def _settle(
         waiting &= waiting - 1
         winners[rows[lane]], n_members[rows[lane]] = leaders[lane], checks[check]
         if len(votes):
-            votes[rows[lane], 0] = 0.0
             for margin in range(n_margins):
-                votes[rows[lane], votes.shape[1] - n_margins + margin] = sums[margin * TILE + lane]
+                votes[rows[lane], margin] = sums[margin * TILE + lane]
     return int(stops)

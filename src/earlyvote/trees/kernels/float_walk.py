@@ -1,19 +1,22 @@
-"""The walk for boosted trees. It takes small batches, and trees too large for bytes."""
+"""The float walk runs any trees under any rule. It takes what no quicker kernel does."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.boosting.model import MAX_CATEGORY, Boosted
 from earlyvote.compiled.jit import helper, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import pointer
-from earlyvote.forest.model import LEAF
+from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.stop_rule import NEAR_TIE, OPEN, StopRule, verdict
+from earlyvote.rules.stop_rule import NEAR_TIE, OPEN, verdict
+from earlyvote.trees.ensemble import MAX_CATEGORY
+from earlyvote.trees.kernels.kernel import Job, Values, Walk
 
 _GROUP, _SLOTS = 512, 1024
+_LEVEL_COST = 4.0
 _NODE = np.dtype(
     [
         ("threshold", "f8"),
@@ -27,38 +30,47 @@ _NODE = np.dtype(
 )
 
 
-class BoostedWalk:
-    def __init__(self, model: Boosted) -> None:
+class FloatWalk(Walk):
+    block_rows = range(1, 1 << 14)
+
+    @cached_property
+    def _layout(self) -> tuple[Any, ...]:
+        model = self.trees
         splits, left = model.splits()
         nodes = np.zeros(len(model.feature), _NODE)
         nodes["threshold"], nodes["left"] = np.inf, np.arange(len(nodes))  # A leaf links to itself.
-        nodes["leaf"][model.feature == LEAF] = np.arange(len(model.values))
+        nodes["leaf"] = model.value_row
         nodes["left"][splits], nodes["is_categorical"] = left, model.is_categorical
         for name in ("threshold", "feature", "missing_right"):
             nodes[name][splits] = getattr(model, name)[splits]
         categories = model.category_starts, model.categories, model.category_floor
-        self._trees = nodes, model.starts, model.values, model.sizes, categories
+        return nodes, model.starts, model.values, model.grouping, categories
 
-    def run(
-        self,
-        X: NDArray[Any],
-        start: tuple[int, NDArray[np.float64]],
-        boundary: StopRule,
-        out: Outcome,
-    ) -> None:
-        work = scratch(*self._request(_GROUP, start))
-        walk_boosted(X, *out, self._trees, start, boundary.arrays, work, False)
+    def supports(self, job: Job) -> bool:
+        return True
 
-    def own_arguments(
-        self, n_rows: int, start: Any, boundary: StopRule, refuses_nan: bool
-    ) -> tuple[Any, ...]:
-        """What follows ``winners`` in a call of the kernel, with working memory of its own."""
-        work: Any = tuple(np.empty(*own) for own in self._request(n_rows, start))
-        out = Outcome.empty(n_rows, 0, with_votes=False)
-        return *out[1:], self._trees, start, boundary.arrays, work, refuses_nan
+    def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
+        trees = self.trees
+        if trees.are_votes:  # It is then only the last resort.
+            return np.inf
+        n_paths = n_rows * job.middle_check * trees.n_trees / trees.n_members
+        return n_paths * _LEVEL_COST * (trees.mean_depth + 1)
 
-    def _request(self, n_rows: int, start: Any) -> tuple[tuple[int, type], ...]:
-        return (n_rows * start[1].shape[1], self._trees[2].dtype.type), *((_SLOTS, np.uint32),) * 4
+    def run(self, X: NDArray[Any], job: Job, out: Outcome) -> bool:
+        arguments: Any = (*self._arguments(job), scratch(*self._request(_GROUP)))
+        return walk_boosted(X, *out, *arguments) >= 0
+
+    def prepare_call(self, n_rows: int, job: Job) -> tuple[Any, tuple[Any, ...]]:
+        work: Any = tuple(np.empty(*shape) for shape in self._request(n_rows))
+        return walk_boosted, (*self._arguments(job), work)
+
+    def _arguments(self, job: Job) -> tuple[Any, ...]:
+        start, refinement = job.starting_scores(self.trees), job.refinement(self.trees.n_scores)
+        return self._layout, start, job.arrays, refinement, job.values is Values.FINITE
+
+    def _request(self, n_rows: int) -> tuple[tuple[int, type], ...]:
+        sums = n_rows * self.trees.n_scores, self.trees.values.dtype.type
+        return sums, *((_SLOTS, np.uint32),) * 4
 
 
 @kernel
@@ -70,13 +82,16 @@ def walk_boosted(
     trees: Any,
     start: Any,
     boundary: Any,
+    refinement: Any,
+    expects_finite: bool,
     work: Any,
-    refuses_nan: bool,
 ) -> int:
-    """Count the near ties and, if those are refused, the values that are not finite."""
-    initial, checks, n_unsettled = start[1], boundary[0], 0
-    for index in range(X.size * refuses_nan):
+    """Count the near ties, or give -1 at a value that is not finite, if none was expected."""
+    initial, checks, n_unsettled = start, boundary.checks, 0
+    for index in range(X.size * expects_finite):
         n_unsettled += not np.isfinite(pointer(X, 0)[index])
+    if n_unsettled:
+        return -1
     sums, live, n_classes = pointer(work[0], 0), pointer(work[1], 0), initial.shape[1]
     for first in range(0, len(X), _GROUP):
         n_rows = n_live = min(_GROUP, len(X) - first)
@@ -84,7 +99,7 @@ def walk_boosted(
             live[row] = row
             for index in range(n_classes):
                 sums[row * n_classes + index] = initial[min(first + row, len(initial) - 1), index]
-        asked = start[0]
+        asked = 0
         for check in range(len(checks)):
             if n_live == 0:
                 break
@@ -92,8 +107,8 @@ def walk_boosted(
                 pointer(X, first * X.shape[1]),
                 X.shape[1],
                 trees,
-                asked,
-                checks[check],
+                pointer(boundary.order, asked),
+                checks[check] - asked,
                 n_live,
                 n_classes,
                 work,
@@ -101,7 +116,9 @@ def walk_boosted(
             asked, still = checks[check], 0
             for index in range(n_live):
                 live[still] = row = live[index]
-                winner = verdict(pointer(sums, row * n_classes), n_classes, check, boundary, None)
+                winner = verdict(
+                    pointer(sums, row * n_classes), n_classes, check, boundary, refinement
+                )
                 winners[first + row], n_members[first + row] = winner, asked
                 still += winner == OPEN
                 n_unsettled += winner == NEAR_TIE
@@ -116,8 +133,8 @@ def _add_rounds(
     rows: Any,
     n_features: int,
     trees: Any,
-    first: int,
-    end: int,
+    members: Any,
+    n_asked: int,
     n_live: int,
     n_classes: int,
     work: Any,
@@ -130,15 +147,16 @@ def _add_rounds(
         pointer(work[3], 0),
     )
     # Trees are counted group by group. With few rows open, many go at once, so that loads overlap.
-    per_group = (end - first) * per_round
+    per_group = n_asked * per_round
     for done in range(0, n_groups * per_group, _SLOTS // n_live):
         n_trees = min(_SLOTS // n_live, n_groups * per_group - done)
-        group, place = divmod(done, per_group)
+        group, (member, within) = done // per_group, divmod(done % per_group, per_round)
         for slot in range(0, n_trees * n_live, n_live):
+            root = starts[(group * n_rounds + members[member]) * per_round + within]
             for index in range(n_live):
-                at[slot + index] = starts[(group * n_rounds + first) * per_round + place]
-                offsets[slot + index] = live[index] * n_features
-            group, place = (group + 1, 0) if place + 1 == per_group else (group, place + 1)
+                at[slot + index], offsets[slot + index] = root, live[index] * n_features
+            member, within = (member + 1, 0) if within + 1 == per_round else (member, within + 1)
+            group, member = (group + 1, 0) if member == n_asked else (group, member)
         _descend(rows, nodes, categories, at, offsets, pointer(work[4], 0), n_trees * n_live)
         group, place = divmod(done, per_group)
         for slot in range(0, n_trees * n_live, n_live):

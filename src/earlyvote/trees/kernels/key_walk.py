@@ -1,6 +1,7 @@
-"""The walk: each open row follows its own path down each tree. It serves any forest and rule."""
+"""The key walk: each open row follows its own path down each tree. It serves any votes and rule."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,27 +9,93 @@ from numpy.typing import NDArray
 from earlyvote.compiled.jit import helper, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import pointer, prefetch
-from earlyvote.forest.model import Forest
+from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.stop_rule import NEAR_TIE, OPEN, StopRule
+from earlyvote.rules.stop_rule import NEAR_TIE, OPEN
+from earlyvote.trees.ensemble import TreeEnsemble
 from earlyvote.trees.kernels.descend import FIRST_LEAF_KEY, SPARE_SLOTS, descend
-from earlyvote.trees.kernels.tallies import add_votes, judge, tally_width
+from earlyvote.trees.kernels.kernel import Job, Values, Walk
+from earlyvote.trees.kernels.tallies import add_votes, judge, padded_values, tally_width
 
 _MAX_ROWS, _MAX_SLOTS = 2048, 2048
 _CACHE_BYTES = 1 << 19  # For one group of rows' keys and tallies.
 _ZERO_KEY, _MAGNITUDE, _INFINITY = 0x80000000, 0x7FFFFFFF, 0x7F800000
+_CACHED_SPLITS = 10_000  # A tree of this size no longer stays near the core while it is walked.
+TREE_COST, COLUMN_COST = 4.0, 0.6
+_NODE_COST, _MISS_COST, _CHECK_COST, _LANE_COST = 1.0, 2.0, 10.0, 1.0
 
 
-class Walk:
+def splits_per_tree(trees: TreeEnsemble) -> float:
+    return len(trees.feature) / trees.n_trees / 2
+
+
+def node_cost(trees: TreeEnsemble) -> float:
+    return _NODE_COST + _MISS_COST * min(splits_per_tree(trees) / _CACHED_SPLITS, 1.0)
+
+
+def path_cost(trees: TreeEnsemble) -> float:
+    """For one row to walk one tree."""
+    return TREE_COST + node_cost(trees) * trees.mean_depth
+
+
+def checks_cost(trees: TreeEnsemble, job: Job) -> float:
+    """For one row's tally to be tested as often as is typical."""
+    return job.typical_checks * (_CHECK_COST + _LANE_COST * tally_width(trees.n_scores))
+
+
+def row_cost(trees: TreeEnsemble, job: Job) -> float:
+    walking = job.typical_members * path_cost(trees)
+    return walking + checks_cost(trees, job) + COLUMN_COST * trees.n_features
+
+
+class KeyWalk(Walk):
+    def supports(self, job: Job) -> bool:
+        return takes_votes(self.trees, job)
+
+    def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
+        return n_rows * row_cost(self.trees, job)
+
+    def run(self, X: NDArray[np.float32], job: Job, out: Outcome) -> bool:
+        layout = key_layout(self.trees, job.values is Values.NAN)
+        rule, work = (job.arrays, job.refinement(layout.n_classes)), layout.request(len(X))
+        return walk_forest(X, *out, layout.trees, *rule, scratch(*work)) >= 0
+
+    def prepare_call(self, n_rows: int, job: Job) -> tuple[Any, tuple[Any, ...]]:
+        layout = key_layout(self.trees, job.values is Values.NAN)
+        work: Any = tuple(np.empty(*shape) for shape in layout.request(n_rows))
+        return walk_forest, (layout.trees, job.arrays, job.refinement(layout.n_classes), work)
+
+
+def takes_votes(trees: TreeEnsemble, job: Job) -> bool:
+    """What the kernels for votes share: float32 rows without infinity, and tallies from zero."""
+    is_plain = job.precision is np.float32 and job.values is not Values.ANY and job.start is None
+    return trees.are_votes and is_plain
+
+
+def key_layout(trees: TreeEnsemble, missing: bool) -> "KeyLayout":
+    """Layouts are large, so the kernels that walk by keys share them."""
+    layouts = _LAYOUTS.setdefault(trees, {})
+    if missing not in layouts:
+        other = layouts.get(not missing)
+        values = padded_values(trees) if other is None else other.values
+        layouts[missing] = KeyLayout(trees, values, missing)
+    return layouts[missing]
+
+
+_LAYOUTS: "WeakKeyDictionary[TreeEnsemble, dict[bool, KeyLayout]]" = WeakKeyDictionary()
+
+
+class KeyLayout:
     """A forest laid out for walking.
 
     Values are compared as unsigned *keys* with the same order. With ``missing``, a row has two keys
     per column, one that sends NaN left and one that sends it right, and each split reads its own.
     """
 
-    def __init__(self, forest: Forest, values: NDArray[np.float64], missing: bool) -> None:
+    def __init__(self, forest: TreeEnsemble, values: NDArray[np.float64], missing: bool) -> None:
+        self.values = values
         self._n_keys = forest.n_features * (1 + missing)
-        self.n_classes, self._tally_width = forest.n_classes, tally_width(forest.n_classes)
+        self.n_classes, self._tally_width = forest.n_scores, tally_width(forest.n_scores)
         fitting = _CACHE_BYTES // (4 * self._n_keys + 8 * self._tally_width)
         self._group = min(max(fitting, 4), _MAX_ROWS)
 
@@ -37,7 +104,7 @@ class Walk:
         distance = left - splits
         narrow = max(self._n_keys, distance.max(initial=0)) < 2**16 and len(forest.values) <= 2**23
         nodes = np.zeros((len(forest.feature), 2), np.uint32 if narrow else np.uint64)
-        nodes[:, 0] = forest.value.astype(np.int64) + FIRST_LEAF_KEY
+        nodes[:, 0] = forest.value_row.astype(np.int64) + FIRST_LEAF_KEY
         bits = forest.threshold[splits].view(np.int32).astype(np.int64)
         nodes[splits, 0] = _ZERO_KEY + np.sign(bits) * (bits & _MAGNITUDE)
         nodes[splits, 1] = column + (distance << 4 * nodes.itemsize)
@@ -46,27 +113,13 @@ class Walk:
             nodes.ravel(),
             forest.starts,
             values,
-            forest.n_classes,
+            forest.n_scores,
             self._tally_width,
             self._n_keys,
             steps,
         )
 
-    def run(self, X: NDArray[np.float32], boundary: StopRule, outcome: Outcome) -> bool:
-        """Fill ``outcome``. Give False, and leave it unfinished, at a value that has no key."""
-        rule, work = (boundary.order, boundary.arrays), scratch(*self._request(len(X)))
-        return (
-            walk_forest(X, *outcome, self.trees, rule, boundary.refinement(self.n_classes), work)
-            >= 0
-        )
-
-    def own_arguments(self, n_rows: int, boundary: StopRule) -> tuple[Any, ...]:
-        """What follows ``winners`` in a call of the kernel, with working memory of its own."""
-        work: Any = tuple(np.empty(*own) for own in self._request(n_rows))
-        out, refinement = Outcome.empty(n_rows, 0, False), boundary.refinement(self.n_classes)
-        return *out[1:], self.trees, (boundary.order, boundary.arrays), refinement, work
-
-    def _request(self, n_rows: int) -> tuple[tuple[int, type], ...]:
+    def request(self, n_rows: int) -> tuple[tuple[int, type], ...]:
         group, slots = min(n_rows, self._group), (_MAX_SLOTS + SPARE_SLOTS, np.uint32)
         keys, tallies = (
             (group * self._n_keys, np.uint32),
@@ -88,7 +141,7 @@ def walk_forest(
 ) -> int:
     """Count the near ties, or give -1 at a value that has no key."""
     nodes, starts, values, n_classes, width, n_keys, steps = trees
-    (order, boundary), keys, tallies, checks = rule, work[0], work[1], rule[1][0]
+    order, boundary, keys, tallies, checks = rule.order, rule, work[0], work[1], rule.checks
     live, at, row_keys = pointer(work[3], 0), pointer(work[4], 0), pointer(work[5], 0)
     group, pair, n_ties = len(work[3]), pointer(tallies, len(tallies) - 2), 0
     for row in range(len(X)):

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.forest.model import LEAF, Forest, Trees
+from earlyvote.trees.ensemble import LEAF, Splits, TreeEnsemble
 from earlyvote.trees.kernels.binning import MAX_CUTS, SEARCH, Coding, choose_coding, pack_codings
 
 WORDS = 8
@@ -58,17 +58,17 @@ class Tops(NamedTuple):
     steps_left: int
 
 
-def compile_program(forest: Forest) -> Program | None:
+def compile_program(forest: TreeEnsemble) -> Program | None:
     """Give None where the forest needs more sets than operations can name."""
-    n_tallies = forest.n_classes + (not forest.whole_votes)
+    n_tallies = forest.n_scores + (not forest.whole_votes)
     # Writes to one sink wait for each other, so large trees get several for each class.
     copies = -(-min(max(len(forest.feature) // forest.n_trees // 32, 8), 32) // n_tallies)
-    sink = np.minimum(forest.value, forest.n_classes)
+    sink = np.minimum(forest.value_row, forest.n_scores)
     sink += n_tallies * (np.arange(len(sink), dtype=np.int32) // 2 % copies)
     return _compile(forest, sink, n_tallies, n_tallies * copies, 0)
 
 
-def compile_tops(forest: Forest, least_reach: float) -> Tops | None:
+def compile_tops(forest: TreeEnsemble, least_reach: float) -> Tops | None:
     """A top has the splits that at least that share of the rows reach."""
     splits, left = forest.splits()
     is_split = np.zeros(len(forest.feature), bool)
@@ -84,7 +84,7 @@ def compile_tops(forest: Forest, least_reach: float) -> Tops | None:
         np.where(is_split[nodes], forest.feature[nodes], LEAF),
         np.searchsorted(nodes, forest.starts),
     )
-    tops = Trees(
+    tops = Splits(
         forest.n_features, starts, feature, forest.threshold[nodes], forest.missing_right[nodes]
     )
     end_starts = np.searchsorted(ends, forest.starts)
@@ -94,12 +94,12 @@ def compile_tops(forest: Forest, least_reach: float) -> Tops | None:
         return None
     walked = splits[~is_split[splits]]
     steps_left = min(int(forest.reach[walked].sum() / forest.n_trees) + 1, 32) if len(walked) else 0
-    table = (ends if steps_left else forest.value[ends]).astype(np.uint32)
+    table = (ends if steps_left else forest.value_row[ends]).astype(np.uint32)
     return Tops(program, program.n_sets - n_ends - 7, table, end_starts, steps_left)
 
 
 def _compile(
-    trees: Trees, sink: NDArray[np.integer], n_tallies: int, n_sinks: int, n_ends: int
+    trees: Splits, sink: NDArray[np.integer], n_tallies: int, n_sinks: int, n_ends: int
 ) -> Program | None:
     """A leaf's rows go to its ``sink``, which counts from the first end if there are ends."""
     if trees.n_features > MAX_SETS:

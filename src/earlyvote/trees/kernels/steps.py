@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.boosting.model import Boosted
-from earlyvote.forest.model import LEAF, round_down
+from earlyvote.trees.ensemble import LEAF, TreeEnsemble, round_down
 from earlyvote.trees.kernels.binning import SEARCH, choose_coding, pack_codings
 
 TILE = 256
@@ -46,12 +45,12 @@ class Steps(NamedTuple):
         return len(self.tables[-1])
 
 
-def compile_steps(model: Boosted, dtype: type, missing: bool) -> Steps | None:
+def compile_steps(model: TreeEnsemble, dtype: type, missing: bool) -> Steps | None:
     """Give None where the model has too many thresholds or categories."""
     splits, left = model.splits()
     feature, nan_right = model.feature[splits], model.missing_right[splits] & missing
-    threshold = model.threshold[splits]
-    threshold = round_down(threshold) if dtype is np.float32 else threshold
+    threshold: NDArray[Any] = model.threshold[splits]
+    threshold = round_down(threshold) if dtype is np.float32 else threshold.astype(np.float64)
 
     # No value is above an infinite threshold, and a split on categories has one.
     numeric = np.flatnonzero(threshold < np.inf)
@@ -76,7 +75,9 @@ def compile_steps(model: Boosted, dtype: type, missing: bool) -> Steps | None:
     tests = np.array([np.arange(len(splits)), nan_right, base, cut, np.full_like(cut, 255)])
     owner, kind, base, cut, mask = np.hstack([tests[:, tested], _category_tests(model, splits)])
 
-    keys, column = np.unique((feature[owner] * 4 + kind << 32) + base, return_inverse=True)
+    keys, column = np.unique(
+        (feature[owner].astype(np.int64) * 4 + kind << 32) + base, return_inverse=True
+    )
     if len(keys) > _MAX_BYTE_COLUMNS:
         return None
     first_columns = np.searchsorted(keys >> 34, np.arange(model.n_features + 1))
@@ -91,10 +92,12 @@ def compile_steps(model: Boosted, dtype: type, missing: bool) -> Steps | None:
     following = np.where(np.diff(tree, append=-1) == 0, np.roll(here, -1), model.leaf_starts[tree])
     fields = [cut[order], there - here, following - here]
     fields += [mask[order]] if len(model.categories) else []
-    steps = np.column_stack([column[order] * TILE, (np.array(fields).T & 255) * 0x01010101])
+    steps = np.column_stack(
+        [column[order] * TILE, (np.array(fields, np.int64).T & 255) * 0x01010101]
+    )
 
-    values = np.zeros((model.width, len(model.values) + 128), model.values.dtype)
-    values[:, first_leaf[model.feature == LEAF]] = model.values.T
+    values = np.zeros((model.width, model.leaf_starts[-1] + 128), model.values.dtype)
+    values[:, first_leaf[model.feature == LEAF]] = model.leaf_values().T
     columns, cells, all_cuts = pack_codings(codings)
     return Steps(
         (columns, cells, all_cuts.astype(dtype), first_columns, byte_columns),
@@ -105,8 +108,12 @@ def compile_steps(model: Boosted, dtype: type, missing: bool) -> Steps | None:
     )
 
 
-def _category_tests(model: Boosted, splits: NDArray[np.intp]) -> NDArray[np.int64]:
-    owner = np.repeat(np.arange(len(splits)), np.diff(model.category_starts)[splits])
+def _category_tests(model: TreeEnsemble, splits: NDArray[np.intp]) -> NDArray[np.int64]:
+    if len(model.categories) == 0:
+        return np.empty((5, 0), np.int64)
+    # Shifts need 64 bits, which are not NumPy's default on every platform.
+    numbers = np.arange(len(splits), dtype=np.int64)
+    owner = np.repeat(numbers, np.diff(model.category_starts)[splits])
     byte, bit = np.divmod(model.categories.astype(np.int64), FLAGS)
     keys, test = np.unique((owner << 32) + byte, return_inverse=True)
     mask = np.bincount(test, 1 << bit, len(keys))
@@ -115,7 +122,7 @@ def _category_tests(model: Boosted, splits: NDArray[np.intp]) -> NDArray[np.int6
 
 
 def _first_leaves(
-    model: Boosted, splits: NDArray[np.intp], left: NDArray[np.intp]
+    model: TreeEnsemble, splits: NDArray[np.intp], left: NDArray[np.intp]
 ) -> NDArray[np.int64]:
     """Number all leaves from left to right, tree after tree, and give each node's first."""
     child = np.full(len(model.feature), -1)

@@ -5,6 +5,7 @@ the rest of its values were zero. The splits are taken from the top down, and ea
 rows with an entry in its column: one that holds the split's own leaf and turns off gets another.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,55 @@ from numpy.typing import NDArray
 from earlyvote.compiled.jit import helper, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import pointer
-from earlyvote.forest.model import LEAF, Forest
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.stop_rule import StopRule
 from earlyvote.rules.voting import run_vote
+from earlyvote.trees.ensemble import LEAF, TreeEnsemble
+from earlyvote.trees.kernels.kernel import Job, Kernel, Values
+from earlyvote.trees.kernels.key_walk import splits_per_tree, takes_votes
 
 _ENTRY = np.dtype([("row", "u4"), ("value", "f4")], align=True)
 _SPLIT = np.dtype([("column", "u4"), ("threshold", "f4"), ("leaf", "u4"), ("other_leaf", "u4")])
 
+_SPLIT_COST, _ENTRY_COST, _SORT_ENTRY_COST, _SORT_COLUMN_COST = 6.0, 0.7, 15.0, 8.0
 
-class Sweep:
-    def __init__(self, forest: Forest) -> None:
+
+class Sweep(Kernel):
+    takes_entries = True
+
+    @cached_property
+    def _layout(self) -> "_Layout":
+        return _Layout(self.trees)
+
+    @cached_property
+    def _splits_by_column(self) -> NDArray[np.float64]:
+        """In a typical tree."""
+        trees = self.trees
+        counts = np.bincount(trees.feature[trees.feature != LEAF], minlength=trees.n_features)
+        return counts / trees.n_trees
+
+    def supports(self, job: Job) -> bool:
+        return takes_votes(self.trees, job) and job.values is Values.FINITE
+
+    def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
+        if entries is None or entries.absent.any():
+            return np.inf
+        columns = entries.arrays.columns
+        sample = columns[:4096]
+        met = self._splits_by_column[sample].sum() * len(columns) / max(len(sample), 1)
+        per_tree = _ENTRY_COST * met + _SPLIT_COST * splits_per_tree(self.trees)
+        sorting = _SORT_ENTRY_COST * len(columns) + _SORT_COLUMN_COST * entries.width
+        return float(job.typical_members * per_tree + sorting)
+
+    def run(self, X: Entries, job: Job, out: Outcome) -> bool:
+        if not np.isfinite(X.arrays.values).all():
+            return False
+        self._layout.run(X, job, out)
+        return True
+
+
+class _Layout:
+    def __init__(self, forest: TreeEnsemble) -> None:
         nodes, left = forest.splits()
         zero_right = forest.threshold[nodes] < 0
         leaf = np.arange(len(forest.feature))
@@ -35,11 +73,11 @@ class Sweep:
         splits["column"], splits["threshold"] = forest.feature[nodes], forest.threshold[nodes]
         splits["leaf"], splits["other_leaf"] = leaf[nodes], leaf[left + ~zero_right]
         starts, values = np.searchsorted(nodes, forest.starts), forest.values
-        self._trees = splits, starts, leaf[forest.starts[:-1]], forest.value, values
-        self._n_columns, self._n_classes = forest.n_features, forest.n_classes
+        self._trees = splits, starts, leaf[forest.starts[:-1]], forest.value_row, values
+        self._n_columns, self._n_classes = forest.n_features, forest.n_scores
 
-    def run(self, X: Entries, boundary: StopRule, outcome: Outcome) -> None:
-        by_column, n_entries = ((self._n_columns, np.uint32),) * 2, 2 * len(X.values)
+    def run(self, X: Entries, job: Job, outcome: Outcome) -> None:
+        by_column, n_entries = ((self._n_columns, np.uint32),) * 2, 2 * len(X.arrays.values)
         firsts, ends, entries, held = scratch(
             *by_column, (n_entries, np.uint32), (len(X), np.uint32)
         )
@@ -49,7 +87,7 @@ class Sweep:
         def add_votes(members: Any, rows: NDArray[np.intp], tallies: Any) -> None:
             _add_votes(self._trees, members, rows, tallies, work)
 
-        run_vote(add_votes, self._n_classes, boundary, outcome)
+        run_vote(add_votes, self._n_classes, job.arrays, job.refinement(self._n_classes), outcome)
 
 
 @kernel

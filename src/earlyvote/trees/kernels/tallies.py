@@ -16,8 +16,8 @@ from earlyvote.compiled.simd import (
     select,
     store,
 )
-from earlyvote.forest.model import Forest
-from earlyvote.rules.stop_rule import verdict
+from earlyvote.rules.stop_rule import SCORED, verdict
+from earlyvote.trees.ensemble import TreeEnsemble
 
 _NEGATED_PLACES = -np.arange(8.0)  # So that the first of equal classes is the greatest.
 
@@ -27,13 +27,13 @@ def tally_width(n_classes: int) -> int:
     return 4 if n_classes <= 4 else 8 if n_classes <= 8 else n_classes + -n_classes % 16
 
 
-def padded_values(forest: Forest) -> NDArray[np.float64]:
+def padded_values(forest: TreeEnsemble) -> NDArray[np.float64]:
     """Give the rows of values, flat and aligned. Whole votes need none."""
-    width = tally_width(forest.n_classes)
+    width = tally_width(forest.n_scores)
     size = 0 if forest.whole_votes else len(forest.values) * width
     memory = np.zeros(size + 8)
     values = memory[-memory.ctypes.data % 64 // 8 :][:size]
-    values.reshape(-1, width)[:, : forest.n_classes] = forest.values[: size // width]
+    values.reshape(-1, width)[:, : forest.n_scores] = forest.values[: size // width]
     return values
 
 
@@ -64,8 +64,10 @@ def _sum(total: Any, leaves: Any, stride: int, end: int, values: Any, width: int
 @inlined
 def judge(tally: Any, n_classes: int, check: int, boundary: Any, refinement: Any, pair: Any) -> int:
     """Give `verdict`. Of many classes, most rules need only the top two, which vectors find."""
-    if (n_classes <= 8) | (refinement is not None) | (boundary[3] < n_classes):
+    if (n_classes <= 8) | (refinement is not None) | (boundary.max_voted < n_classes):
         return verdict(tally, n_classes, check, boundary, refinement)
+    if len(boundary.margins) == 0:
+        return SCORED
     tops, places = load(tally, 0, 8), load(_NEGATED_PLACES, 0, 8)
     seconds, leaders = tops * 0, places
     for lane in range(8, n_classes, 8):

@@ -8,8 +8,23 @@ from earlyvote.compiled.jit import helper, inlined
 from earlyvote.compiled.simd import load, lowest_bit, pointer, store, transpose
 from earlyvote.rules.stop_rule import OPEN
 from earlyvote.trees.kernels.binning import bin_word
+from earlyvote.trees.kernels.kernel import Job
 from earlyvote.trees.kernels.packing import pack_word
-from earlyvote.trees.kernels.program import WORDS
+from earlyvote.trees.kernels.program import TILE, WORDS, Program
+
+BIN_COLUMN_COST = 0.6
+_SEARCH_COST, _SET_COST = 4.0, 1.5
+
+
+def tile_trees(n_trees: int, n_rows: int, job: Job) -> float:
+    """The trees that are run on a tile, for each row. Late checks leave tiles half empty."""
+    return job.typical_members / TILE + n_trees / 4 / n_rows
+
+
+def coding_cost(program: Program, n_rows: int, job: Job) -> float:
+    """For so many rows to be searched, and for their sets to be made at each check."""
+    tile_checks = n_rows * job.typical_checks / TILE + len(job.arrays.checks) / 2
+    return n_rows * _SEARCH_COST * program.n_searches + _SET_COST * tile_checks * program.n_sets
 
 
 @helper

@@ -4,7 +4,8 @@ Small trees are all top. In large ones, rows walk on from where the sets become 
 any votes and follows any rule. Like the bit-parallel kernel, it leaves some rows `OPEN`.
 """
 
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,29 +13,98 @@ from numpy.typing import NDArray
 from earlyvote.compiled.jit import helper, inlined, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import from_bits, full, load, pointer, prefetch, select, store
+from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.stop_rule import OPEN, StopRule
+from earlyvote.rules.stop_rule import OPEN
+from earlyvote.trees.ensemble import LEAF
 from earlyvote.trees.kernels.binning import binning_scratch
 from earlyvote.trees.kernels.descend import SPARE_SLOTS, descend
-from earlyvote.trees.kernels.key_walk import Walk, fill_keys
-from earlyvote.trees.kernels.program import TILE, WORDS, Tops
+from earlyvote.trees.kernels.kernel import Job, Kernel
+from earlyvote.trees.kernels.key_walk import (
+    COLUMN_COST,
+    TREE_COST,
+    KeyLayout,
+    checks_cost,
+    fill_keys,
+    key_layout,
+    node_cost,
+    path_cost,
+    splits_per_tree,
+    takes_votes,
+)
+from earlyvote.trees.kernels.program import TILE, WORDS, Tops, compile_tops
 from earlyvote.trees.kernels.tallies import add_votes, judge, tally_width
 from earlyvote.trees.kernels.tiles import (
+    BIN_COLUMN_COST,
     at_least,
     bin_block,
+    coding_cost,
     keep_rows,
     load_planes,
     make_digit_sets,
+    tile_trees,
 )
 
 _TREES_AT_ONCE = 12
 _MOST_WALKING_ROWS, _KEY_BYTES = 4 * TILE, 1 << 19
+_SPLIT_COST, _ROW_COST = 2.5, 2.0
+_THIN = 1 / 200  # A split that fewer rows reach is cheaper to walk than to run on a whole tile.
 
 
-def run_tops(
-    tops: Tops, walk: Walk, X: NDArray[np.float32], boundary: StopRule, out: Outcome, fewest: float
+class _Cut(NamedTuple):
+    """Where the tops end, and what one tree then costs."""
+
+    least_reach: float
+    tile_cost: float
+    row_cost: float
+
+
+class Treetops(Kernel):
+    @cached_property
+    def _cut(self) -> _Cut:
+        trees = self.trees
+        reach, n_trees = trees.reach[trees.feature != LEAF], trees.n_trees
+        thin = reach[reach < _THIN]
+        walking = TREE_COST + node_cost(trees) * (float(thin.sum()) / n_trees + 2)
+        cut = _Cut(_THIN, _SPLIT_COST * (len(reach) - len(thin)) / n_trees, _ROW_COST + walking)
+        whole = _Cut(0.0, _SPLIT_COST * splits_per_tree(trees), _ROW_COST)
+        return min(whole, cut, key=lambda plan: plan.tile_cost + TILE * plan.row_cost)
+
+    @cached_property
+    def tops(self) -> Tops | None:
+        planned = compile_tops(self.trees, least_reach := self._cut.least_reach)
+        # Whole trees may have too many thresholds, where their tops do not.
+        return planned or (None if least_reach else compile_tops(self.trees, _THIN))
+
+    @cached_property
+    def fewest_rows(self) -> float:
+        """A tile with so many rows costs as much per tree as walking them."""
+        return self._cut.tile_cost / path_cost(self.trees)
+
+    def supports(self, job: Job) -> bool:
+        return takes_votes(self.trees, job)
+
+    def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
+        if n_rows < TILE:
+            return np.inf
+        trees, cut = self.trees, self._cut
+        per_row = tile_trees(trees.n_trees, n_rows, job) * cut.tile_cost
+        per_row += job.typical_members * cut.row_cost + checks_cost(trees, job)
+        keys = COLUMN_COST * job.typical_checks * bool(cut.least_reach)
+        return n_rows * (per_row + (keys + BIN_COLUMN_COST) * trees.n_features)
+
+    def binning_cost(self, n_rows: int, job: Job) -> float:
+        return np.inf if self.tops is None else coding_cost(self.tops.program, n_rows, job)
+
+    def run(self, X: NDArray[np.float32], job: Job, out: Outcome) -> bool:
+        assert self.tops is not None
+        _run_tops(self.tops, key_layout(self.trees, missing=False), X, job, out, self.fewest_rows)
+        return True
+
+
+def _run_tops(
+    tops: Tops, walk: KeyLayout, X: NDArray[np.float32], job: Job, out: Outcome, fewest: float
 ) -> None:
-    """Fill ``out``. A tile with ``fewest`` rows costs as much per tree as walking them."""
     p, n_rows, width = tops.program, len(X) + -len(X) % TILE, X.shape[1]
     # A walked tree is fetched from memory, so it should serve as many rows as the cache holds.
     group = min(max(_KEY_BYTES // (4 * width * TILE), 1) * TILE, _MOST_WALKING_ROWS)
@@ -52,8 +122,8 @@ def run_tops(
         *binning_scratch(width),
     )
     code = p.recipes, p.steps, p.starts, tops.ends, tops.end_starts, tops.first_end
-    sizes, rule = (p.n_planes, group, tops.steps_left), (boundary.order, boundary.arrays)
-    refinement = boundary.refinement(walk.n_classes)
+    sizes, rule = (p.n_planes, group, tops.steps_left), job.arrays
+    refinement = job.refinement(walk.n_classes)
     _vote(X, p.tables, code, sizes, walk.trees, rule, refinement, out[:], work, fewest)
 
 
@@ -70,9 +140,14 @@ def _vote(
     work: Any,
     fewest: float,
 ) -> None:
-    (n_planes, group, _), (order, boundary), (winners, n_members, votes) = sizes, rule, outcome
+    (n_planes, group, _), order, boundary, (winners, n_members, votes) = (
+        sizes,
+        rule.order,
+        rule,
+        outcome,
+    )
     state, sets, rows, tallies = work[0], pointer(work[1], 0), pointer(work[2], 0), work[3]
-    n_classes, width, checks = trees[3], trees[4], boundary[0]
+    n_classes, width, checks = trees[3], trees[4], rule.checks
     store(sets, 0, full(WORDS, 0, np.uint64))
     store(sets, WORDS, full(WORDS, -1, np.uint64))
     n_open, asked = bin_block(X, tables, state, n_planes, n_planes, rows, winners, work[10:]), 0

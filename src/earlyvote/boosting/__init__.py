@@ -1,1 +1,0 @@
-"""The boosted model, and its engine."""

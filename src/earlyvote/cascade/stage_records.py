@@ -1,0 +1,38 @@
+"""The record of a cascade's stage that is no cascade itself."""
+
+from dataclasses import replace
+
+from sklearn.exceptions import NotFittedError
+from sklearn.tree import DecisionTreeClassifier
+
+from earlyvote.aliases import Record
+from earlyvote.estimator import EarlyVoteClassifier
+from earlyvote.importers.wrappers import predicts_like, unwrap
+from earlyvote.predictor import Predictor, accelerate, model_of, write_predictor
+from earlyvote.storage import skops_parts
+
+
+def write_estimator(stage: object, allow_skops: bool) -> Record:
+    """Give an exact predictor's record if the stage can be one, and otherwise skops's."""
+    try:
+        fast = _as_predictor(stage)
+    except (TypeError, ValueError, NotFittedError):
+        name = f"the stage {type(unwrap(stage)[0]).__name__}"
+        return {"kind": "skops", "skops": skops_parts.pack(stage, name, allow_skops)}
+    return write_predictor(fast, allow_skops)
+
+
+def _as_predictor(stage: object) -> Predictor:
+    """Give a predictor with the same labels and probabilities, or raise."""
+    if isinstance(stage, Predictor):
+        return stage
+    inner, transformers, labeller = unwrap(stage)
+    if labeller is None and isinstance(inner, EarlyVoteClassifier):
+        fast = inner.predictor_
+    elif labeller is None and predicts_like(inner, DecisionTreeClassifier):
+        fast = accelerate([inner], voting="soft", confidence=1.0)
+    else:
+        return accelerate(stage, confidence=1.0)
+    model = model_of(fast)
+    model = replace(model, transformers=[*transformers, *model.transformers])
+    return Predictor(model, fast.rule_, fast.n_jobs)

@@ -1,0 +1,45 @@
+"""Module paths of earlier releases, which their pickles and some programs name."""
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class OldObject:
+    """Takes the fields of a class that is gone. Its owner's ``__setstate__`` migrates them."""
+
+
+def make_step(plain: dict[str, Any]) -> dict[str, Any]:
+    """Old pickles made each step by itself. Its record is migrated with the predictor's."""
+    return plain
+
+
+_HERE = "compatibility"
+_MOVED = {
+    "inputs.columns": {"Columns": (_HERE, "OldObject")},
+    "selection.schema": {"Schema": (_HERE, "OldObject")},
+    "transforms.step": {"make_step": (_HERE, "make_step")},
+    "saving": {"load": ("loading", "load")},
+    "saving.files": {"load": ("loading", "load")},
+}
+
+
+class _OldModules:
+    """Makes each old module when it is first imported."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if not name.startswith("earlyvote.") or name.removeprefix("earlyvote.") not in _MOVED:
+            return None
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        for name, (home, new_name) in _MOVED[module.__name__.removeprefix("earlyvote.")].items():
+            setattr(module, name, getattr(import_module(f"earlyvote.{home}"), new_name))
+
+
+sys.meta_path.append(_OldModules())

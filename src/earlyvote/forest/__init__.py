@@ -1,1 +1,0 @@
-"""The model of a forest, and its engine."""

@@ -1,0 +1,1 @@
+"""How raw scores become answers. A head knows no tree and no library."""

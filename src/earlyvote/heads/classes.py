@@ -1,0 +1,179 @@
+"""The heads of classifiers: one for votes, and one for boosted margins."""
+
+import math
+from abc import abstractmethod
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.aliases import Record
+from earlyvote.heads.head import Head
+from earlyvote.heads.links import Floats, Link
+
+
+class Threshold(NamedTuple):
+    """Of two classes, the one at ``place`` wins where its score is at least ``value``."""
+
+    value: float
+    place: int = 1
+    on_margin: bool = False
+    """Whether the score is a boosted model's ``decision_function``, not a probability."""
+
+    def pick(self, scores: Floats) -> NDArray[np.intp]:
+        reached = scores[:, self.place].astype(np.float64) >= self.value
+        return np.where(reached, self.place, 1 - self.place)
+
+
+def pick_winners(shares: Floats, threshold: Threshold | None) -> NDArray[np.intp]:
+    """Give the class indices that the original takes from (n_rows, n_classes) probabilities."""
+    return np.asarray(shares.argmax(axis=1)) if threshold is None else threshold.pick(shares)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassHead(Head):
+    """Scores are of shape (n_rows, n_scores) throughout."""
+
+    classes: NDArray[Any]
+    threshold: Threshold | None = field(default=None, kw_only=True)
+    """How the original labels a row, if not by its most probable class."""
+
+    @property
+    def precision(self) -> type:
+        """That of the original's probabilities."""
+        return np.float64
+
+    @property
+    def has_lone_margin(self) -> bool:
+        """Whether one score decides between two classes."""
+        return self.n_scores < len(self.classes)
+
+    def answers(self, scores: Floats) -> NDArray[Any]:
+        return self.classes.take(self.winners(scores))
+
+    @abstractmethod
+    def winners(self, scores: Floats) -> NDArray[np.intp]:
+        """Give each row's class index from its full scores, rounding as the original does."""
+
+    @abstractmethod
+    def probabilities(self, scores: Floats) -> Floats:
+        """Give (n_rows, n_classes) from the full scores, which may be overwritten."""
+
+    @property
+    def vote_divisor(self) -> float:
+        return 1.0
+
+    def votes(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Give `Decision.votes`, (n_rows, n_classes), from scores that may be overwritten."""
+        if self.vote_divisor != 1:
+            scores /= self.vote_divisor
+        return np.hstack([np.zeros_like(scores), scores]) if self.has_lone_margin else scores
+
+
+@dataclass(frozen=True, eq=False)
+class VoteHead(ClassHead):
+    """One score for each class: the votes that it got."""
+
+    total: float | None
+    """What the scores are divided by. None stands for each row's own sum."""
+
+    def __post_init__(self) -> None:
+        if self.total is not None and not 0 < self.total < np.inf:
+            raise ValueError("The model is damaged: its votes have no total.")
+
+    @property
+    def n_scores(self) -> int:
+        return len(self.classes)
+
+    def winners(self, scores: Floats) -> NDArray[np.intp]:
+        if self.total is None and self.threshold is None:  # Dividing could make two tallies equal.
+            return pick_winners(scores, None)
+        return pick_winners(self.probabilities(scores.astype(np.float64)), self.threshold)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        scores /= scores.sum(axis=1, keepdims=True) if self.total is None else self.total
+        return scores
+
+    def to_record(self) -> Record:
+        return {"kind": "votes", "classes": self.classes, "total": self.total}
+
+
+@dataclass(frozen=True, eq=False)
+class MarginHead(ClassHead):
+    """A margin for each class, or one alone for the second of two."""
+
+    link: Link
+    label_by: Literal["probability", "margin", "margin_from_zero"]
+    """The label is that of the first largest one. "margin_from_zero" gives a lone 0 the second."""
+    n_margins: int
+    dtype: Literal["float32", "float64"]
+
+    def __post_init__(self) -> None:
+        if (n_classes := self.link.count_classes(self.n_margins)) != len(self.classes):
+            raise ValueError(
+                f"classes has {len(self.classes)} labels, but the model has {n_classes}."
+            )
+
+    @property
+    def n_scores(self) -> int:
+        return self.n_margins
+
+    @property
+    def precision(self) -> type:
+        return np.float32 if self.dtype == "float32" else np.float64
+
+    def winners(self, scores: Floats) -> NDArray[np.intp]:
+        threshold, scores = self.threshold, scores.astype(self.precision, copy=False)
+        if threshold is not None and threshold.on_margin:
+            return threshold.pick(scores / self.link.divisor * [-1, 1])
+        if threshold is not None or self.label_by == "probability":
+            return pick_winners(self.link.probabilities(scores), threshold)
+        if not self.has_lone_margin:
+            return pick_winners(scores / self.link.divisor, None)
+        if self.label_by == "margin_from_zero":
+            return (scores[:, 0] >= 0).astype(np.intp)
+        return (scores[:, 0] / self.link.divisor > 0).astype(np.intp)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        return self.link.probabilities(scores.astype(self.precision, copy=False))
+
+    @property
+    def vote_divisor(self) -> float:
+        return self.link.divisor
+
+    def tie_margin(self, largest: float) -> float:
+        """The lead that the link may round away, among scores no larger than ``largest``."""
+        unit, error = self.link.divisor / self.link.scale, 16 * float(np.finfo(self.precision).eps)
+        if self.link.kind == "one_vs_all":  # Large margins all give a probability of 1.
+            return unit * float(np.logaddexp(0, largest / unit + math.log(error))) + error * largest
+        return error * (unit + largest)
+
+    def dividing_range(self, largest: float) -> tuple[float, float] | None:
+        """Bracket the last score at which the label changes. None if the lead decides instead."""
+        if not self.has_lone_margin:  # With a threshold and two margins, only the link knows.
+            return None if self.threshold is None else (-np.inf, np.inf)
+        low, high = -2 * largest - 1, 2 * largest + 1
+        for _ in range(16):
+            points = np.linspace(low, high, 65)
+            n_below = np.count_nonzero(self.winners(points[1:-1, None]) == 0)
+            low, high = float(points[n_below]), float(points[n_below + 1])
+        return low - self.tie_margin(abs(low)), high + self.tie_margin(abs(high))
+
+    def to_record(self) -> Record:
+        return {
+            "kind": "margins",
+            "classes": self.classes,
+            "link": asdict(self.link),
+            "label_by": self.label_by,
+            "n_margins": self.n_margins,
+            "dtype": self.dtype,
+        }
+
+
+def head_from_record(record: Record, threshold: Threshold | None) -> ClassHead:
+    """The threshold is stored with the rule, whose cuts are made for it."""
+    fields = {name: value for name, value in record.items() if name != "kind"}
+    if record["kind"] == "votes":
+        return VoteHead(**fields, threshold=threshold)
+    return MarginHead(**{**fields, "link": Link(**fields["link"])}, threshold=threshold)

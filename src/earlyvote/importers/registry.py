@@ -1,0 +1,17 @@
+"""The libraries whose models we read."""
+
+from earlyvote.importers import (
+    lightgbm_models,
+    sklearn_boosting,
+    sklearn_ensembles,
+    sklearn_trees,
+    xgboost_models,
+)
+
+IMPORTERS = (
+    sklearn_trees.IMPORTER,
+    sklearn_ensembles.IMPORTER,
+    sklearn_boosting.IMPORTER,
+    xgboost_models.IMPORTER,
+    lightgbm_models.IMPORTER,
+)

@@ -1,0 +1,43 @@
+"""Bagging and voting, over any members, and the engine that suits those members."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.ensemble import BaggingClassifier, VotingClassifier
+
+from earlyvote.heads.classes import VoteHead
+from earlyvote.importers.importer import Imported, Importer
+from earlyvote.importers.members import read_bagging, read_voting
+from earlyvote.importers.sklearn_networks import stack_networks
+from earlyvote.importers.sklearn_trees import check_voters, gather_trees
+from earlyvote.members.engine import MembersEngine, is_module
+from earlyvote.members.ensemble import MemberEnsemble
+
+
+def import_members(ensemble: MemberEnsemble, classes: NDArray[Any]) -> Imported:
+    """Run members on a kernel where there is one for them, and otherwise by their own code."""
+    if all(is_module(member.model) for member in ensemble.members):
+        from earlyvote.members.torch_engine import TorchEngine
+
+        return Imported(TorchEngine(ensemble), ensemble.make_head(classes))
+    if ensemble.weights is None and (trees := gather_trees(ensemble)):
+        return Imported(trees, VoteHead(classes, trees.n_members))
+    if ensemble.weights is None and (networks := stack_networks(ensemble)):
+        return Imported(networks, VoteHead(classes, 1.0))
+    return Imported(MembersEngine(ensemble), ensemble.make_head(classes))
+
+
+def _read(model: Any) -> Imported:
+    check_voters(model)
+    votes = isinstance(model, VotingClassifier)
+    ensemble = read_voting(model) if votes else read_bagging(model)
+    return import_members(ensemble, np.array(model.classes_))._replace(
+        n_jobs=model.n_jobs,
+        n_training_rows=getattr(model, "_n_samples", None),
+        unlike="a VotingClassifier's members are not trained alike" if votes else None,
+        assumed_alike=votes,
+    )
+
+
+IMPORTER = Importer(lambda: (BaggingClassifier, VotingClassifier), _read)

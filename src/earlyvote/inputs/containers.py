@@ -1,0 +1,59 @@
+"""Telling containers apart, without importing the libraries that they come from."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def is_instance(X: object, module: str, name: str) -> bool:
+    """Test for a class of an optional library. If that is not loaded, nothing is of its classes."""
+    return isinstance(X, getattr(sys.modules.get(module), name, ()))
+
+
+def frame_library(X: object) -> str | None:
+    """Give "pandas", "polars" or "pyarrow" for a frame of theirs, and otherwise None."""
+    if is_instance(X, "pandas", "DataFrame"):
+        return "pandas"
+    if is_instance(X, "polars", "DataFrame"):
+        return "polars"
+    is_arrow = is_instance(X, "pyarrow", "Table") or is_instance(X, "pyarrow", "RecordBatch")
+    return "pyarrow" if is_arrow else None
+
+
+def is_sparse(X: object) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
+
+
+def is_on_gpu(X: Any) -> bool:
+    if is_instance(X, "torch", "Tensor"):  # One that needs gradients raises at the question below.
+        return bool(X.is_cuda)
+    if type(X) is np.ndarray or frame_library(X):  # A frame answers to its columns' names.
+        return False
+    return hasattr(X, "__cuda_array_interface__") or bool(getattr(X, "__cuda_ndarray__", False))
+
+
+def as_array(X: Any, n_columns: int) -> NDArray[Any]:
+    """Give a list, or anything else that NumPy can read, as an array of the same values."""
+    if is_instance(X, "numpy.ma", "MaskedArray") and X.mask.any():
+        raise ValueError("X has masked cells. Pass X.filled(numpy.nan) to treat them as missing.")
+    if isinstance(X, list | tuple) and X:
+        if isinstance(X[0], Mapping):
+            raise ValueError("X is a list of dictionaries. Make a data frame of it first.")
+    elif isinstance(X, list | tuple):
+        return np.empty((0, n_columns))
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(
+            f"X is not a table: each of its rows must be {n_columns} numbers. ({error})"
+        ) from None
+    if array.ndim == 0:
+        raise ValueError(
+            "X must be an array, a list of rows, a data frame or a sparse matrix; "
+            f"got {type(X).__name__}."
+        )
+    # One word in a list turns all its numbers to text. Keep them, so that the error finds the word.
+    return np.asarray(X, object) if array.dtype.kind in "US" and array is not X else array

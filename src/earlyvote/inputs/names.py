@@ -1,0 +1,60 @@
+"""Matching a frame's column names with a model's, as the model's library does."""
+
+from collections.abc import Hashable, Sequence
+
+from earlyvote.inputs.schema import Schema
+
+_SHOWN = 5
+
+
+def match_names(given: Sequence[Hashable], schema: Schema) -> list[int] | None:
+    """Check the names. Give the positions to read, or None to read all columns as they stand."""
+    expected, rule = schema.names, schema.conventions.names
+    if expected is None or tuple(given) == expected:
+        return None
+    if rule == "any order" and set(given) >= set(expected):
+        if twice := [name for name in expected if given.count(name) > 1]:
+            raise ValueError(f"X has several columns named {twice[0]!r}. Keep one of them.")
+        places = {name: place for place, name in enumerate(given)}
+        return [places[name] for name in expected]
+    if rule == "as text":
+        given = [" ".join(map(str, n)) if isinstance(n, tuple) else str(n) for n in given]
+    elif rule == "by position":
+        given, known = [stored_by_position(name) for name in given], set(expected)
+        # Any names will do, but a known one out of its place is surely a mistake.
+        if not any(a != b and a in known for a, b in zip(given, expected, strict=False)):
+            return None
+    # A frame without text names is read by position, as arrays are.
+    if tuple(given) != expected and any(isinstance(name, str) for name in given):
+        raise ValueError(
+            "The feature names should match those that were passed during fit. "
+            f"{_compare(given, expected, schema.owner)} "
+            "Select the right ones, in order, with X[list(model.feature_names_in_)]."
+        )
+    return None
+
+
+def stored_by_position(name: Hashable) -> str:
+    """Spell a name as LightGBM stores it. Only the plain space is changed."""
+    return str(name).replace(" ", "_")
+
+
+def _compare(given: Sequence[Hashable], expected: Sequence[str], owner: str) -> str:
+    known, present, causes = set(expected), set(given), []
+    if len(given) != len(expected):
+        causes.append(f"X has {len(given)} columns, but {owner} expects {len(expected)}.")
+    if unseen := [name for name in given if name not in known]:
+        causes.append(f"Unknown columns: {_listing(unseen)}.")
+    if absent := [name for name in expected if name not in present]:
+        causes.append(f"Missing columns: {_listing(absent)}.")
+    if causes:
+        return " ".join(causes)
+    place = next(i for i, name in enumerate(given) if name != expected[i])
+    return (
+        f"They are in another order: column {place} is {given[place]!r}, not {expected[place]!r}."
+    )
+
+
+def _listing(names: Sequence[Hashable]) -> str:
+    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    return ", ".join(map(repr, names[:_SHOWN])) + more

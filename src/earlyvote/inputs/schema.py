@@ -1,0 +1,201 @@
+"""A model's columns, and the habits with which its library reads them, as data."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from earlyvote.aliases import Record
+from earlyvote.inputs.categories import Categories
+
+Values = Sequence[Hashable]
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How a library turns rows into numbers. The defaults are those of scikit-learn's estimators.
+
+    Attributes
+    ----------
+    to_float32 : {"nothing", "everything", "odd arrays", "odd and object arrays"}
+        What is rounded to float32 before the model sees it. An array or a list is *odd* unless it
+        holds native float32 or float64.
+    allow_nan, allow_infinity : bool
+    names : {"exact", "any order", "as text", "by position"}
+        How a frame's names are matched. "any order" also ignores other columns. "as text" compares
+        ``str(name)``. "by position" takes any names, with underscores for spaces.
+    absent : {"zero", "missing", "refused"}
+        What an entry is that a sparse matrix does not hold.
+    sums_repeats : bool
+        Whether a sparse matrix's entries for one cell are added up, unless they are float32.
+        Otherwise the last counts.
+    dense_zero : float
+        A dense value of this size or less is zero. The importer has moved the thresholds for that.
+    categories : {"by value", "typed", "typed in order"}
+        "by value" looks up the cells of any container. The others look up only a frame's columns
+        of the type "category", and take numbers for codes. "typed" knows those columns' positions,
+        and "typed in order" only counts them.
+    unknown_category : float or None
+        The code of a value that is not among the categories. None refuses it.
+    missing_category : float
+        The code of a missing cell, unless its spelling is among the categories.
+    cuts_names : bool
+        Whether names of categories are joined as UTF-8, and then cut apart by their numbers of
+        characters, as in XGBoost 3.2.
+    """
+
+    to_float32: Literal["nothing", "everything", "odd arrays", "odd and object arrays"] = "nothing"
+    allow_nan: bool = True
+    allow_infinity: bool = False
+    names: Literal["exact", "any order", "as text", "by position"] = "exact"
+    absent: Literal["zero", "missing", "refused"] = "zero"
+    sums_repeats: bool = True
+    dense_zero: float = 0.0
+    categories: Literal["by value", "typed", "typed in order"] = "by value"
+    unknown_category: float | None = np.nan
+    missing_category: float = np.nan
+    cuts_names: bool = False
+
+
+class ColumnSpec(NamedTuple):
+    """What a model expects in one column, so that a file or a cluster need not guess its type."""
+
+    name: str | None
+    """None for a model that was fitted without names, and so reads by position."""
+    kind: Literal["number", "category", "unused", "unknown"]
+    """A step that is not ours may take anything, so its columns are "unknown"."""
+    values: tuple[Hashable, ...] = ()
+    """The categories that the model knows, in its order."""
+    typed: bool = False
+    """Whether a frame's column must have the type "category", as for XGBoost and LightGBM."""
+    blank_is_none: bool = False
+    """Whether a missing cell must be None and not NaN, as for an encoder fitted on Polars."""
+
+
+NUMBER, UNUSED, UNKNOWN = (ColumnSpec(None, kind) for kind in ("number", "unused", "unknown"))
+
+
+def most_particular(*uses: ColumnSpec) -> ColumnSpec:
+    """What a column must be, where several parts of a model read it."""
+    return min(uses, key=lambda use: ("category", "number", "unknown", "unused").index(use.kind))
+
+
+def with_names(columns: Sequence[ColumnSpec], names: Sequence[str] | None) -> list[ColumnSpec]:
+    if names is None:
+        return list(columns)
+    return [spec._replace(name=str(name)) for spec, name in zip(columns, names, strict=True)]
+
+
+def estimator_columns(estimator: object) -> list[ColumnSpec]:
+    """Of code that is not ours, only the number of columns and their names may be known."""
+    columns = [UNKNOWN] * getattr(estimator, "n_features_in_", 0)
+    return with_names(columns, getattr(estimator, "feature_names_in_", None))
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The columns that a model was fitted on. `read.read_rows` reads any container against it.
+
+    Only what differs from plain numbers is held, since a model may have millions of columns.
+
+    Attributes
+    ----------
+    n_columns : int
+    names : tuple of str, or None
+    owner : str
+        What errors call the model.
+    conventions : Conventions
+    categories : dict
+        For each column of categories, the values behind its codes. None where the model did not
+        store them, and so takes a frame's own codes.
+    ordered_categories : list or None
+        For "typed in order": the values of the first such column, the second and so on. None if
+        the model was not fitted on a frame, and so takes a frame's own codes.
+    missing_columns : list of int
+    missing_range : (float, float)
+        In those columns, values in this range are missing.
+    """
+
+    n_columns: int
+    names: tuple[str, ...] | None
+    owner: str
+    conventions: Conventions = field(default_factory=Conventions)
+    categories: Mapping[int, Values | None] = field(default_factory=dict)
+    ordered_categories: Sequence[Values] | None = ()
+    missing_columns: Sequence[int] = ()
+    missing_range: tuple[float, float] = (0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        if self.names is not None and len(self.names) != self.n_columns:
+            raise ValueError("The model is damaged: its names do not match its number of columns.")
+        if not all(0 <= c < self.n_columns for c in (*self.categories, *self.missing_columns)):
+            raise ValueError("The model is damaged: it reads columns that do not exist.")
+
+    def with_conventions(self, **changes: Any) -> "Schema":
+        return replace(self, conventions=replace(self.conventions, **changes))
+
+    @property
+    def columns(self) -> list[ColumnSpec]:
+        columns, typed = [NUMBER] * self.n_columns, self.conventions.categories != "by value"
+        for place, values in self.categories.items():
+            if values is not None:  # Where no values are stored, a column's numbers are its codes.
+                known = tuple(value for value in values if value is not None)
+                columns[place] = ColumnSpec(None, "category", known, typed, None in values)
+        return with_names(columns, self.names)
+
+    @cached_property
+    def lookups(self) -> dict[int, Categories | None]:
+        """``categories``, ready for looking values up."""
+        return {c: None if v is None else Categories(v) for c, v in self.categories.items()}
+
+    @cached_property
+    def ordered_lookups(self) -> list[Categories]:
+        return [Categories(values) for values in self.ordered_categories or ()]
+
+    @cached_property
+    def has_missing_range(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
+        """One flag for each column."""
+        return np.isin(np.arange(self.n_columns), self.missing_columns)
+
+    def precision_of(self, dtype: np.dtype[Any], is_array: bool = True) -> type:
+        """Give the float type in which an array's, or else a list's, values meet the model."""
+        narrowed = self.conventions.to_float32
+        if narrowed == "everything" or dtype == np.float32:
+            return np.float32
+        keeps_objects = narrowed == "odd arrays" and is_array and dtype.kind == "O"
+        is_kept = narrowed == "nothing" or dtype == np.float64 or keeps_objects
+        return np.float64 if is_kept else np.float32
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        if len(shape) != 2:
+            way_out = (
+                " Reshape your data: for a single row, pass [row] or row.reshape(1, -1)."
+                if len(shape) == 1
+                else ""
+            )
+            raise ValueError(f"X must be 2-D (rows by columns), but its shape is {shape}.{way_out}")
+        if shape[1] != self.n_columns:
+            raise ValueError(
+                f"X has {shape[1]} features, but {self.owner} is expecting {self.n_columns} "
+                "features as input. Pass the columns that it was fitted on."
+            )
+
+    def to_record(self) -> Record:
+        return {
+            "n_columns": self.n_columns,
+            "names": self.names,
+            "owner": self.owner,
+            "conventions": asdict(self.conventions),
+            "categories": [{"column": c, "values": v} for c, v in self.categories.items()],
+            "ordered_categories": self.ordered_categories,
+            "missing_columns": self.missing_columns,
+            "missing_range": self.missing_range,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Schema":
+        categories = {entry["column"]: entry["values"] for entry in record["categories"]}
+        conventions = Conventions(**record["conventions"])
+        return cls(**{**record, "conventions": conventions, "categories": categories})

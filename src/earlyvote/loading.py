@@ -1,0 +1,41 @@
+"""`load`."""
+
+from functools import partial
+from typing import Any
+
+from earlyvote.aliases import PathLike, Record
+from earlyvote.predictor import read_predictor
+from earlyvote.storage.files import read_file
+from earlyvote.threads import check_n_jobs
+
+
+def load(path: PathLike, n_jobs: int | None = None, *, allow_skops: bool = False) -> Any:
+    """Open a file that a model's ``save`` wrote. It is checked, and no code from it is run.
+
+    Parameters
+    ----------
+    path : str or path
+        The file, from this release or any earlier one.
+    n_jobs : int, optional
+        The number of threads. By default, the saved model's own.
+    allow_skops : bool, default=False
+        Whether to open the parts that were saved through skops. Those are not checked.
+
+    Returns
+    -------
+    Predictor, TwoStageKNNClassifier or CascadeClassifier
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, newer than this release, or not ours.
+    """
+    return read_file(path, partial(_build, n_jobs=check_n_jobs(n_jobs), allow_skops=allow_skops))
+
+
+def _build(record: Record, n_jobs: int | None, allow_skops: bool) -> Any:
+    if record["kind"] == "predictor":
+        return read_predictor(record, n_jobs, allow_skops)
+    from earlyvote.cascade.classifier import read_cascade  # It imports scikit-learn.
+
+    return read_cascade(record, n_jobs, allow_skops)

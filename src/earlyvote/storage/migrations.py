@@ -1,0 +1,163 @@
+"""Records of format version 1, which pickles up to version 2 hold too, as those of version 2.
+
+Version 1 named a library where version 2 lists its conventions. They are spelled out here, and not
+taken from the importers, so that an old file means the same whatever becomes of those.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.aliases import Record
+
+_SCIKIT_LEARN = {
+    "to_float32": "nothing",
+    "allow_infinity": False,
+    "names": "exact",
+    "absent": "zero",
+    "sums_repeats": True,
+    "dense_zero": 0.0,
+    "categories": "by value",
+    "unknown_category": np.nan,
+    "missing_category": np.nan,
+    "cuts_names": False,
+}
+_LIBRARIES: dict[str, Record] = {
+    "sklearn": {"to_float32": "everything"},
+    "histogram": {"allow_infinity": True, "absent": "refused"},
+    "xgboost": {
+        "to_float32": "everything",
+        "allow_infinity": True,
+        "names": "as text",
+        "absent": "missing",
+        "sums_repeats": False,
+        "categories": "typed",
+        "unknown_category": None,
+        "cuts_names": True,
+    },
+    "lightgbm": {
+        "to_float32": "odd arrays",
+        "allow_infinity": True,
+        "names": "by position",
+        "sums_repeats": False,
+        "dense_zero": float(np.float32(1e-35)),
+        "categories": "typed in order",
+    },
+}
+_NO_CATEGORIES = {"category_starts": np.empty(0, np.int64), "categories": np.empty(0, np.int32)}
+
+
+def model_from_v1(record: Record) -> Record:
+    record = dict(record)
+    if record["kind"] == "predictor":
+        record["engine"], record["head"] = _engine(record["engine"], record.pop("classes"))
+        record["steps"] = [_step(s) if type(s) is dict else s for s in record["steps"]]
+    elif record["kind"] == "knn":
+        record["schema"] = _table_schema(record.pop("columns"), record.pop("categories"))
+    elif record["kind"] == "cascade":
+        record["stages"] = list(map(model_from_v1, record["stages"]))
+    return record
+
+
+def _step(record: Record) -> Record:
+    record = dict(record)
+    record["schema"] = _schema(record.pop("columns"))
+    if "branches" in record:
+        record["branches"] = [
+            {**branch, "steps": list(map(_step, branch["steps"]))} for branch in record["branches"]
+        ]
+    return record
+
+
+def neighbours_from_old_pickle(state: Record) -> Record:
+    """The nearest-neighbour cascade once pickled its fitted parts as objects."""
+    first, last = state["_first"], state["_last"]
+    neighbours = {
+        "schema": table_schema_from_old_pickle(state["_schema"]),
+        **vars(state["_scaler"]),
+        "rows": last.index.X,
+        "labels": vars(last)["_y"],
+        "k": last.index.k,
+        "view": first and vars(first.view),
+    }
+    return {k: v for k, v in state.items() if not k.startswith("_")} | {"neighbours": neighbours}
+
+
+def table_schema_from_old_pickle(old: Any) -> Record:
+    """Selectors and cascades once pickled their schema as objects."""
+    categories = [{"column": column, "values": values} for column, values in old.categories.items()]
+    return _table_schema(vars(old.columns), categories)
+
+
+def _table_schema(columns: Record, categories: list[Record]) -> Record:
+    """The schema of a selector, or of the nearest-neighbour cascade."""
+    return {**_schema(columns, unknown_category=-1.0, absent="refused"), "categories": categories}
+
+
+def _schema(columns: Record, **conventions: Any) -> Record:
+    return {
+        "n_columns": columns["count"],
+        "names": columns["names"],
+        "owner": columns["owner"],
+        "conventions": {**_SCIKIT_LEARN, "allow_nan": columns["allow_nan"], **conventions},
+        "categories": [],
+        "ordered_categories": [],
+        "missing_columns": [],
+        "missing_range": (0.0, 0.0),
+    }
+
+
+def _engine(engine: Record, classes: NDArray[Any]) -> tuple[Record, Record]:
+    """Give the engine's record and the head's."""
+    head: Record = {"kind": "votes", "classes": classes, "total": 1.0}
+    if engine["kind"] == "boosted":
+        return _boosted(engine, classes)
+    if engine["kind"] == "networks":
+        schema = _schema(engine["columns"])
+        return {"kind": "networks", "schema": schema, "networks": engine["networks"]}, head
+    if engine["kind"] == "forest":
+        trees = dict(engine["forest"])
+        n_trees, intercept = len(trees["starts"]) - 1, np.zeros(trees["values"].shape[1])
+        trees["value_row"] = trees.pop("value")
+        trees |= {"n_members": n_trees, "intercept": intercept, "are_votes": True}
+        trees |= {**_NO_CATEGORIES, "category_floor": -1.0}
+        schema = _schema(engine["columns"], **_LIBRARIES["sklearn"])
+        return {"kind": "trees", "schema": schema, "trees": trees}, {**head, "total": n_trees}
+    engine, ensemble = dict(engine), dict(engine["panel"])
+    del engine["panel"]
+    ensemble["schema"] = (columns := ensemble.pop("columns")) and _schema(columns)
+    return {**engine, "ensemble": ensemble}, head if ensemble["soft"] else {**head, "total": None}
+
+
+def _boosted(engine: Record, classes: NDArray[Any]) -> tuple[Record, Record]:
+    trees, link = dict(engine["trees"]), dict(engine["link"])
+    is_leaf = trees["feature"] < 0
+    if np.count_nonzero(is_leaf) != len(trees["values"]):
+        raise ValueError("its leaves and their values differ in number")
+    trees["value_row"] = np.where(is_leaf, np.cumsum(is_leaf) - 1, 0).astype(np.int32)
+    trees["n_members"] = trees.pop("n_rounds")
+    trees |= {"are_votes": False, "reach": np.empty(0, np.float32)}
+    if not (len(trees["categories"]) or trees["category_starts"].any()):
+        trees |= _NO_CATEGORIES
+    if (label_by := link.pop("label_by")) not in ("probability", "margin", "margin_from_zero"):
+        raise ValueError("its link to probabilities is unknown")
+    head = {"kind": "margins", "classes": classes, "link": link, "label_by": label_by}
+    head |= {"n_margins": len(trees["intercept"]), "dtype": trees["values"].dtype.name}
+    return {"kind": "trees", "schema": _boosted_schema(engine["intake"]), "trees": trees}, head
+
+
+def _boosted_schema(intake: Record) -> Record:
+    library, listed, places = intake["dialect"], intake["categories"], intake["category_columns"]
+    conventions = dict(_LIBRARIES[library])
+    if library == "histogram" and listed:
+        conventions["names"] = "any order"
+    if library == "lightgbm" and intake["columns"]["owner"] in ("Booster", "the LightGBM model"):
+        conventions["to_float32"] = "odd and object arrays"
+    placed = [] if places is None else zip(places, listed, strict=True)
+    return _schema(intake["columns"], **conventions) | {
+        "categories": [{"column": column, "values": values} for column, values in placed],
+        "ordered_categories": list(map(list, listed)) if library == "lightgbm" else [],
+        "missing_columns": intake["blank_columns"],
+        "missing_range": intake["blank_range"],
+    }

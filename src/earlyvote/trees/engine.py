@@ -1,0 +1,177 @@
+"""Running trees on a user's rows: blocks, threads, missing values and near ties."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.aliases import Record, RowsLike
+from earlyvote.heads.classes import ClassHead, MarginHead
+from earlyvote.inputs.read import read_rows
+from earlyvote.inputs.rows import Rows
+from earlyvote.inputs.schema import Schema
+from earlyvote.inputs.sparse import Compressed, Entries, SparseRows, UsedColumns
+from earlyvote.rules.engine import BreakTies, Engine, ShortPath
+from earlyvote.rules.ensemble_info import EnsembleInfo
+from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.rounds import RoundInfo
+from earlyvote.rules.stop_rule import NEAR_TIE, RuleArrays, StopRule
+from earlyvote.rules.votes import VoteInfo
+from earlyvote.threads import count_threads, run_blocks, split_rows
+from earlyvote.trees.ensemble import TreeEnsemble
+from earlyvote.trees.few_rows import FewRows
+from earlyvote.trees.kernels.choice import Block, KernelSet, MakeKernels, cpu_kernels
+from earlyvote.trees.kernels.kernel import Job, Values
+
+_BLOCK_BYTES = 1 << 23
+_THREAD_NANOSECONDS = 100_000  # The work that a thread must have to be worth waking.
+_UNPLANNED_ROWS = 8
+
+
+class TreeEngine(Engine):
+    """Forests and boosted trees alike. It knows scores, and no label."""
+
+    schema: Schema
+
+    def __init__(
+        self, schema: Schema, trees: TreeEnsemble, make_kernels: MakeKernels = cpu_kernels
+    ) -> None:
+        if schema.n_columns != trees.n_features:
+            raise ValueError("The model is damaged: its number of columns is in doubt.")
+        self.schema, self.trees, self.kernels = schema, trees, KernelSet(trees, make_kernels)
+        self._make_kernels = make_kernels
+        self.n_members, self.n_scores = trees.n_members, trees.n_scores
+        self.name = "forest" if trees.are_votes else "boosted trees"
+        self._every_member = RuleArrays.asking(0, trees.n_members)
+        self._checked_values = Values.ANY if schema.conventions.allow_infinity else Values.NAN
+
+    @cached_property
+    def _sparse(self) -> tuple[KernelSet, UsedColumns]:
+        """Sparse rows are read over just the columns that the trees use."""
+        narrow, used = self.trees.on_used_columns()
+        return KernelSet(narrow, self._make_kernels), UsedColumns(used)
+
+    def scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
+        rows = read_rows(X, self.schema)
+        return self._run(rows, self.job(None, rows.precision), None, n_jobs, True).scores
+
+    def decide(
+        self,
+        X: RowsLike,
+        rule: StopRule,
+        break_ties: BreakTies,
+        n_jobs: int | None,
+        with_scores: bool,
+    ) -> Outcome:
+        rows = read_rows(X, self.schema)
+        return self._run(rows, self.job(rule, rows.precision), break_ties, n_jobs, with_scores)
+
+    def job(self, rule: StopRule | None, precision: type) -> Job:
+        return Job(self._every_member if rule is None else rule.arrays, rule, precision)
+
+    def _run(
+        self,
+        rows: Rows,
+        job: Job,
+        break_ties: BreakTies | None,
+        n_jobs: int | None,
+        with_scores: bool,
+    ) -> Outcome:
+        outcome = Outcome.empty(rows.n_rows, self.n_scores, with_scores)
+        kernels = self._sparse[0] if isinstance(rows, SparseRows) else self.kernels
+
+        def run_block(start: int, stop: int) -> None:
+            part, out = job.for_rows(slice(start, stop)), outcome.part(start, stop)
+            X: Block
+            if isinstance(rows, SparseRows):
+                X = rows.entries(start, stop, self._sparse[1])
+            else:
+                X = rows.block(start, stop)
+            if not kernels.run(X, part, out):  # Only now is a look at the values worth its time.
+                if not isinstance(X, Entries):
+                    rows.check_values(X, start)
+                kernels.run(X, part := part._replace(values=self._checked_values), out)
+            if break_ties is not None and out.verdicts.min() == NEAR_TIE:
+                # Rounding decides these, so repeat the original's own sums and its last steps.
+                tied = np.flatnonzero(out.verdicts == NEAR_TIE)
+                again = Outcome.empty(len(tied), self.n_scores, with_scores=True)
+                full = part.for_rows(tied)._replace(arrays=self._every_member, rule=None)
+                kernels.run(X[tied], full, again)
+                out.verdicts[tied] = break_ties(again.scores)
+
+        if rows.n_rows > _UNPLANNED_ROWS:
+            run_blocks(run_block, *self._plan_blocks(rows, job, kernels, n_jobs))
+        elif rows.n_rows:
+            run_block(0, rows.n_rows)
+        return outcome
+
+    def _plan_blocks(
+        self, rows: Rows, job: Job, kernels: KernelSet, n_jobs: int | None
+    ) -> tuple[list[tuple[int, int]], int]:
+        """Give the blocks, and the number of threads that should share them."""
+        cost, sizes = kernels.estimate(rows.n_rows, job)
+        row_bytes = 4 * self.schema.n_columns
+        if isinstance(rows, SparseRows):
+            row_bytes = 8 * rows.X.nnz // rows.n_rows
+        fitting = _BLOCK_BYTES // (row_bytes + 8 * self.n_scores) // sizes.step * sizes.step
+        n_threads = count_threads(n_jobs, int(cost // _THREAD_NANOSECONDS))
+        largest = min(max(fitting, sizes.start), sizes.stop)
+        return split_rows(rows.n_rows, largest, n_threads), n_threads
+
+    def short_path(self, rule: StopRule | None) -> ShortPath:
+        job, conventions = self.job(rule, np.float32), self.schema.conventions
+        if conventions.allow_nan and conventions.allow_infinity:  # Then nothing needs a check.
+            job = job._replace(values=Values.ANY)
+        return FewRows(self.schema, self.kernels, job).answer
+
+    def running_scores(
+        self, X: RowsLike, rule: StopRule, n_jobs: int | None
+    ) -> Iterator[NDArray[np.float64]]:
+        if self.trees.are_votes:
+            yield from super().running_scores(X, rule, n_jobs)
+            return
+        # Each stretch of rounds goes on from the last, so that the sums round as the original's.
+        rows, asked, scores = read_rows(X, self.schema), 0, None
+        for check in rule.checks[:-1].tolist():
+            job = Job(RuleArrays.asking(asked, check), None, rows.precision, start=scores)
+            asked, scores = check, self._run(rows, job, None, n_jobs, True).scores
+            yield scores
+
+    def warm(self, rule: StopRule) -> None:
+        (sparse, used), schema = self._sparse, self.schema
+        for precision in {schema.precision_of(np.dtype(given)) for given in ("f4", "f8")}:
+            row: NDArray[Any] = np.zeros((1, schema.n_columns), precision)
+            row.flags.writeable = False
+            no_entries = Compressed(np.zeros(2, np.intp), np.empty(0, np.int32), row[0, :0].copy())
+            for job in (self.job(rule, precision), self.job(None, precision)):
+                self.kernels.warm(row, job)
+                sparse.warm(Entries(no_entries, np.zeros(len(used.used), precision)), job)
+
+    def describe(self, head: ClassHead) -> EnsembleInfo:
+        trees, n_classes = self.trees, len(head.classes)
+        if not isinstance(head, MarginHead):
+            if not trees.are_votes:
+                raise ValueError(
+                    "The model is damaged: it counts votes that its trees do not cast."
+                )
+            return VoteInfo(self.n_members, n_classes, trees.whole_votes, threshold=head.threshold)
+        largest, n_terms = trees.largest_score(), trees.n_trees // trees.grouping.n_groups
+        return RoundInfo(
+            self.n_members,
+            n_classes,
+            head,
+            lows=trees.member_extremes(np.minimum),
+            highs=trees.member_extremes(np.maximum),
+            largest=largest,
+            rounding=n_terms * largest * float(np.finfo(trees.values.dtype).eps),
+            threshold=head.threshold,
+        )
+
+    def to_record(self) -> Record:
+        return {"kind": "trees", "schema": self.schema.to_record(), "trees": self.trees.to_record()}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "TreeEngine":
+        return cls(Schema.from_record(record["schema"]), TreeEnsemble(**record["trees"]))

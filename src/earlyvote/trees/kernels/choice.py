@@ -1,0 +1,117 @@
+"""The list of kernels, and running the cheapest of them on a block."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.sparse import Entries
+from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import OPEN
+from earlyvote.threads import split_rows
+from earlyvote.trees.ensemble import TreeEnsemble
+from earlyvote.trees.kernels.bit_parallel import BitParallel
+from earlyvote.trees.kernels.byte_parallel import ByteParallel
+from earlyvote.trees.kernels.float_walk import FloatWalk
+from earlyvote.trees.kernels.kernel import Job, Kernel
+from earlyvote.trees.kernels.key_walk import KeyWalk
+from earlyvote.trees.kernels.sweep import Sweep
+from earlyvote.trees.kernels.treetops import Treetops
+
+KERNELS: list[type[Kernel]] = [KeyWalk, FloatWalk, Treetops, BitParallel, ByteParallel, Sweep]
+
+_DENSE_CELLS = 1 << 21  # Sparse rows are made dense this many cells at a time.
+_DENSE_CELL_COST = 0.2
+_MOST_CHOICES = 256
+
+Block = NDArray[Any] | Entries
+MakeKernels = Callable[[TreeEnsemble], list[Kernel]]
+
+
+def cpu_kernels(trees: TreeEnsemble) -> list[Kernel]:
+    return [kind(trees) for kind in KERNELS]
+
+
+class KernelSet:
+    """The kernels that one ensemble may run on."""
+
+    def __init__(self, trees: TreeEnsemble, make_kernels: MakeKernels) -> None:
+        self.trees, self.kernels = trees, make_kernels(trees)
+        self._choices: dict[tuple[Any, ...], Kernel] = {}
+
+    def walk(self, job: Job) -> Kernel:
+        """Give the cheapest kernel that always works. On a CPU that is a walk."""
+        walks = [kernel for kernel in self.kernels if kernel.always_works and kernel.supports(job)]
+        return min(walks, key=lambda walk: walk.cost(1, job))
+
+    def choose(self, n_rows: int, job: Job) -> Kernel:
+        """Give the kernel for a dense block."""
+        key = n_rows, job.rule, len(job.arrays.order), job.precision, job.values, job.start is None
+        if (choice := self._choices.get(key)) is None:
+            if len(self._choices) > _MOST_CHOICES:
+                self._choices.clear()
+            choice = self._choices[key] = self._compare(n_rows, job)
+        return choice
+
+    def _compare(self, n_rows: int, job: Job) -> Kernel:
+        walk = self.walk(job)
+        walking, costs = walk.cost(n_rows, job), self._costs(n_rows, job)
+        # A layout takes time and memory, so the first kernel that beats the walk is taken.
+        for kernel in sorted(costs, key=costs.__getitem__):
+            if costs[kernel] >= walking:
+                break
+            if costs[kernel] + kernel.binning_cost(n_rows, job) < walking:
+                return kernel
+        return walk
+
+    def _costs(self, n_rows: int, job: Job, entries: Entries | None = None) -> dict[Kernel, float]:
+        is_sparse = entries is not None
+        usable = (k for k in self.kernels if k.takes_entries == is_sparse and k.supports(job))
+        return {kernel: kernel.cost(n_rows, job, entries) for kernel in usable}
+
+    def estimate(self, n_rows: int, job: Job) -> tuple[float, range]:
+        """Give the rough cost of so many dense rows, and the sizes of block that would suit."""
+        costs = self._costs(n_rows, job)
+        cheapest = min(costs, key=costs.__getitem__)
+        return costs[cheapest], cheapest.block_rows
+
+    def choose_sparse(self, X: Entries, job: Job) -> Kernel | None:
+        """Give a kernel that takes the entries as they are, unless dense rows are quicker."""
+        costs = self._costs(len(X), job, X)
+        if (kernel := min(costs, key=costs.__getitem__, default=None)) is None:
+            return None
+        n_rows = min(len(X), max(_DENSE_CELLS // X.width, 1))
+        dense = self.estimate(n_rows, job)[0] / n_rows + _DENSE_CELL_COST * X.width
+        return kernel if costs[kernel] < len(X) * dense else None
+
+    def run(self, X: Block, job: Job, out: Outcome) -> bool:
+        """Give every row a verdict. Return False instead at a value that the job did not expect."""
+        if isinstance(X, Entries):
+            if (kernel := self.choose_sparse(X, job)) is not None:
+                return kernel.run(X, job, out)
+            return all(
+                self.run(X.dense(a, b), job.for_rows(slice(a, b)), out.part(a, b))
+                for a, b in split_rows(len(X), max(_DENSE_CELLS // X.width, 1), 1)
+            )
+        X.flags.writeable = False  # Numba would compile writable arrays separately.
+        kernel = self.choose(len(X), job)
+        if not kernel.run(X, job, out):
+            return False
+        if kernel.always_works or len(left := np.flatnonzero(out.verdicts == OPEN)) == 0:
+            return True
+        rest, part = X[left], Outcome.empty(len(left), self.trees.n_scores, len(out.scores) > 0)
+        rest.flags.writeable = False
+        if not self.walk(job).run(rest, job.for_rows(left), part):
+            return False
+        out.put(left, part)
+        return True
+
+    def warm(self, X: Block, job: Job) -> None:
+        """Compile, on one row, every kernel that some block of this job might choose."""
+        walk, is_sparse = self.walk(job), isinstance(X, Entries)
+        for kernel in self.kernels:
+            fits = kernel.takes_entries == is_sparse and kernel.supports(job)
+            is_wanted = kernel is walk or not kernel.always_works
+            if fits and is_wanted and kernel.binning_cost(1, job) < np.inf:
+                kernel.run(X, job, Outcome.empty(1, self.trees.n_scores, with_scores=False))
