@@ -5,7 +5,8 @@ import hashlib
 import pickle
 import sys
 import threading
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,9 @@ from earlyvote.facts import wanted_columns
 from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.schema import ColumnSpec
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _State = tuple[bytes, NDArray[Any], list[ColumnSpec]]
 _HOLDERS = "predictor_", "stages_", "steps", "estimator"
 
@@ -21,7 +25,7 @@ _HOLDERS = "predictor_", "stages_", "steps", "estimator"
 class PickledModel:
     """A copy of a model as it is now, so that a lazy result cannot see a later fit."""
 
-    def __init__(self, model: Any, pickler: Any) -> None:
+    def __init__(self, model: Any, pickler: ModuleType) -> None:
         """``pickler`` is the cluster's own cloudpickle, which can send a user's functions."""
         name = type(model).__name__
         if not hasattr(type(model), "decide"):
@@ -50,8 +54,11 @@ class PickledModel:
     def digest(self) -> str:
         return hashlib.sha256(self._packed).hexdigest()[:32]
 
-    def predict(self, rows: Any) -> NDArray[Any]:
-        """Predict on one thread, since the cluster already runs a task on each core."""
+    def predict(self, rows: Any, is_untyped: bool = False) -> NDArray[Any]:
+        """Predict on one thread, since the cluster already runs a task on each core.
+
+        ``is_untyped`` says that the cluster has no type for categories.
+        """
         if rows.shape[0] == 0:  # scikit-learn's transformers refuse an empty table.
             return self.classes[:0]
         with self._lock:
@@ -59,6 +66,7 @@ class PickledModel:
                 self._model = _on_one_thread(pickle.loads(self._packed))
         if is_instance(rows, "pandas", "DataFrame"):
             rows = _with_known_blanks(rows, self.wanted)
+            rows = _with_categories(rows, self.wanted) if is_untyped else rows
         # This reaches the scikit-learn models inside ours, whatever their n_jobs.
         joblib = sys.modules.get("joblib")
         with joblib.parallel_config("sequential") if joblib else contextlib.nullcontext():
@@ -76,10 +84,10 @@ def _on_one_thread(model: Any) -> Any:
     return model
 
 
-def _with_known_blanks(frame: Any, wanted: list[ColumnSpec]) -> Any:
+def _with_known_blanks(frame: "pd.DataFrame", wanted: list[ColumnSpec]) -> "pd.DataFrame":
     """Clusters spell missing text their own way, and scikit-learn tells NA, None and NaN apart."""
     frame = frame.copy(deep=False)
-    takes_none = {own.name or place for place, own in enumerate(wanted) if own.blank_is_none}
+    takes_none = {spec.name or place for place, spec in enumerate(wanted) if spec.blank_is_none}
     for place, dtype in enumerate(frame.dtypes):
         is_text = dtype.kind in "OU" and dtype.name != "category"
         if is_text and (column := frame.iloc[:, place]).hasnans:
@@ -88,3 +96,24 @@ def _with_known_blanks(frame: Any, wanted: list[ColumnSpec]) -> Any:
             cells[column.isna().to_numpy()] = None if is_none else np.nan
             frame.isetitem(place, type(column)(cells, frame.index, object))
     return frame
+
+
+def _with_categories(frame: "pd.DataFrame", wanted: list[ColumnSpec]) -> "pd.DataFrame":
+    """Give each column the type that the model expects. Its place in ``frame`` is the model's."""
+    for place, spec in enumerate(wanted):
+        column = frame.iloc[:, place]
+        if spec.typed and spec.own_codes:  # The codes must be those of the training.
+            unknown = column[column.notna() & ~column.isin(spec.values)].unique()
+            frame.isetitem(
+                place, column.astype("category").cat.set_categories([*spec.values, *unknown])
+            )
+        elif spec.typed and not all(isinstance(value, str) for value in spec.values):
+            frame.isetitem(place, column.astype("category"))
+        elif spec.kind == "number" and column.dtype == object and _are_flags(column):
+            frame.isetitem(place, column.astype(np.float64))
+    return frame
+
+
+def _are_flags(column: "pd.Series") -> bool:
+    """Booleans come as objects in a batch that has nulls."""
+    return all(isinstance(cell, bool) for cell in column.dropna())

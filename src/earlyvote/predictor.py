@@ -15,6 +15,7 @@ from earlyvote.inputs.containers import is_on_gpu
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.model import Model
 from earlyvote.pickling import public, split_version, versioned
+from earlyvote.pipelines import naming_cells, raise_for_user
 from earlyvote.predictor_records import read_parts, write_parts
 from earlyvote.rules.choose import RuleOptions, choose_rule, why_not_exchangeable
 from earlyvote.rules.rule import Rule
@@ -115,16 +116,18 @@ class Predictor:
         -------
         ndarray of shape (n_rows,)
         """
-        model = self._model
-        if model.transformers:
-            X = model.transform(X)
-        few = self._few_verdicts
-        if few and device is None and (verdicts := few(X)) is not None:
-            return model.head.classes[verdicts]
-        if self._stays_on_gpu(X, device):
-            return self._gpu().predict(X, self._rule.boundary, device)  # type: ignore[no-any-return]
-        outcome = self._on(device).decide(X, self._rule.boundary, check_n_jobs(self.n_jobs))
-        return model.head.classes.take(outcome.verdicts)
+        model, few = self._model, self._few_verdicts
+        try:
+            rows = model.transform(X) if model.transformers else X
+            if few and device is None and (verdicts := few(rows)) is not None:
+                return model.head.classes[verdicts]
+            rule, n_jobs = self._rule.boundary, check_n_jobs(self.n_jobs)
+            if self._stays_on_gpu(rows, device):
+                return self._gpu().predict(rows, rule, device)  # type: ignore[no-any-return]
+            return model.head.classes.take(self._on(device).decide(rows, rule, n_jobs).verdicts)
+        except ValueError as error:  # As `naming_cells`, which would cost one row a third more.
+            raise_for_user(error, model, X)
+            raise
 
     def decide(self, X: RowsLike, *, device: str | None = None) -> Decision:
         """Give the labels of `predict`, with the members asked and their votes.
@@ -140,10 +143,12 @@ class Predictor:
         -------
         Decision
         """
-        X, head, rule = self._model.transform(X), self._model.head, self._rule.boundary
-        if self._stays_on_gpu(X, device):
-            return Decision(*self._gpu().decide(X, rule, device))
-        outcome = self._on(device).decide(X, rule, check_n_jobs(self.n_jobs), with_scores=True)
+        head, rule, n_jobs = self._model.head, self._rule.boundary, check_n_jobs(self.n_jobs)
+        with naming_cells(self._model, X):
+            rows = self._model.transform(X)
+            if self._stays_on_gpu(rows, device):
+                return Decision(*self._gpu().decide(rows, rule, device))
+            outcome = self._on(device).decide(rows, rule, n_jobs, with_scores=True)
         labels, votes = head.classes.take(outcome.verdicts), head.votes(outcome.scores)
         return Decision(labels, outcome.n_members, votes, outcome.verdicts)
 
@@ -161,12 +166,13 @@ class Predictor:
         -------
         ndarray of shape (n_rows, n_classes)
         """
-        X, few = self._model.transform(X), self._few_scores
-        if few and device is None and (scores := few(X)) is not None:
-            return self._model.head.probabilities(scores)
-        if self._stays_on_gpu(X, device):
-            return self._gpu().predict_proba(X, device)  # type: ignore[no-any-return]
-        return self._on(device).probabilities(X, check_n_jobs(self.n_jobs))
+        with naming_cells(self._model, X):
+            rows, few = self._model.transform(X), self._few_scores
+            if few and device is None and (scores := few(rows)) is not None:
+                return self._model.head.probabilities(scores)
+            if self._stays_on_gpu(rows, device):
+                return self._gpu().predict_proba(rows, device)  # type: ignore[no-any-return]
+            return self._on(device).probabilities(rows, check_n_jobs(self.n_jobs))
 
     def audit(self, X: RowsLike, max_rows: int | None = 10_000, random_state: Seed = 0) -> "Audit":
         """Compare the labels with the full model's, to watch for drift. It needs no true labels.
@@ -378,7 +384,8 @@ def accelerate(
     if budget is None:
         rule = choose_rule(parts.info, options, imported.unlike, imported.assumed_alike)
         return Predictor(parts, rule, n_jobs)
-    rows = parts.transform(read_items(calibration))
+    with naming_cells(parts, X := read_items(calibration)):
+        rows = parts.transform(X)
     if count_items(rows) == imported.n_training_rows:
         warnings.warn(
             "There are as many calibration rows as training rows. If they are the same, the "
@@ -386,4 +393,5 @@ def accelerate(
             stacklevel=2,
         )
     alike = why_not_exchangeable(parts.info, options, imported.unlike) is None
-    return Predictor(parts, calibrate(parts, rows, budget, options, alike, n_jobs), n_jobs)
+    with naming_cells(parts, X):
+        return Predictor(parts, calibrate(parts, rows, budget, options, alike, n_jobs), n_jobs)

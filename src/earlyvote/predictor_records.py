@@ -15,7 +15,7 @@ from earlyvote.transforms.base import NotPlainError, is_chain
 def write_parts(model: Model, rule: Rule, n_jobs: int | None, allow_skops: bool) -> Record:
     skops = None
     try:
-        steps = plain_steps(model.transformers)
+        steps = plain_steps(model)
     except NotPlainError as error:
         # All go together, since the odd one may need the very frames that the others give.
         name = f"the step {error}"

@@ -25,7 +25,7 @@ _OUTPUT = "prediction"
 _LABEL_TYPES = {str: "string", bool: "boolean", int: "long", float: "double"}
 
 
-def predict(fast: Any, data: Any, *, columns: Sequence[str] | None = None) -> Any:
+def predict(fast: object, data: DataFrame, *, columns: Sequence[str] | None = None) -> DataFrame:
     """Add a column of labels, named "prediction", to a Spark frame, lazily.
 
     The model is broadcast, and each task predicts on one thread.
@@ -35,6 +35,7 @@ def predict(fast: Any, data: Any, *, columns: Sequence[str] | None = None) -> An
     fast : Predictor, EarlyVoteClassifier, TwoStageKNNClassifier or CascadeClassifier
         Fitted. It is not changed.
     data : pyspark.sql.DataFrame
+        A column of categories holds their values, as text or as numbers.
     columns : list of str, optional
         For a model that was fitted without column names: its input, in order. By default, all
         the frame's columns. A model that knows names finds its own.
@@ -57,12 +58,12 @@ def predict(fast: Any, data: Any, *, columns: Sequence[str] | None = None) -> An
     # Spark reads these annotations to learn how to call the function.
     def label(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
         for batch in batches:
-            yield pd.Series(shared.value.predict(batch.set_axis(names, axis=1)))
+            yield pd.Series(shared.value.predict(batch.set_axis(names, axis=1), is_untyped=True))
 
     return data.withColumn(_OUTPUT, functions.pandas_udf(label, label_type)(features))
 
 
-def _check_frame(data: Any) -> None:
+def _check_frame(data: DataFrame) -> None:
     if type(data).__module__.startswith("pyspark.sql.connect"):
         raise TypeError("Spark Connect cannot broadcast a model. Use a classic Spark session.")
     if not isinstance(data, DataFrame):
@@ -88,7 +89,7 @@ def _label_type(classes: NDArray[Any]) -> str:
     return _LABEL_TYPES[kinds.pop()]
 
 
-def _choose_columns(wanted: list[ColumnSpec], present: list[str], given: Any) -> list[str]:
+def _choose_columns(wanted: list[ColumnSpec], present: list[str], given: object) -> list[str]:
     # LightGBM stores a name's spaces as underscores.
     spellings = {stored_by_position(name): name for name in present} | {n: n for n in present}
     known = [spellings.get(own.name, own.name) for own in wanted if own.name is not None]
@@ -116,7 +117,7 @@ def _choose_columns(wanted: list[ColumnSpec], present: list[str], given: Any) ->
     return names
 
 
-def _feature(data: Any, name: str) -> Any:
+def _feature(data: DataFrame, name: str) -> Any:
     kind = data.schema[name].dataType
     if not isinstance(kind, types.AtomicType | types.NullType):
         raise TypeError(

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 
 from earlyvote.importers.sklearn_transformers import read_steps
 from earlyvote.inputs.schema import NUMBER, UNUSED
-from earlyvote.transforms.base import as_matrix, wants_of
+from earlyvote.transforms.base import wants_of
 from tests.support import mixed_table
 
 SCALERS = [
@@ -52,10 +52,11 @@ def assert_same_output(transformer, X):
     for step in pickle.loads(pickle.dumps(read_steps(transformer))):
         X = step.transform(X)
     assert sparse.issparse(X) == sparse.issparse(expected)
+    assert sparse.issparse(X) or type(X) is type(expected)
     if sparse.issparse(X):
         assert X.nnz == expected.nnz  # XGBoost tells a stored zero from an absent one.
         X, expected = X.toarray(), expected.toarray()
-    X, expected = as_matrix(X), np.asarray(expected)
+    X, expected = np.asarray(X), np.asarray(expected)
     assert_array_equal(X.astype(float), expected.astype(float))
     assert (X.dtype == np.float32) == (expected.dtype == np.float32)
 
@@ -149,7 +150,7 @@ def test_encoders(encoder, container, saw_missing, seed):
 def test_a_strict_encoder_names_the_cell():
     X = pd.DataFrame({"colour": ["red", "blue"]})
     (step,) = read_steps(pre.OneHotEncoder().fit(X))
-    with pytest.raises(ValueError, match="Row 1, column 'colour' holds 'pink'"):
+    with pytest.raises(ValueError, match="row 1, column 'colour' holds the category 'pink'"):
         step.transform(pd.DataFrame({"colour": ["red", "pink"]}))
     with pytest.raises(ValueError, match="Text never equals a number"):
         step.transform(pd.DataFrame({"colour": [1]}))

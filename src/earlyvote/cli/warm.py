@@ -3,13 +3,14 @@
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from typing import Any
+from importlib.util import find_spec
 
 import numpy as np
+from numpy.typing import NDArray
 
+from earlyvote.aliases import RowsLike
 from earlyvote.compiled.cache import writable_folder
 from earlyvote.facts import wanted_columns
-from earlyvote.inputs.frames import Column, Frame
 from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.loading import load
 from earlyvote.predictor import Predictor, model_of
@@ -34,20 +35,29 @@ def run(given: Namespace) -> None:
     print(f"The kernels for {given.model} are in {folder}.")
 
 
-def _made_up_rows(wanted: Sequence[ColumnSpec]) -> Iterator[Any]:
+def _made_up_rows(wanted: Sequence[ColumnSpec]) -> Iterator[RowsLike]:
     """Kernels are chosen by the number of rows and their precision."""
-    names = [place if own.name is None else own.name for place, own in enumerate(wanted)]
     for n_rows in (1, max(min(_MOST_ROWS, _MOST_CELLS // len(wanted)), 1)):
         for dtype in (np.float32, np.float64):
-            if all(own.kind != "category" for own in wanted):
-                yield np.zeros((n_rows, len(wanted)), dtype)
-            else:
-                yield Frame(
-                    [Column(_column(own, n_rows, dtype)) for own in wanted], names, n_rows, "pandas"
-                )
+            yield _make_up(wanted, np.zeros((n_rows, len(wanted)), dtype))
 
 
-def _column(wanted: ColumnSpec, n_rows: int, dtype: type) -> Any:
-    if wanted.kind != "category":
-        return np.zeros(n_rows, dtype)
-    return np.full(n_rows, wanted.values[0] if wanted.values else np.nan, object)
+def _make_up(wanted: Sequence[ColumnSpec], zeros: NDArray[np.floating]) -> RowsLike:
+    """Put each column of categories' first one in the place of its zeros."""
+    firsts = {
+        p: (*spec.values, np.nan)[0] for p, spec in enumerate(wanted) if spec.kind == "category"
+    }
+    if not firsts:
+        return zeros
+    if find_spec("pandas") is None:
+        cells = zeros.astype(object)
+        for place, value in firsts.items():
+            cells[:, place] = 0 if wanted[place].typed else value
+        return cells
+    import pandas
+
+    frame = pandas.DataFrame(zeros, columns=[spec.name or p for p, spec in enumerate(wanted)])
+    for place, value in firsts.items():
+        known = wanted[place].values or None
+        frame.isetitem(place, pandas.Categorical([value], known).repeat(len(zeros)))
+    return frame  # type: ignore[no-any-return]

@@ -18,7 +18,8 @@ _CONVENTIONS = Conventions(
     to_float32="odd and object arrays",
     allow_infinity=True,
     names="by position",
-    sums_repeats=False,
+    frames="by column",
+    repeats="by format",
     dense_zero=_ZERO,
     categories="typed in order",
 )

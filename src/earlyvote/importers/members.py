@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from earlyvote.importers.importer import read_schema
 from earlyvote.importers.wrappers import bare
-from earlyvote.inputs.schema import Schema
+from earlyvote.inputs.schema import Conventions, Schema
 from earlyvote.members.engine import is_module
 from earlyvote.members.ensemble import MemberEnsemble
 from earlyvote.members.member import Member, Outputs
@@ -33,7 +33,10 @@ def read_bagging(model: BaggingClassifier) -> MemberEnsemble:
             members.append(Member(estimator, name, "predict_proba", chosen, places))
         else:
             members.append(Member(estimator, name, "predict", chosen))
-    labels, schema = np.arange(len(model.classes_)), read_schema(model)
+    labels, schema = (
+        np.arange(len(model.classes_)),
+        read_schema(model, Conventions(frames="as one array, then cast")),
+    )
     plain = all(map(_is_plain, model.estimators_))
     return MemberEnsemble(
         tuple(members), labels, soft=True, schema=schema, bagged=True, plain=plain

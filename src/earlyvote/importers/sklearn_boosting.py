@@ -117,6 +117,8 @@ def _finish(
     label_by: str,
 ) -> Imported:
     schema = read_schema(model, Conventions("everything", get_tags(model).input_tags.allow_nan))
+    if isinstance(model, AdaBoostClassifier):  # It leaves the cast to its trees.
+        schema = schema.with_conventions(frames="as one array, then cast")
     trees = build_ensemble(linked, schema.n_columns, len(model.estimators_), intercept)
     first = model.estimators_[0]
     n_rows = int((first[0] if isinstance(first, np.ndarray) else first).tree_.n_node_samples[0])

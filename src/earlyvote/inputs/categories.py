@@ -1,7 +1,9 @@
 """The categories that a model knows for one column, and the look-up of values among them."""
 
+import bisect
 import datetime
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,25 +34,46 @@ class Categories:
             if isinstance(value, int | float) and 2**53 <= abs(value) <= 2**64
         }
 
-    def look_up(self, values: Sequence[Hashable]) -> NDArray[np.intp]:
-        """Give each value's code, or `UNKNOWN`, `MISSING` or `WRONG_TYPE`."""
+    def look_up(self, values: Sequence[Hashable], as_floats: bool = False) -> NDArray[np.intp]:
+        """Give each value's code, or `UNKNOWN`, `MISSING` or `WRONG_TYPE`.
+
+        ``as_floats`` lets an integer match a float that it rounds to, as in a column of numbers.
+        """
         find = self._codes.get
         codes = [find(value) for value in values]
         return np.array(
-            [self._other(v) if c is None else c for v, c in zip(values, codes, strict=True)],
+            [
+                self._other(v, as_floats) if c is None else c
+                for v, c in zip(values, codes, strict=True)
+            ],
             np.intp,
         )
 
-    def _other(self, value: Hashable) -> int:
+    def _other(self, value: Hashable, as_floats: bool) -> int:
         if (code := self._codes.get(_key(value))) is not None:
             return code
         if is_missing(value):
             return MISSING
         if self._is_text == {not isinstance(value, str)}:
             return WRONG_TYPE
-        if self._rounded and isinstance(value, int | float) and abs(value) <= 2**64:
+        if as_floats and isinstance(value, int | float) and abs(value) <= 2**64:
             return self._rounded.get((type(value) is not int, float(value)), UNKNOWN)
         return UNKNOWN
+
+    def next_in_order(self, names: Sequence[str]) -> NDArray[np.intp]:
+        """Give the code of the first category that is not before each name, or `UNKNOWN`."""
+        ranked, codes = self._in_byte_order
+        return codes.take([bisect.bisect_left(ranked, _signed_bytes(name)) for name in names])
+
+    @cached_property
+    def _in_byte_order(self) -> tuple[list[bytes], NDArray[np.intp]]:
+        pairs = sorted((_signed_bytes(str(name)), code) for code, name in enumerate(self.values))
+        return [key for key, _ in pairs], np.array([*(code for _, code in pairs), UNKNOWN], np.intp)
+
+
+def _signed_bytes(name: str) -> bytes:
+    """XGBoost orders names by their UTF-8, in which it takes each byte for signed."""
+    return bytes(byte ^ 0x80 for byte in name.encode(errors="surrogateescape"))
 
 
 def _key(value: Any) -> Hashable:

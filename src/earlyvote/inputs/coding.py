@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.inputs.categories import MISSING, UNKNOWN, WRONG_TYPE, Categories
-from earlyvote.inputs.frames import Column, Factors, Frame
+from earlyvote.inputs.column import NUMBER_KINDS, Column, Factors
+from earlyvote.inputs.frames import Frame
 from earlyvote.inputs.numbers import CellError, Locate, is_missing
 from earlyvote.inputs.schema import Schema
 
@@ -19,7 +21,7 @@ def find_coded_columns(frame: Frame, schema: Schema) -> Lookups:
     rule, placed = schema.conventions.categories, schema.lookups
     if rule == "by value":
         return placed
-    kinds = [] if frame.is_plain else [column.kind for column in frame.columns]
+    kinds = [] if frame.plain_types else [column.kind for column in frame.columns]
     typed = [place for place, kind in enumerate(kinds) if kind == "category"]
     # The libraries refuse text. We take it for categories, where it is plain which it stands for.
     worded = [place for place, kind in enumerate(kinds) if kind in ("category", "text", "object")]
@@ -57,12 +59,15 @@ def encode(
     factors, conventions = column.factorise(), schema.conventions
     if lookup is None:
         return np.where(factors.codes < 0, np.nan, factors.codes)
-    codes = lookup.look_up(factors.values)
-    if conventions.cuts_names and (codes == UNKNOWN).any():
-        garbled = lookup.look_up(_cut_by_characters(factors.values))
-        codes = codes if (garbled == UNKNOWN).any() else garbled
-    if conventions.categories == "typed" and len(schema.missing_columns):
-        _refuse_recoding(codes[:-1], schema, locate)
+    values, is_number = factors.values, column.kind in (*NUMBER_KINDS, "category")
+    if conventions.joins_columns and column.becomes_float:
+        values = [float(value) for value in values]
+    codes = lookup.look_up(values, as_floats=is_number)
+    if conventions.cuts_names and not all(_is_ascii(value) for value in values):
+        codes = _recode_garbled(values, codes, lookup, column.is_pandas)
+    if schema.marks_own_codes:
+        own_codes = np.arange(len(codes)) if column.kind == "category" else codes
+        codes = np.where((own_codes == schema.missing_range[0]) & (own_codes >= 0), MISSING, codes)
 
     known = lookup.values[0] if lookup.values else None
     advice = "Text never equals a number: give it the type that it had."
@@ -91,21 +96,19 @@ def _refuse(is_refused: NDArray[np.bool_], factors: Factors, locate: Locate, cau
         raise CellError("In X,", locate(int(rows[0]), 0), f" holds the category {value!r}, {cause}")
 
 
-def _refuse_recoding(codes: NDArray[np.intp], schema: Schema, locate: Locate) -> None:
-    """XGBoost looks for its ``missing`` among a frame's own codes, and only then recodes."""
-    missing, cell = schema.missing_range[0], locate(0, 0)
-    if ((np.arange(len(codes)) == missing) != ((codes == missing) & (codes >= 0))).any():
-        raise ValueError(
-            f"{schema.owner} has missing={missing:g}, which is also a category's code. Give column "
-            f"{cell.column if cell.name is None else cell.name!r} the categories that it had in "
-            "training, in their order."
-        )
+def _is_ascii(value: Hashable) -> bool:
+    return not isinstance(value, str) or value.isascii()
 
 
-def _cut_by_characters(values: list[Hashable]) -> list[Hashable]:
-    names = [name for name in values[:-1] if isinstance(name, str)]
-    if len(names) < len(values) - 1:
-        return values
+def _recode_garbled(
+    values: list[Any], codes: NDArray[np.intp], lookup: Categories, is_garbled: bool
+) -> NDArray[np.intp]:
+    """Follow XGBoost for each name that it knows in either spelling. Others stay unknown."""
+    names = values[:-1]
+    if not all(isinstance(name, str) for name in names):
+        return codes
     joined, ends = "".join(names).encode(), itertools.accumulate(map(len, names), initial=0)
-    cut = (joined[a:b].decode(errors="surrogateescape") for a, b in itertools.pairwise(ends))
-    return [*cut, values[-1]]
+    garbled = [joined[a:b].decode(errors="surrogateescape") for a, b in itertools.pairwise(ends)]
+    is_known = (codes[:-1] >= 0) | (lookup.look_up(garbled) >= 0)
+    followed = lookup.next_in_order(garbled if is_garbled else names)
+    return np.append(np.where(is_known, followed, codes[:-1]), codes[-1])

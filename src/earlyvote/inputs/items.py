@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.aliases import RowsLike
 from earlyvote.inputs.containers import as_array, frame_library, is_sparse
+from earlyvote.inputs.frames import as_frame, as_one_array
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import Schema
 
@@ -31,19 +33,15 @@ def read_items(X: Any) -> Any:
     return X
 
 
-def read_table(X: Any, schema: Schema, keep_frames: bool) -> Any:
+def read_table(X: RowsLike, schema: Schema, keep_frames: bool) -> Any:
     """Check the columns, and give an array or a CSR matrix of the same values, or the frame."""
     rows, library = read_rows(X, schema), frame_library(X)
     if rows.names is None:
         return rows.X
-    if library is None:  # A saved pipeline's own frame, which other code cannot read.
-        return rows.block(0, rows.n_rows)
     if keep_frames and library != "pyarrow":
         return X
-    if library == "pandas":
-        dtypes = X.dtypes.tolist()
-        if all(d.kind in "fiub" for d in dtypes) and np.asarray(X.iloc[:0]).dtype == object:
-            return X.to_numpy(np.float64, na_value=np.nan)
+    if (frame := as_frame(X)) and frame.holds_numbers:
+        return as_one_array(X)
     return as_array(X, schema.n_columns)
 
 

@@ -7,7 +7,7 @@ from earlyvote.inputs.schema import Schema
 _SHOWN = 5
 
 
-def match_names(given: Sequence[Hashable], schema: Schema) -> list[int] | None:
+def match_names(given: Sequence[Hashable], schema: Schema, library: str | None) -> list[int] | None:
     """Check the names. Give the positions to read, or None to read all columns as they stand."""
     expected, rule = schema.names, schema.conventions.names
     if expected is None or tuple(given) == expected:
@@ -17,10 +17,11 @@ def match_names(given: Sequence[Hashable], schema: Schema) -> list[int] | None:
             raise ValueError(f"X has several columns named {twice[0]!r}. Keep one of them.")
         places = {name: place for place, name in enumerate(given)}
         return [places[name] for name in expected]
-    if rule == "as text":
+    if rule == "as text" and library == "pandas":  # XGBoost checks no other frame's.
         given = [" ".join(map(str, n)) if isinstance(n, tuple) else str(n) for n in given]
-    elif rule == "by position":
-        given, known = [stored_by_position(name) for name in given], set(expected)
+    elif rule in ("as text", "by position"):
+        given = list(map(stored_by_position, given)) if rule == "by position" else given
+        known = set(expected)
         # Any names will do, but a known one out of its place is surely a mistake.
         if not any(a != b and a in known for a, b in zip(given, expected, strict=False)):
             return None

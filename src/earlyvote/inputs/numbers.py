@@ -1,13 +1,21 @@
 """Converting cells to floats, and naming the cell that a model cannot take."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+_NUMBER_TYPES = (
+    float,
+    int,
+    np.floating,
+    np.bool_,
+    *(np.dtype(c).type for c in np.typecodes["AllInteger"]),
+)
 _ENCODE = "Encode it as a number, for example with an encoder in the model's Pipeline."
 
 
@@ -18,9 +26,12 @@ class Cell:
     row: int
     column: int
     name: Hashable = None
+    made_by: str | None = None
+    """The step that made the column, where that cannot be traced to one of the user's."""
 
     def __str__(self) -> str:
-        return f"row {self.row}, column {self.column if self.name is None else self.name!r}"
+        place = f"row {self.row}, column {self.column if self.name is None else self.name!r}"
+        return place if self.made_by is None else f"{place} of what {self.made_by} gives"
 
 
 class CellError(ValueError):
@@ -33,8 +44,8 @@ class CellError(ValueError):
     def __str__(self) -> str:
         return f"{self.before} {self.cell}{self.after}"
 
-    def in_column(self, column: int, name: Hashable) -> "CellError":
-        return CellError(self.before, replace(self.cell, column=column, name=name), self.after)
+    def at(self, cell: Cell) -> "CellError":
+        return CellError(self.before, cell, self.after)
 
 
 Locate = Callable[[int, int], Cell]
@@ -65,26 +76,26 @@ def to_floats(cells: NDArray[Any], dtype: type, locate: Locate) -> NDArray[Any]:
         floats = np.ascontiguousarray(cells).view()
     else:
         if cells.dtype.kind not in "fiub":
-            cells = _from_objects(cells, locate)
+            cells = _from_objects(cells, dtype, locate)
         with np.errstate(all="ignore"):
             floats = cells.astype(dtype, order="C")
     floats.flags.writeable = False  # Numba would compile writable arrays separately.
     return floats
 
 
-def _from_objects(cells: NDArray[Any], locate: Locate) -> NDArray[np.float64]:
+def _from_objects(cells: NDArray[Any], dtype: type, locate: Locate) -> NDArray[Any]:
     if cells.dtype.kind == "c":
         raise ValueError("Complex data not supported. Pass the real parts, or the magnitudes.")
     if cells.dtype.kind in "mMV":
         raise ValueError(f"X must hold numbers, but its type is {cells.dtype}. {_ENCODE}")
     if cells.dtype.kind != "O":
         cells = cells.astype(object)
-    if set(map(type, cells.flat)) <= {float, int, bool}:
-        try:
-            return cells.astype(np.float64)
-        except OverflowError:
-            pass
-    numbers = np.empty(cells.shape)
+    if all(issubclass(kind, _NUMBER_TYPES) for kind in set(map(type, cells.flat))):
+        with contextlib.suppress(OverflowError), np.errstate(all="ignore"):
+            return cells.astype(
+                dtype
+            )  # NumPy's integers are then rounded once, as for the original.
+    numbers = np.empty(cells.shape, object)
     for (row, column), cell in np.ndenumerate(cells):
         try:
             numbers[row, column] = _to_number(cell)
@@ -104,7 +115,7 @@ def _to_number(cell: Any) -> float:
     if isinstance(cell, str | bytes | np.complexfloating | np.datetime64 | np.timedelta64):
         raise TypeError
     try:
-        return float(cell)
+        return cell if isinstance(cell, np.integer) else float(cell)  # type: ignore[return-value]
     except OverflowError:
         return np.inf
 

@@ -1,5 +1,6 @@
-"""Rows whose shape and names fit a schema, and the adapters for dense containers."""
+"""Rows whose shape and names fit a schema, and the adapter for arrays and lists."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
@@ -7,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.inputs.coding import Lookups, encode, find_coded_columns
+from earlyvote.inputs.coding import Lookups, encode
+from earlyvote.inputs.column import Column
 from earlyvote.inputs.containers import as_array, is_instance
-from earlyvote.inputs.frames import Column, Frame, as_frame, split_columns
+from earlyvote.inputs.frames import split_columns
 from earlyvote.inputs.names import match_names
 from earlyvote.inputs.numbers import locator, refuse_non_finite, to_floats
 from earlyvote.inputs.schema import Schema
@@ -22,7 +24,7 @@ class Rows(ABC):
 
     Attributes
     ----------
-    X : array, Frame or CSR matrix
+    X : array, frame or CSR matrix
         The same values, not yet converted.
     n_rows : int
     precision : numpy.float32 or numpy.float64
@@ -32,10 +34,12 @@ class Rows(ABC):
     """
 
     names: Sequence[Hashable] | None = None
+    _lookups: Lookups
 
     def __init__(self, X: Any, schema: Schema, precision: type) -> None:
         schema.check_shape(X.shape)
         self.X, self.schema, self.precision, self.n_rows = X, schema, precision, int(X.shape[0])
+        self._lookups = {}
 
     @classmethod
     @abstractmethod
@@ -56,6 +60,8 @@ class Rows(ABC):
         if len(self.schema.missing_columns):
             low, high = self.schema.missing_range
             is_missing = (low <= block) & (block <= high) & self.schema.has_missing_range
+            if self.schema.marks_own_codes:  # Categories were marked before their recoding.
+                is_missing[:, list(self._lookups)] = False
             block = np.where(is_missing, self.precision(np.nan), block)
             block.flags.writeable = False
         return block
@@ -71,9 +77,8 @@ class Rows(ABC):
         self.check_values(block := self.block(start, stop), start)
         return block
 
-    def _by_column(
-        self, columns: Sequence[Column], lookups: Lookups, start: int, stop: int
-    ) -> NDArray[Any]:
+    def _by_column(self, columns: Sequence[Column], start: int, stop: int) -> NDArray[Any]:
+        lookups = self._lookups
         table: NDArray[Any] = np.empty((len(columns), stop - start), self.precision)
         for place, whole in enumerate(columns):
             column, locate = whole.part(start, stop), locator(self.names, start, place)
@@ -85,42 +90,45 @@ class Rows(ABC):
         return table.T
 
 
+def keep_tiny(values: NDArray[Any], zero: float) -> NDArray[Any]:
+    """Thresholds were moved for dense rows, and ``-zero`` is the one other value they misplace."""
+    below = np.nextafter(values.dtype.type(-zero), values.dtype.type(-1))
+    return np.where(values == -zero, below, values)
+
+
 class ArrayRows(Rows):
     """An array, a list of rows, or whatever else NumPy can read. It takes any container."""
+
+    def __init__(self, X: NDArray[Any], schema: Schema, is_array: bool = True) -> None:
+        conventions = schema.conventions
+        if conventions.ignores_byte_order and not X.dtype.isnative:
+            warnings.warn(
+                f"X's bytes are not in this machine's order, which {schema.owner} ignores: it "
+                "reads other numbers, and so do we. Pass X.astype(numpy.float32).",
+                stacklevel=2,
+            )
+            X = X.view(X.dtype.newbyteorder())
+        super().__init__(X, schema, schema.precision_of(X.dtype, is_array))
+        if conventions.categories == "by value":
+            self._lookups = schema.lookups
 
     @classmethod
     def adapt(cls, X: Any, schema: Schema) -> Self:
         if type(X) is np.ndarray:
-            return cls(X, schema, schema.precision_of(X.dtype))
+            return cls(X, schema)
         if hasattr(X, "columns") and not is_instance(X, "polars", "LazyFrame"):
-            match_names(list(X.columns), schema.with_conventions(names="exact"))
-        array = as_array(X, schema.n_columns)
-        return cls(array, schema, schema.precision_of(array.dtype, hasattr(X, "dtype")))
+            match_names(list(X.columns), schema.with_conventions(names="exact"), None)
+        array, is_array = as_array(X, schema.n_columns), hasattr(X, "dtype")
+        conventions = schema.conventions
+        if not is_array and conventions.frames == "as one array" and array.size:
+            if conventions.to_float32 == "everything" and array.dtype.kind in "fiu":
+                with np.errstate(all="ignore"):  # Each of a list's cells is rounded by itself.
+                    array = np.asarray(X, np.float32)
+            elif conventions.names == "any order":  # A ColumnTransformer keeps a list's cells.
+                array = np.asarray(X, object)
+        return cls(array, schema, is_array)
 
     def _cells(self, start: int, stop: int) -> NDArray[Any]:
-        schema = self.schema
-        if schema.categories and schema.conventions.categories == "by value":
-            return self._by_column(split_columns(self.X), schema.lookups, start, stop)
+        if self._lookups:
+            return self._by_column(split_columns(self.X), start, stop)
         return self.X[start:stop]  # type: ignore[no-any-return]
-
-
-class FrameRows(Rows):
-    """A frame of pandas, Polars or Arrow, or one that a pipeline's step has made."""
-
-    def __init__(self, frame: Frame, schema: Schema) -> None:
-        if (places := match_names(frame.names, schema)) is not None:
-            frame = frame.select(places)
-        is_narrow = schema.conventions.to_float32 == "everything" or frame.is_float32
-        super().__init__(frame, schema, np.float32 if is_narrow else np.float64)
-        self.names, self._lookups = frame.names, find_coded_columns(frame, schema)
-
-    @classmethod
-    def adapt(cls, X: object, schema: Schema) -> Self | None:
-        return None if (frame := as_frame(X)) is None else cls(frame, schema)
-
-    def _cells(self, start: int, stop: int) -> NDArray[Any]:
-        frame: Frame = self.X
-        plain = None if self._lookups else frame.plain_numbers(start, stop, self.precision)
-        return (
-            self._by_column(frame.columns, self._lookups, start, stop) if plain is None else plain
-        )

@@ -26,11 +26,16 @@ class Conventions:
     names : {"exact", "any order", "as text", "by position"}
         How a frame's names are matched. "any order" also ignores other columns. "as text" compares
         ``str(name)``. "by position" takes any names, with underscores for spaces.
+    frames : {"as one array", "as one array, then cast", "by column"}
+        How a frame, or a list, becomes floats. That decides how huge integers round, and what a
+        category's type and its nulls become.
+    ignores_byte_order : bool
+        Whether an array's bytes are taken to be in the machine's order, as XGBoost takes them.
     absent : {"zero", "missing", "refused"}
         What an entry is that a sparse matrix does not hold.
-    sums_repeats : bool
-        Whether a sparse matrix's entries for one cell are added up, unless they are float32.
-        Otherwise the last counts.
+    repeats : {"sum", "last", "by format"}
+        Which of a sparse matrix's entries for one cell counts. "sum" adds them up unless they are
+        float32, and "by format" is as "last" but for a ``csc_matrix``, of which it takes the first.
     dense_zero : float
         A dense value of this size or less is zero. The importer has moved the thresholds for that.
     categories : {"by value", "typed", "typed in order"}
@@ -42,21 +47,27 @@ class Conventions:
     missing_category : float
         The code of a missing cell, unless its spelling is among the categories.
     cuts_names : bool
-        Whether names of categories are joined as UTF-8, and then cut apart by their numbers of
-        characters, as in XGBoost 3.2.
+        Whether pandas's names of categories are joined as UTF-8, and then cut apart by their
+        numbers of characters, as in XGBoost 3.2. What that garbles is taken for the next in order.
     """
 
     to_float32: Literal["nothing", "everything", "odd arrays", "odd and object arrays"] = "nothing"
     allow_nan: bool = True
     allow_infinity: bool = False
     names: Literal["exact", "any order", "as text", "by position"] = "exact"
+    frames: Literal["as one array", "as one array, then cast", "by column"] = "as one array"
+    ignores_byte_order: bool = False
     absent: Literal["zero", "missing", "refused"] = "zero"
-    sums_repeats: bool = True
+    repeats: Literal["sum", "last", "by format"] = "sum"
     dense_zero: float = 0.0
     categories: Literal["by value", "typed", "typed in order"] = "by value"
     unknown_category: float | None = np.nan
     missing_category: float = np.nan
     cuts_names: bool = False
+
+    @property
+    def joins_columns(self) -> bool:
+        return self.frames != "by column"
 
 
 class ColumnSpec(NamedTuple):
@@ -72,6 +83,8 @@ class ColumnSpec(NamedTuple):
     """Whether a frame's column must have the type "category", as for XGBoost and LightGBM."""
     blank_is_none: bool = False
     """Whether a missing cell must be None and not NaN, as for an encoder fitted on Polars."""
+    own_codes: bool = False
+    """Whether a frame's own codes count, so that all its parts must list the same categories."""
 
 
 NUMBER, UNUSED, UNKNOWN = (ColumnSpec(None, kind) for kind in ("number", "unused", "unknown"))
@@ -138,12 +151,21 @@ class Schema:
 
     @property
     def columns(self) -> list[ColumnSpec]:
-        columns, typed = [NUMBER] * self.n_columns, self.conventions.categories != "by value"
+        coded = NUMBER._replace(own_codes=True)  # Without stored values, numbers are the codes.
+        columns = [coded if self.ordered_categories is None else NUMBER] * self.n_columns
+        typed = self.conventions.categories != "by value"
         for place, values in self.categories.items():
-            if values is not None:  # Where no values are stored, a column's numbers are its codes.
-                known = tuple(value for value in values if value is not None)
-                columns[place] = ColumnSpec(None, "category", known, typed, None in values)
+            known = tuple(value for value in values or () if value is not None)
+            columns[place] = coded
+            if values is not None:
+                is_none, own_codes = len(known) < len(values), self.marks_own_codes
+                columns[place] = ColumnSpec(None, "category", known, typed, is_none, own_codes)
         return with_names(columns, self.names)
+
+    @property
+    def marks_own_codes(self) -> bool:
+        """XGBoost looks for its ``missing`` among a frame's own codes, and only then recodes."""
+        return self.conventions.categories == "typed" and len(self.missing_columns) > 0
 
     @cached_property
     def lookups(self) -> dict[int, Categories | None]:

@@ -1,5 +1,6 @@
 """The adapter for SciPy's matrices, and a block of their rows over the columns that are used."""
 
+import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.containers import is_sparse
 from earlyvote.inputs.numbers import Cell, refuse_non_finite, to_floats
-from earlyvote.inputs.rows import Rows
+from earlyvote.inputs.rows import Rows, keep_tiny
 from earlyvote.inputs.schema import Schema
 
 
@@ -78,7 +79,10 @@ class SparseRows(Rows):
         super().__init__(X, schema, schema.precision_of(X.dtype))
         if hasattr(X, "indptr"):
             _check_compressed(X)
-        self.X = X.tocsr()
+        self._by_columns = (
+            schema.conventions.repeats == "by format" and type(X).__name__ == "csc_matrix"
+        )
+        self.X = (_ascending_entries(X) if self._by_columns else X).tocsr()
 
     @classmethod
     def adapt(cls, X: object, schema: Schema) -> Self | None:
@@ -90,9 +94,9 @@ class SparseRows(Rows):
     def entries(self, start: int, stop: int, used: UsedColumns) -> Entries:
         """Give checked values of the ``used`` columns alone, with NaN for all that is missing."""
         X, first, schema, conventions = self.X, start, self.schema, self.schema.conventions
-        if conventions.sums_repeats and X.dtype != np.float32:
-            X, first = X[start:stop], 0
-            X.sum_duplicates()  # SciPy does so as it converts the type.
+        if conventions.repeats == "sum" and X.dtype != np.float32 and X.dtype.kind != "c":
+            with np.errstate(all="ignore"):  # SciPy adds them up as it converts the type.
+                X, first = X[start:stop].astype(self.precision), 0
         starts = X.indptr[first : first + stop - start + 1]
         span, starts = slice(starts[0], starts[-1]), starts - starts[0]
         columns = X.indices[span]
@@ -114,14 +118,29 @@ class SparseRows(Rows):
             absent[schema.has_missing_range[used.used] & (low <= 0 <= high)] = np.nan
         if conventions.absent == "missing":  # Such an entry is skipped, so an earlier one stands.
             absent[:], is_kept = np.nan, is_kept & ~np.isnan(values)
-        if conventions.dense_zero:
-            # Thresholds were moved for dense rows, and this is the one value that they misplace.
-            below = np.nextafter(self.precision(-conventions.dense_zero), self.precision(-1))
-            values = np.where(values == -conventions.dense_zero, below, values)
+        if conventions.dense_zero and not self._by_columns:
+            values = keep_tiny(values, conventions.dense_zero)
         kept = np.flatnonzero(is_kept)
         return Entries(
             Compressed(np.searchsorted(kept, starts), places[kept], values[kept]), absent
         )
+
+
+def _ascending_entries(X: Any) -> Any:
+    """LightGBM reads each column of a CSC matrix once, forwards, and skips what lies behind."""
+    columns = np.repeat(np.arange(X.shape[1], dtype=np.int64), np.diff(X.indptr))
+    cells = columns * X.shape[0] + X.indices[: len(columns)]
+    is_ahead = np.diff(np.maximum.accumulate(cells), prepend=-1) > 0
+    if is_ahead.all():
+        return X
+    if not np.isin(cells[~is_ahead], cells[is_ahead]).all():
+        warnings.warn(
+            "X's indices are not sorted, so LightGBM skips some of its entries, and so do we. "
+            "Call X.sort_indices(), or pass X.tocsr().",
+            stacklevel=2,
+        )
+    kept = np.flatnonzero(is_ahead)
+    return type(X)((X.data[kept], X.indices[kept], np.searchsorted(kept, X.indptr)), X.shape)
 
 
 def _check_compressed(X: Any) -> None:

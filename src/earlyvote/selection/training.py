@@ -12,13 +12,14 @@ from sklearn.utils.validation import column_or_1d, validate_data
 
 from earlyvote.aliases import RowsLike
 from earlyvote.arguments import is_auto, is_integer
+from earlyvote.inputs.column import Column
 from earlyvote.inputs.containers import as_array, is_sparse
-from earlyvote.inputs.frames import Column, as_frame, split_columns
+from earlyvote.inputs.frames import as_frame, split_columns
 from earlyvote.inputs.numbers import is_missing
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import Conventions, Schema
 
-_CONVENTIONS = Conventions(absent="refused", unknown_category=-1.0)
+_CONVENTIONS = Conventions(frames="by column", absent="refused", unknown_category=-1.0)
 _DECLARE = "Make it all numbers (NaN for missing), or name it in categorical_features."
 
 

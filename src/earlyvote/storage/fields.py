@@ -1,8 +1,10 @@
 """The types of the format's fields. Each writes a value as JSON, and checks one that it reads."""
 
+import datetime
+import decimal
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,24 @@ Arrays = list[NDArray[Any]]
 Fetch = Callable[[int], NDArray[Any]]
 
 _NON_FINITE = ("nan", "inf", "-inf")
+_LONGEST_TAGGED = 1 << 16
+
+
+class _Spelling(NamedTuple):
+    kind: type
+    to_text: Callable[[Any], str]
+    from_text: Callable[[str], object]
+
+
+_TAGGED = {
+    "bytes": _Spelling(bytes, bytes.hex, bytes.fromhex),
+    "decimal": _Spelling(decimal.Decimal, str, decimal.Decimal),
+    "datetime": _Spelling(
+        datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat
+    ),
+    "date": _Spelling(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "datetime64": _Spelling(np.datetime64, str, np.datetime64),
+}
 
 
 class Field(Protocol):
@@ -23,7 +43,7 @@ class FieldError(ValueError):
     """Its message grows into the field's whole path as it rises."""
 
 
-def _require(holds: Any, wanted: str) -> None:
+def _require(holds: object, wanted: str) -> None:
     if not holds:
         raise FieldError(f" is not {wanted}")
 
@@ -39,8 +59,8 @@ class Scalar:
         value = float(value) if self.types == (float,) else value
         if type(value) not in self.types:
             raise TypeError(
-                f"Cannot save the label or category {value!r}, a {type(value).__name__}. A file "
-                "holds text, numbers and booleans: fit the model on those."
+                f"Cannot save the label or category {value!r}, a {type(value).__name__}. Fit "
+                "the model on text, numbers or booleans."
             )
         is_odd = isinstance(value, float) and not math.isfinite(value)
         return {"float": str(value)} if is_odd else value
@@ -50,6 +70,28 @@ class Scalar:
             saved = float(saved["float"])
         _require(type(saved) in self.types, " or ".join(kind.__name__ for kind in self.types))
         return saved
+
+
+class Category(Scalar):
+    """A value that a column of categories can hold. What JSON lacks is written as tagged text."""
+
+    def __init__(self) -> None:
+        super().__init__(str, int, float, bool, type(None))
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        if hasattr(value, "asm8") and getattr(value, "tzinfo", None) is None:
+            value = value.asm8  # One of pandas's times, which hold nanoseconds.
+        for tag, spelling in _TAGGED.items():
+            if isinstance(value, spelling.kind):
+                return {tag: spelling.to_text(value)}
+        return super().write(value, arrays)
+
+    def read(self, saved: Any, fetch: Fetch) -> Any:
+        if not (isinstance(saved, dict) and len(saved) == 1 and set(saved) <= set(_TAGGED)):
+            return super().read(saved, fetch)
+        ((tag, text),) = saved.items()
+        _require(isinstance(text, str) and len(text) < _LONGEST_TAGGED, f"the text of a {tag}")
+        return _TAGGED[tag].from_text(text)
 
 
 class Count(Scalar):

@@ -9,8 +9,8 @@ from earlyvote.storage.fields import (
     FLAG,
     FLOAT,
     TEXT,
-    VALUE,
     Array,
+    Category,
     Choice,
     Count,
     Field,
@@ -19,8 +19,10 @@ from earlyvote.storage.fields import (
     Many,
     Maybe,
     Record,
+    Scalar,
 )
 
+_CATEGORIES = Many(Category())
 _SCHEMA = Record(
     n_columns=v1.N_COLUMNS,
     names=v1.NAMES,
@@ -30,16 +32,18 @@ _SCHEMA = Record(
         allow_nan=FLAG,
         allow_infinity=FLAG,
         names=Choice("exact", "any order", "as text", "by position"),
+        frames=Choice("as one array", "as one array, then cast", "by column"),
+        ignores_byte_order=FLAG,
         absent=Choice("zero", "missing", "refused"),
-        sums_repeats=FLAG,
+        repeats=Choice("sum", "last", "by format"),
         dense_zero=FLOAT,
         categories=Choice("by value", "typed", "typed in order"),
         unknown_category=Maybe(FLOAT),
         missing_category=FLOAT,
         cuts_names=FLAG,
     ),
-    categories=Many(Record(column=Count(), values=Maybe(Many(VALUE)))),
-    ordered_categories=Maybe(Many(Many(VALUE))),
+    categories=Many(Record(column=Count(), values=Maybe(_CATEGORIES))),
+    ordered_categories=Maybe(Many(_CATEGORIES)),
     missing_columns=Many(Count()),
     missing_range=v1.PAIR,
 )
@@ -89,14 +93,18 @@ _HEAD.add(
 )
 
 _STEP = Kinds()
-for _kind in ("scale", "impute", "lookup", "one_hot"):
-    _STEP.add(_kind, schema=_SCHEMA, **_kept(v1.STEP.records[_kind], "columns"))
-_STEP.add(
-    "by_column",
-    schema=_SCHEMA,
-    branches=Many(Record(places=v1.PLACES, steps=Many(_STEP), weight=Maybe(FLOAT))),
-    **_kept(v1.STEP.records["by_column"], "columns", "branches"),
-)
+_OUTPUT = Maybe(Record(library=Choice("pandas", "polars"), names=Many(TEXT, tuple)))
+_BRANCH = Record(places=v1.PLACES, steps=Many(_STEP), weight=Maybe(Scalar(int, float)))
+_NEW_FIELDS: dict[str, dict[str, Field]] = {
+    "scale": {"sparse": Choice("refused", "csr", "csr or csc")},
+    "impute": {"fills": _CATEGORIES},
+    "lookup": {"categories": Many(_CATEGORIES)},
+    "one_hot": {"categories": Many(_CATEGORIES)},
+    "by_column": {"branches": Many(_BRANCH)},
+}
+for _kind, _fields in _NEW_FIELDS.items():
+    _old = _kept(v1.STEP.records[_kind], "columns", "names", *_fields)
+    _STEP.add(_kind, schema=_SCHEMA, output=_OUTPUT, **_old, **_fields)
 
 MODEL = Kinds()
 MODEL.add(

@@ -16,7 +16,9 @@ _SCIKIT_LEARN = {
     "allow_infinity": False,
     "names": "exact",
     "absent": "zero",
-    "sums_repeats": True,
+    "frames": "as one array",
+    "ignores_byte_order": False,
+    "repeats": "sum",
     "dense_zero": 0.0,
     "categories": "by value",
     "unknown_category": np.nan,
@@ -31,7 +33,9 @@ _LIBRARIES: dict[str, Record] = {
         "allow_infinity": True,
         "names": "as text",
         "absent": "missing",
-        "sums_repeats": False,
+        "frames": "by column",
+        "ignores_byte_order": True,
+        "repeats": "last",
         "categories": "typed",
         "unknown_category": None,
         "cuts_names": True,
@@ -40,7 +44,8 @@ _LIBRARIES: dict[str, Record] = {
         "to_float32": "odd arrays",
         "allow_infinity": True,
         "names": "by position",
-        "sums_repeats": False,
+        "frames": "by column",
+        "repeats": "by format",
         "dense_zero": float(np.float32(1e-35)),
         "categories": "typed in order",
     },
@@ -63,6 +68,10 @@ def model_from_v1(record: Record) -> Record:
 def _step(record: Record) -> Record:
     record = dict(record)
     record["schema"] = _schema(record.pop("columns"))
+    names = record.pop("names", None)  # Only the outermost step noted that it gave a frame.
+    record["output"] = names and {"library": "pandas", "names": names}
+    if record["kind"] == "scale":
+        record["sparse"] = "csr" if set(record["operations"]) <= {"divide"} else "refused"
     if "branches" in record:
         record["branches"] = [
             {**branch, "steps": list(map(_step, branch["steps"]))} for branch in record["branches"]
@@ -92,10 +101,15 @@ def table_schema_from_old_pickle(old: Any) -> Record:
 
 def _table_schema(columns: Record, categories: list[Record]) -> Record:
     """The schema of a selector, or of the nearest-neighbour cascade."""
-    return {**_schema(columns, unknown_category=-1.0, absent="refused"), "categories": categories}
+    return {
+        **_schema(columns, frames="by column", unknown_category=-1.0, absent="refused"),
+        "categories": categories,
+    }
 
 
 def _schema(columns: Record, **conventions: Any) -> Record:
+    if columns["owner"] in ("AdaBoostClassifier", "BaggingClassifier"):
+        conventions["frames"] = "as one array, then cast"
     return {
         "n_columns": columns["count"],
         "names": columns["names"],

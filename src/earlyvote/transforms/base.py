@@ -1,16 +1,23 @@
-"""What all steps share, and the forms in which rows pass between them."""
+"""What all steps share, and the containers in which rows pass between them.
 
+A step takes and gives what its original does, down to the container and the types of its columns,
+since the next step's precision and its idea of "missing" depend on those.
+"""
+
+import importlib
+import importlib.util
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.aliases import Record
-from earlyvote.inputs.containers import is_sparse
-from earlyvote.inputs.frames import as_frame
-from earlyvote.inputs.numbers import locator, refuse_non_finite, to_floats
+from earlyvote.aliases import Record, RowsLike
+from earlyvote.inputs.containers import frame_library, is_sparse
+from earlyvote.inputs.frames import as_frame, as_one_array, is_all_sparse
+from earlyvote.inputs.numbers import Cell, CellError, locator, refuse_non_finite, to_floats
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import ColumnSpec, Schema
 
@@ -19,40 +26,104 @@ class NotPlainError(TypeError):
     """It holds the name of a part that has no plain form."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Step:
-    """It takes and gives an array, a frame or a sparse matrix, as its original does."""
+class Output(NamedTuple):
+    """The frame that a step gives, where ``set_output`` asked for one."""
 
+    library: Literal["pandas", "polars"]
+    names: tuple[str, ...]
+
+    def wrap(self, X: Any) -> Any:
+        """Give rows as a frame of the library, with its default names unless they are one."""
+        if frame_library(X) == self.library:
+            return X
+        if importlib.util.find_spec(self.library) is None:
+            # An array will do, but for LightGBM, which would round one of integers.
+            X = np.asarray(X)
+            return X.astype(np.float64) if X.dtype.kind in "iu" else X
+        library = importlib.import_module(self.library)
+        if self.library == "pandas":
+            return library.DataFrame(X if frame_library(X) is None else np.asarray(X), copy=False)
+        return library.DataFrame(X, orient="row")
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        """Give frames side by side, under ``names``."""
+        parts = list(map(self.wrap, parts))
+        if frame_library(parts[0]) is None:
+            return np.hstack(parts)
+        library = importlib.import_module(self.library)
+        if self.library == "pandas":
+            if len(parts) > 1:
+                parts = [library.concat([p.reset_index(drop=True) for p in parts], axis=1)]
+            return parts[0].set_axis(list(self.names), axis=1)
+        columns = [column for part in parts for column in part.get_columns()]
+        return library.DataFrame([c.alias(n) for c, n in zip(columns, self.names, strict=True)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step(ABC):
     kind: ClassVar[str]
     schema: Schema
+    output: Output | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not self.fits():
+        if not (self.fits() and (self.output is None or len(self.output.names) == self.width)):
             raise ValueError(f"The {self.schema.owner} is damaged: its arrays do not fit together.")
 
+    @abstractmethod
     def fits(self) -> bool:
-        raise NotImplementedError
+        """Whether its arrays agree with each other."""
 
     @property
+    @abstractmethod
     def width(self) -> int:
         """The number of columns that it gives."""
-        raise NotImplementedError
 
-    def transform(self, X: Any) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def source(self, column: int) -> int | None:
+        """Give the input column that an output column is made from, if there is just one."""
 
+    @abstractmethod
     def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
         """Say what each input column must be, given what is wanted of the output."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def _transform(self, X: Any) -> Any:
+        """Give an array, a sparse matrix or a frame."""
+
+    def transform(self, X: RowsLike) -> Any:
+        result = self._transform(X)
+        return result if self.output is None or is_sparse(result) else self.output.join([result])
 
     def to_record(self) -> Record:
         record = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {**record, "kind": self.kind, "schema": self.schema.to_record()}
+        output = self.output and self.output._asdict()
+        return {**record, "kind": self.kind, "schema": self.schema.to_record(), "output": output}
 
     @classmethod
     def from_record(cls, record: Record, read_step: Callable[[Record], "Step"]) -> "Step":
         """``read_step`` makes the steps that this one holds."""
-        return cls(**{**record, "schema": Schema.from_record(record["schema"])})
+        schema, output = Schema.from_record(record["schema"]), record["output"]
+        return cls(**{**record, "schema": schema, "output": output and Output(**output)})
+
+
+def run_steps(steps: Sequence[Step], X: RowsLike) -> Any:
+    """A value that is refused is reported in its column of ``X``."""
+    for place, step in enumerate(steps):
+        try:
+            X = step.transform(X)
+        except CellError as error:
+            raise traced(error, steps[:place]) from None
+    return X
+
+
+def traced(error: CellError, steps: Sequence[Step]) -> CellError:
+    """Restate an error about the steps' output for their input, as far back as that can be."""
+    for step in reversed(steps):
+        if error.cell.made_by is None:
+            if (source := step.source(error.cell.column)) is None:
+                return error.at(Cell(error.cell.row, error.cell.column, made_by=step.schema.owner))
+            error = error.at(Cell(error.cell.row, source))
+    return error
 
 
 def is_chain(steps: Sequence[Step], n_inputs: int, n_outputs: int | None = None) -> bool:
@@ -71,34 +142,36 @@ def are_places(places: NDArray[np.int64], count: int) -> bool:
     return bool(((places >= 0) & (places < count)).all())
 
 
-def pick_columns(X: Any, places: NDArray[np.int64]) -> Any:
-    return X[:, places] if (frame := as_frame(X)) is None else frame.select(places.tolist())
-
-
-def as_matrix(X: Any) -> Any:
-    """Give a frame as one array: of numbers if all columns hold them, and otherwise of objects."""
-    if (frame := as_frame(X)) is None:
-        return X
-    parts = [
-        column.cells()
-        if column.kind == "boolean" and not column.is_pandas
-        else column.numbers(float)
-        for column in frame.columns
-    ]
-    return np.array(parts, np.result_type(*{cells.dtype for cells in parts})).T
+def read_matrix(X: Any, schema: Schema, dtype: type | None = None) -> Any:
+    """Check the columns, and give the array or sparse matrix that scikit-learn would work on."""
+    rows = read_rows(X, schema)
+    if is_sparse(X):
+        return X if X.format in ("csr", "csc") else rows.X
+    if rows.names is None:
+        is_list = not hasattr(X, "dtype") and rows.n_rows  # Its cells can keep their own types.
+        return np.asarray(X if is_list else rows.X, dtype) if dtype else rows.X
+    return X.sparse.to_coo().tocsr() if is_all_sparse(X) else as_one_array(X, dtype)
 
 
 def read_floats(X: Any, schema: Schema) -> Any:
     """Give a copy in the precision that scikit-learn would choose. It may hold NaN."""
-    rows = read_rows(X, schema)
-    if is_sparse(X):
-        floats = rows.X.astype(np.float32 if X.dtype == np.float32 else np.float64)
-        if np.isinf(floats.data).any():
-            raise ValueError("X contains infinity. Clip it, or treat it as missing.")
-        return floats
-    matrix, frame = as_matrix(rows.X), as_frame(rows.X)
-    # Of all frames, only pandas's keep a narrow type.
-    keeps = (frame is None or frame.library == "pandas") and matrix.dtype.char in "ef"
-    floats = to_floats(matrix, matrix.dtype.type if keeps else np.float64, locator(rows.names))
-    refuse_non_finite(floats, None, locator(rows.names))
-    return floats.copy()
+    frame = as_frame(X)
+    if frame is None:
+        given = getattr(X, "dtype", None)
+    else:  # Of all frames, only pandas's show a type, and only with NumPy's own.
+        is_typed = frame.library == "pandas" and frame.plain_types
+        given = np.result_type(*X.dtypes.tolist()) if is_typed else None
+    is_kept = isinstance(given, np.dtype) and given.isnative and given.char in "ef"
+    dtype = np.dtype(given if is_kept else np.float64).type
+    # Text must not be parsed on the way, so only numbers are converted by their own library.
+    matrix = read_matrix(X, schema, dtype if frame is not None and frame.holds_numbers else None)
+    if not is_sparse(matrix):
+        floats = to_floats(matrix, dtype, locate := locator(frame and frame.names))
+        refuse_non_finite(floats, None, locate)
+        return floats.copy()
+    matrix = matrix.astype(np.float32 if matrix.dtype == np.float32 else np.float64)
+    if np.isinf(matrix.data).any():
+        cells = matrix.tocoo()
+        locate_entry = lambda _, entry: Cell(int(cells.row[entry]), int(cells.col[entry]))  # noqa: E731
+        refuse_non_finite(cells.data[None], None, locate_entry)
+    return matrix

@@ -1,6 +1,6 @@
-"""Giving each group of columns its own steps. With no steps, this is a selection of features."""
+"""Giving each group of columns its own steps, and selecting features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,27 +8,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.aliases import Record
-from earlyvote.inputs.containers import is_sparse
-from earlyvote.inputs.frames import Frame, as_frame, split_columns
-from earlyvote.inputs.numbers import locator, to_floats
+from earlyvote.inputs.containers import frame_library, is_sparse
+from earlyvote.inputs.frames import as_frame, as_one_array
+from earlyvote.inputs.numbers import Cell, CellError, locator, to_floats
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import NUMBER, UNUSED, ColumnSpec, most_particular
-from earlyvote.transforms.base import Step, are_places, as_matrix, is_chain, pick_columns, wants_of
+from earlyvote.transforms.base import (
+    Step,
+    are_places,
+    is_chain,
+    read_matrix,
+    run_steps,
+    wants_of,
+)
 
 
 class Branch(NamedTuple):
     places: NDArray[np.int64]
     steps: Sequence[Step] = ()
     weight: float | None = None
+    """It keeps its type, since integers times an integer stay integers."""
 
     @property
     def width(self) -> int:
         return self.steps[-1].width if self.steps else len(self.places)
 
-    def run(self, X: Any) -> Any:
-        for step in self.steps:
-            X = step.transform(X)
-        return X if self.weight is None else _as_numbers(X) * self.weight
+    def source(self, column: int) -> int | None:
+        for step in reversed(self.steps):
+            if (earlier := step.source(column)) is None:
+                return None
+            column = earlier
+        return int(self.places[column])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,41 +48,76 @@ class ByColumn(Step):
     selects: bool
     """A selector takes the fitted columns alone, and keeps them sparse. Others match by name."""
     sparse: bool
-    names: tuple[str, ...] | None
-    """Where the original gives a frame: its names. Columns then keep their own types."""
 
     def fits(self) -> bool:
-        return (
-            len(self.branches) > 0
-            and all(
-                len(b.places) and are_places(b.places, self.schema.n_columns) for b in self.branches
-            )
-            and all(is_chain(branch.steps, len(branch.places)) for branch in self.branches)
-            and (self.names is None or len(self.names) == self.width)
+        return len(self.branches) > 0 and all(
+            len(branch.places)
+            and are_places(branch.places, self.schema.n_columns)
+            and is_chain(branch.steps, len(branch.places))
+            for branch in self.branches
         )
 
     @property
     def width(self) -> int:
         return sum(branch.width for branch in self.branches)
 
+    def source(self, column: int) -> int | None:
+        for branch in self.branches:
+            if column < branch.width:
+                return branch.source(column)
+            column -= branch.width
+        return None
+
     def transform(self, X: Any) -> Any:
-        if (frame := as_frame(X)) and self.schema.names and not self.selects:
-            X, places = frame, self._find_columns(frame.names)
+        if self.selects:
+            return super().transform(X)
+        frame, places = as_frame(X), np.arange(self.schema.n_columns)
+        if frame and self.schema.names:
+            places = self._find_columns(frame.names)
         else:
-            X, places = read_rows(X, self.schema).X, np.arange(self.schema.n_columns)
-        if self.selects and self.names is None:
-            return pick_columns(as_matrix(X), self.branches[0].places)
-        parts = [branch.run(pick_columns(X, places[branch.places])) for branch in self.branches]
+            rows = read_rows(X, self.schema)
+            is_list = not hasattr(X, "shape") and rows.n_rows
+            X = np.asarray(X, object) if is_list else rows.X
+        parts = []
+        for branch in self.branches:
+            chosen = places[branch.places]
+            parts.append(
+                self._run(branch, frame.select(chosen.tolist()) if frame else X[:, chosen])
+            )
+        return self._join(parts)
+
+    def _transform(self, X: Any) -> Any:
+        places = self.branches[0].places
+        if self.output is not None and frame_library(X) == "pandas":  # Its types are kept.
+            return read_rows(X, self.schema).X.take(places, axis=1)
+        matrix = read_matrix(X, self.schema)
+        return (matrix.tocsr() if is_sparse(matrix) else matrix)[:, places]
+
+    def _run(self, branch: Branch, X: Any) -> Any:
+        try:
+            X = run_steps(branch.steps, X)
+        except CellError as error:
+            if error.cell.made_by is not None:
+                raise
+            place = int(branch.places[error.cell.column])
+            name = self.schema.names[place] if self.schema.names else None
+            raise error.at(Cell(error.cell.row, place, name)) from None
+        X = X if self.output is None or is_sparse(X) else self.output.wrap(X)
+        if branch.weight is None:
+            return X
+        with np.errstate(all="ignore"):
+            return (np.asarray(X) if frame_library(X) == "pyarrow" else X) * branch.weight
+
+    def _join(self, parts: list[Any]) -> Any:
         if self.sparse:
             from scipy import sparse
 
-            return sparse.hstack([sparse.csr_matrix(_as_numbers(part)) for part in parts], "csr")
+            blocks = [p if is_sparse(p) else sparse.coo_matrix(_as_numbers(p)) for p in parts]
+            return sparse.hstack(blocks).tocsr()
         parts = [part.toarray() if is_sparse(part) else part for part in parts]
-        if self.names is None:
-            return np.hstack([as_matrix(part) for part in parts])
-        return Frame([c for p in parts for c in split_columns(p)], self.names, X.shape[0], "pandas")
+        return np.hstack(parts) if self.output is None else self.output.join(parts)
 
-    def _find_columns(self, given: list[Any]) -> NDArray[np.int64]:
+    def _find_columns(self, given: list[Hashable]) -> NDArray[np.int64]:
         names, found = self.schema.names or (), {name: p for p, name in enumerate(given)}
         used = [names[place] for branch in self.branches for place in branch.places]
         if absent := [name for name in dict.fromkeys(used) if name not in found]:
@@ -84,14 +129,13 @@ class ByColumn(Step):
     def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
         wanted, first = [UNUSED] * self.schema.n_columns, 0
         for branch in self.branches:
-            own = wants_of(branch.steps, later[first : first + branch.width])
-            for place, new in zip(branch.places, own, strict=True):
-                wanted[place] = most_particular(wanted[place], new)
+            specs = wants_of(branch.steps, later[first : first + branch.width])
+            for place, spec in zip(branch.places, specs, strict=True):
+                wanted[place] = most_particular(wanted[place], spec)
             first += branch.width
-        # A selector turns a frame into one array, whose type depends on every column.
-        return [
-            NUMBER if self.selects and own is UNUSED and not self.names else own for own in wanted
-        ]
+        if self.selects and self.output is None:  # It makes one array, whose type depends on all.
+            return [NUMBER if spec is UNUSED else spec for spec in wanted]
+        return wanted
 
     def to_record(self) -> Record:
         branches = [
@@ -109,8 +153,9 @@ class ByColumn(Step):
         return super().from_record({**record, "branches": branches}, read_step)
 
 
-def _as_numbers(part: Any) -> Any:
-    part = as_matrix(part)
-    if is_sparse(part) or part.dtype.kind in "fiub":
-        return part
-    return to_floats(part, np.float64, locator(None))
+def _as_numbers(part: Any) -> NDArray[Any]:
+    cells = as_one_array(part)
+    if cells.dtype.kind in "fiub":
+        return cells.astype(np.float32) if cells.dtype == np.float16 else cells  # SciPy has none.
+    frame = as_frame(part)
+    return to_floats(cells, np.float64, locator(frame and frame.names))

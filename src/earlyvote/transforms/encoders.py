@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.aliases import RowsLike
 from earlyvote.inputs.frames import split_columns
 from earlyvote.inputs.numbers import Cell, CellError
 from earlyvote.inputs.read import read_rows
@@ -50,7 +51,7 @@ class _Encoder(Step):
             absent="refused", unknown_category=-1.0, missing_category=-1.0
         )
 
-    def _look_up(self, X: Any) -> Iterator[NDArray[Any]]:
+    def _look_up(self, X: RowsLike) -> Iterator[NDArray[Any]]:
         rows = read_rows(X, self._coding)
         for place, codes in enumerate(rows.block(0, rows.n_rows).T.astype(np.intp)):
             is_known = np.ones(len(self.categories[place]), bool)
@@ -60,8 +61,8 @@ class _Encoder(Step):
                 raise CellError(
                     "In X,",
                     Cell(row, place, rows.names[place] if rows.names else None),
-                    f" holds {value!r}, a category that {self.schema.owner} does not know. Correct "
-                    "it, or fit the encoder with a handle_unknown that takes new ones.",
+                    f" holds the category {value!r}, which {self.schema.owner} does not know. "
+                    "Correct it, or fit the encoder with a handle_unknown that takes new ones.",
                 )
             yield self.tables[place][codes]
 
@@ -79,7 +80,11 @@ class Lookup(_Encoder):
     def width(self) -> int:
         return sum(table.shape[1] for table in self.tables)
 
-    def transform(self, X: Any) -> NDArray[Any]:
+    def source(self, column: int) -> int:
+        ends = np.cumsum([table.shape[1] for table in self.tables])
+        return int(np.searchsorted(ends, column, "right"))
+
+    def _transform(self, X: RowsLike) -> NDArray[Any]:
         return np.hstack(list(self._look_up(X)))
 
 
@@ -103,7 +108,10 @@ class OneHot(_Encoder):
     def width(self) -> int:
         return self.n_outputs
 
-    def transform(self, X: Any) -> Any:
+    def source(self, column: int) -> int | None:
+        return next((place for place, table in enumerate(self.tables) if column in table), None)
+
+    def _transform(self, X: RowsLike) -> Any:
         places = np.column_stack(list(self._look_up(X)))
         is_set, shape = places >= 0, (len(places), self.n_outputs)
         if self.sparse:  # XGBoost reads what is absent as missing, so this is more than storage.

@@ -1,0 +1,194 @@
+"""One column of a frame of any library, or of an array. Narwhals says what its type is."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.categories import listed
+
+if TYPE_CHECKING:
+    from narwhals.dtypes import DType
+
+Kind = Literal["float", "integer", "boolean", "category", "text", "object", "other"]
+NUMBER_KINDS = "float", "integer", "boolean"
+_NUMPY_KINDS: dict[str, Kind] = {
+    **dict.fromkeys("iu", "integer"),
+    **dict.fromkeys("UST", "text"),
+    "f": "float",
+    "b": "boolean",
+    "O": "object",
+}
+
+
+class Factors(NamedTuple):
+    """A column as distinct values, and an index into them for each cell."""
+
+    values: list[Any]
+    """Some may be unused. The last is how the column spells "missing", and its index is -1."""
+    codes: NDArray[np.integer]
+
+
+class Column:
+    """One column: a NumPy array, or a series of pandas, Polars or Arrow."""
+
+    def __init__(self, native: Any) -> None:
+        self.native, self.is_pandas = native, hasattr(native, "iloc")
+        dtype = getattr(native, "dtype", None)
+        self._numpy_type = dtype if isinstance(dtype, np.dtype) else None
+
+    @cached_property
+    def _series(self) -> Any:
+        import narwhals.stable.v2 as narwhals  # Slow to import, and arrays do without it.
+
+        if type(self.native).__module__.startswith("pyarrow") and not hasattr(
+            self.native, "chunks"
+        ):
+            import pyarrow
+
+            return narwhals.from_native(pyarrow.chunked_array([self.native]), series_only=True)
+        return narwhals.from_native(self.native, series_only=True)
+
+    @cached_property
+    def kind(self) -> Kind:
+        if self._numpy_type is not None:
+            return _NUMPY_KINDS.get(self._numpy_type.kind, "other")
+        return kind_of(self._series.dtype)
+
+    @property
+    def is_float32(self) -> bool:
+        if self._numpy_type is not None:
+            return bool(self._numpy_type == np.float32)
+        return str(self._series.dtype) == "Float32"
+
+    @property
+    def holds_numbers(self) -> bool:
+        """Whether the type alone shows that every cell is a number, or missing."""
+        if self.kind == "category":
+            return all(isinstance(value, int | float) for value in self.factorise().values[:-1])
+        is_decimal = self.kind == "other" and not self.is_pandas and self._series.dtype.is_decimal()
+        return self.kind in NUMBER_KINDS or is_decimal
+
+    @property
+    def becomes_float(self) -> bool:
+        """Whether scikit-learn makes floats of a pandas column's integers, rounding huge ones."""
+        if not self.is_pandas or self._numpy_type is not None:
+            return False
+        has_codes = self.kind == "category" and hasattr(self.native.array, "codes")
+        is_whole = has_codes and self.native.array.categories.dtype.kind in "iu"
+        return self.kind == "integer" or (is_whole and self.native.hasnans)
+
+    @property
+    def null(self) -> Hashable:
+        """What a null becomes on its way to scikit-learn, which tells None, NaN and NA apart."""
+        if self.is_pandas:
+            is_number = self.kind in NUMBER_KINDS
+            return np.nan if is_number else getattr(self.native.dtype, "na_value", np.nan)
+        return np.nan if self.kind in ("float", "integer") else None
+
+    def part(self, start: int, stop: int) -> "Column":
+        if stop - start == len(self.native):
+            return self
+        part = Column((self.native.iloc if self.is_pandas else self.native)[start:stop])
+        part.kind = self.kind
+        return part
+
+    def cells(self) -> NDArray[Any]:
+        """Give an array: of numbers if the column is plainly that, and otherwise of objects."""
+        if isinstance(self.native, np.ndarray):
+            return self.native
+        if self.is_pandas:
+            is_plain = self._numpy_type is not None and self._numpy_type.kind in "fiub"
+            return np.asarray(self.native.to_numpy(None if is_plain else object))
+        is_whole = self.kind in ("integer", "boolean") and not self._series.null_count()
+        if self.kind == "float" or is_whole:
+            return np.asarray(self._series.to_numpy())
+        return np.fromiter(self._series.to_list(), object, len(self.native))
+
+    def numbers(self, dtype: type) -> NDArray[Any]:
+        """Give `cells`, with NaN for the nulls among numbers, so that none is an object."""
+        if self._numpy_type is not None or self.kind not in NUMBER_KINDS:
+            return self.cells()
+        if self.is_pandas:
+            # pandas takes Arrow's integers through float64 if they have nulls, and so does XGBoost.
+            is_rounded = hasattr(self.native.dtype, "pyarrow_dtype") and self.native.hasnans
+            with np.errstate(all="ignore"):
+                return np.asarray(
+                    self.native.to_numpy(float if is_rounded else dtype, na_value=np.nan)
+                )
+        if self.kind == "float" or not self._series.null_count():
+            return np.asarray(self._series.to_numpy())
+        filled = self._series.fill_null(False if self.kind == "boolean" else 0).to_numpy()
+        return np.where(self._series.is_null().to_numpy(), dtype(np.nan), filled.astype(dtype))
+
+    def factorise(self) -> Factors:
+        """Give the distinct values. For the type "category", the indices are the column's codes."""
+        if self.kind not in ("category", "text") or self._numpy_type is not None:
+            values, index = _factorise_cells(self.cells())
+            if self._numpy_type is None:
+                from_pandas = getattr(getattr(self.native, "dtype", None), "na_value", None)
+                values = [self.null if v is None or v is from_pandas else v for v in values]
+        # Narwhals has no word for codes, so each library is asked in its own.
+        elif self.is_pandas:
+            values, index = _factorise_pandas(self.native)
+        elif hasattr(self.native, "dictionary_encode"):
+            values, index = _factorise_arrow(self._series.to_native())
+        else:
+            values, index = _factorise_polars(self.native)
+        return Factors([*values, self.null], index)
+
+
+def kind_of(dtype: "DType") -> Kind:
+    import narwhals.stable.v2 as narwhals
+
+    if dtype.is_float():
+        return "float"
+    if dtype.is_integer():
+        return "integer"
+    if dtype in (narwhals.Categorical, narwhals.Enum):
+        return "category"
+    if dtype == narwhals.Boolean:
+        return "boolean"
+    return "text" if dtype == narwhals.String else "other"
+
+
+def _factorise_pandas(series: Any) -> tuple[list[Any], NDArray[np.integer]]:
+    if hasattr(series.array, "codes"):
+        return series.array.categories.tolist(), series.array.codes
+    if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "index_type"):
+        return _factorise_arrow(series.array.__arrow_array__())
+    index, values = series.factorize()
+    return values.tolist(), index
+
+
+def _factorise_arrow(chunks: Any) -> tuple[list[Any], NDArray[np.integer]]:
+    coded = chunks.combine_chunks().dictionary_encode()
+    return coded.dictionary.to_pylist(), coded.indices.cast("int64").fill_null(-1).to_numpy()
+
+
+def _factorise_polars(series: Any) -> tuple[list[Any], NDArray[np.integer]]:
+    import polars
+
+    if series.dtype != polars.Enum:
+        text = series.cast(str)
+        series = text.cast(polars.Enum(text.drop_nulls().unique().sort()))
+    index = series.to_physical().cast(int).fill_null(-1).to_numpy()
+    return series.dtype.categories.to_list(), index
+
+
+def _factorise_cells(cells: NDArray[Any]) -> tuple[list[Any], NDArray[np.integer]]:
+    if cells.dtype.kind in "fiu" and len(cells) > 256 and 0 <= cells.min() <= cells.max() < 256:
+        index = cells.astype(np.intp)  # Small whole numbers index themselves, with no sorting.
+        if (index == cells).all():
+            return list(range(index.max() + 1)), index
+    if cells.dtype.kind in "fiubUmM":
+        distinct, index = np.unique(cells, return_inverse=True)
+        return listed(distinct), index
+    places: dict[Any, int] = {}
+    try:
+        found = [places.setdefault(cell, len(places)) for cell in cells.tolist()]
+    except TypeError as error:
+        raise TypeError(f"A column holds a value that is not a category: {error}.") from None
+    return list(places), np.array(found, np.intp)

@@ -1,0 +1,99 @@
+"""The adapter for frames of pandas, Polars and Arrow."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.coding import find_coded_columns
+from earlyvote.inputs.column import Column
+from earlyvote.inputs.containers import is_instance
+from earlyvote.inputs.frames import Frame, as_frame, as_one_array, is_all_sparse
+from earlyvote.inputs.names import match_names
+from earlyvote.inputs.numbers import locator, refuse_non_finite
+from earlyvote.inputs.rows import Rows, keep_tiny
+from earlyvote.inputs.schema import Schema
+
+_SPARSE_NAN = "A frame of sparse columns is sparse input, which has none. Pass X.sparse.to_dense()."
+
+
+class FrameRows(Rows):
+    def __init__(self, frame: Frame, schema: Schema) -> None:
+        if (places := match_names(frame.names, schema, frame.library)) is not None:
+            frame = Frame(frame.select(places), frame.library)
+        # No library takes one of these for a frame. Each leaves it to NumPy.
+        self._is_batch = is_instance(frame.native, "pyarrow", "RecordBatch")
+        self._frame, self.names = frame, frame.names
+        super().__init__(frame.native, schema, self._choose_precision(schema))
+        self._lookups = find_coded_columns(frame, schema)
+
+    @classmethod
+    def adapt(cls, X: object, schema: Schema) -> Self | None:
+        return None if (frame := as_frame(X)) is None else cls(frame, schema)
+
+    def _choose_precision(self, schema: Schema) -> type:
+        frame, narrowed = self._frame, schema.conventions.to_float32
+        if narrowed == "everything" or frame.is_float32:
+            return np.float32
+        if narrowed == "nothing":
+            return np.float64
+        # These become an array first, which may be an odd one.
+        if self._is_batch and frame.holds_numbers:
+            return schema.precision_of(np.asarray(frame.native).dtype, is_array=False)
+        types = frame.plain_types
+        if frame.library == "pandas" and not types:
+            types = {dtype.type.__name__ for dtype in frame.native.dtypes.tolist()}
+        return np.float32 if "longdouble" in types else np.float64
+
+    def _cells(self, start: int, stop: int) -> NDArray[Any]:
+        frame, zero = self._frame, self.schema.conventions.dense_zero
+        cells = None if self._lookups or not frame.holds_numbers else self._at_once(start, stop)
+        if cells is None:
+            cells = self._by_column(self._columns, start, stop)
+        is_dense = frame.library == "pandas" or self._is_batch
+        return keep_tiny(cells.astype(self.precision), zero) if zero and not is_dense else cells
+
+    @np.errstate(all="ignore")
+    def _at_once(self, start: int, stop: int) -> NDArray[Any] | None:
+        """Have the frame's library convert its numbers, where it does so as for the original."""
+        frame, route, types = self._frame, self.schema.conventions.frames, self._frame.plain_types
+        part, is_pandas = frame.part(start, stop), frame.library == "pandas"
+        if len(types) == 1 and is_pandas:
+            return np.asarray(part.to_numpy())
+        if route == "as one array":
+            return as_one_array(part, self.precision)
+        if route == "as one array, then cast" or self._is_batch:
+            return as_one_array(part)
+        if types and is_pandas:
+            return np.asarray(part.to_numpy(self.precision))
+        if types and not types & {"int64", "uint64", "boolean"}:  # A common type rounds no other.
+            return np.asarray(part.to_numpy())
+        return None
+
+    @cached_property
+    def _columns(self) -> list[Column]:
+        """The columns as the model's library gets them."""
+        frame, schema, coded = self._frame, self.schema, list(self._lookups)
+        columns, is_polars = list(frame.columns), frame.library == "polars"
+        if frame.library == "pandas":
+            return columns
+        if schema.conventions.joins_columns:
+            # Columns of categories become one array, whose type depends on them all. Text is safe.
+            safe = ("text", "category") if is_polars else ("text",)
+            if any(columns[place].kind not in safe for place in coded):
+                for place, cells in zip(coded, np.asarray(frame.select(coded)).T, strict=True):
+                    columns[place] = Column(cells)
+        elif is_polars:
+            for place, lookup in self._lookups.items():
+                if columns[place].kind == "category" and (lookup is None or schema.marks_own_codes):
+                    columns[place] = Column(columns[place].native.to_arrow())  # For its own codes.
+        return columns
+
+    def check_values(self, block: NDArray[Any], start: int) -> None:
+        super().check_values(block, start)
+        conventions = self.schema.conventions
+        # scikit-learn's trees would let this NaN pass, and then forget where it should go.
+        is_trees = conventions.to_float32 == "everything" and conventions.joins_columns
+        if is_trees and is_all_sparse(self.X):
+            refuse_non_finite(block, _SPARSE_NAN, locator(self.names, start))
