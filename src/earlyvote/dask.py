@@ -1,6 +1,7 @@
 """Predicting on Dask arrays and frames."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
 
 from earlyvote.extras import install_command
 from earlyvote.inputs.containers import is_instance
@@ -13,7 +14,12 @@ try:
 except ImportError:
     raise ImportError(f"earlyvote.dask needs Dask: {install_command('dask')}") from None
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 __all__ = ["predict"]
+
+Categories = dict[Hashable, list[Hashable]]
 
 
 def predict(fast: object, data: Any) -> Any:
@@ -48,34 +54,50 @@ def predict(fast: object, data: Any) -> Any:
     # One key of the graph, which all tasks share. Scattered data would be lost with its worker.
     shared = dask.delayed(pickled, name=f"earlyvote-model-{pickled.digest}", traverse=False)
     if not is_array:
-        _check_codes(data, pickled.wanted)
-        return data.map_partitions(_label_frame, shared, meta=_label_frame(data._meta, pickled))
+        meta = _label_frame(data._meta, pickled, {})
+        return data.map_partitions(_label_frame, shared, _unify(data, pickled.wanted), meta=meta)
     within_rows = list(range(1, data.ndim))
     return data.rechunk(dict.fromkeys(within_rows, -1)).map_blocks(
         _label_block, shared, drop_axis=within_rows, meta=pickled.classes[:0]
     )
 
 
-def _check_codes(data: Any, wanted: list[ColumnSpec]) -> None:
-    """Each partition numbers "unknown" categories anew, and some models read the numbers."""
-    by_name = {spec.name: spec for spec in wanted}
+def _unify(data: Any, wanted: list[ColumnSpec]) -> Any:
+    """Lazily list each column's categories, where they are "unknown" and the model reads codes.
+
+    Each partition numbers such categories anew, and one process would see them all together.
+    """
+    by_name, names = {spec.name: spec for spec in wanted}, []
     for place, (name, dtype) in enumerate(data.dtypes.items()):
         spec = by_name.get(name) or (wanted[place] if place < len(wanted) else None)
         if spec and spec.own_codes and dtype.name == "category" and not data[name].cat.known:
-            raise ValueError(
-                f"Column {name!r} has unknown categories, so each partition has codes of its own, "
-                "and this model reads the codes. Give the column the categories that it had in "
-                "training, with astype(pandas.CategoricalDtype([...]))."
-            )
+            names.append(name)
+    if not names:
+        return {}
+    parts = [dask.delayed(_list_categories)(part) for part in data[names].to_delayed()]
+    return dask.delayed(_merge_categories)(parts)
+
+
+def _list_categories(frame: "pd.DataFrame") -> Categories:
+    return {name: column.cat.categories.tolist() for name, column in frame.items()}
+
+
+def _merge_categories(parts: list[Categories]) -> Categories:
+    return {name: list(dict.fromkeys(v for part in parts for v in part[name])) for name in parts[0]}
 
 
 def _label_block(block: Any, pickled: PickledModel) -> Any:
     return pickled.predict(block)
 
 
-def _label_frame(frame: Any, pickled: PickledModel) -> Any:
+def _label_frame(
+    frame: "pd.DataFrame", pickled: PickledModel, categories: Categories
+) -> "pd.Series":
     import pandas as pd
 
+    frame = frame.copy(deep=False)
+    for name, values in categories.items():
+        frame[name] = frame[name].cat.set_categories(values)
     # From the classes, so that an empty partition has the type of the others.
     dtype = pd.Series(pickled.classes).dtype
     return pd.Series(pickled.predict(frame), frame.index, dtype, name="prediction")

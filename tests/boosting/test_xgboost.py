@@ -205,6 +205,5 @@ def test_refusals_name_the_cause(make, error, message):
 def test_a_missing_value_that_is_also_a_code():
     X = pd.DataFrame({"word": pd.Categorical(list("abc") * 20)})
     model = xgb.XGBClassifier(n_estimators=3, missing=0, enable_categorical=True)
-    fast = assert_same(model.fit(X, [0, 1, 0] * 20), X)
-    with pytest.raises(ValueError, match="missing=0.*categories that it had"):
-        fast.predict(pd.DataFrame({"word": pd.Categorical(["b", "c"])}))
+    assert_same(model.fit(X, [0, 1, 0] * 20), X)
+    assert_same(model, pd.DataFrame({"word": pd.Categorical(["b", "c"])}))  # "b" now has code 0.

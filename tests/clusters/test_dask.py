@@ -158,3 +158,14 @@ def test_a_worker_killed_in_mid_run(client, tmp_path):
     np.testing.assert_array_equal(future.result(timeout=120), pipeline.predict(X))
     assert len(models.read_notes(tmp_path, "batches")) > labels.npartitions  # Some ran twice.
     client.wait_for_workers(2, timeout=120)  # Closing during a restart would warn.
+
+
+def test_unknown_categories_get_the_codes_of_one_process():
+    lightgbm = pytest.importorskip("lightgbm")
+    codes = np.repeat(np.arange(6), 100)
+    model = lightgbm.LGBMClassifier(n_estimators=9, verbose=-1, n_jobs=1)
+    model.fit(codes[:, None], codes % 3)  # On an array, so it reads a frame by its own codes.
+    text = pd.DataFrame({"k": np.take(list("pqrstu"), codes)})
+    lazy = dd.from_pandas(text, npartitions=4).astype("category")
+    labels = predict(ev.accelerate(model), lazy).compute(scheduler="synchronous")
+    assert labels.tolist() == (codes % 3).tolist()

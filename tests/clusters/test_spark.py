@@ -6,7 +6,9 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier
+from xgboost import XGBClassifier
 
 import earlyvote as ev
 from tests.clusters import models
@@ -144,3 +146,22 @@ def test_mistakes_show_before_any_job_runs(spark):
         predict(named, data.withColumn("h", functions.array("h")))
     with pytest.raises(TypeError, match="all text, integers"):
         predict(ev.accelerate([len], classes=[b"a", b"b"]), data)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LGBMClassifier(n_estimators=12, verbose=-1, n_jobs=1),
+        XGBClassifier(n_estimators=5, enable_categorical=True, n_jobs=1),
+        XGBClassifier(n_estimators=5, enable_categorical=True, missing=0, n_jobs=1),
+    ],
+    ids=["lightgbm", "xgboost", "xgboost-missing"],
+)
+def test_categories_that_are_numbers_beside_flags_with_nulls(spark, model):
+    shops = np.repeat([10, 20, 30, 40, 50, 60], 100).tolist()  # No partition holds them all.
+    flags = [True, False, None, True] * 150
+    X = pd.DataFrame({"shop": pd.Categorical(shops), "flag": pd.array(flags, "boolean")})
+    model.fit(X, np.array(shops) % 3)
+    rows = list(zip(shops, flags, range(600), strict=True))
+    frame = spark.createDataFrame(rows, "shop long, flag boolean, id long")
+    assert labels_of(predict(ev.accelerate(model), frame)) == model.predict(X).tolist()

@@ -51,6 +51,7 @@ def test_a_few_plain_rows_take_the_short_way(fast):
     assert_array_equal(labels, fast.decide(rows).labels)
 
 
+@pytest.mark.filterwarnings("ignore:X's bytes are not in this machine's order")
 def test_every_form_gives_the_labels_of_the_long_way(fast):
     rows = edge_rows(fast, X) if not engine_of(fast).trees.are_votes else X[::-1] + 0.5
     for size, form in zip([1, 2, 16, 17, 5] * len(FORMS), FORMS * 5, strict=True):

@@ -165,7 +165,8 @@ class Schema:
     @property
     def marks_own_codes(self) -> bool:
         """XGBoost looks for its ``missing`` among a frame's own codes, and only then recodes."""
-        return self.conventions.categories == "typed" and len(self.missing_columns) > 0
+        could_be_code = len(self.missing_columns) > 0 and self.missing_range[0] >= 0
+        return self.conventions.categories == "typed" and could_be_code
 
     @cached_property
     def lookups(self) -> dict[int, Categories | None]:
