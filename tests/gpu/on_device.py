@@ -25,8 +25,7 @@ from sklearn.ensemble import (
 )
 
 import earlyvote as ev
-from earlyvote.trees.cuda import kernel as count
-from earlyvote.trees.cuda import nodes, runner
+from earlyvote.trees.cuda import kernel, nodes, runner
 from earlyvote.trees.cuda.device import Device
 from earlyvote.trees.cuda.toolkit import IS_SIMULATED
 from tests.boosting.data import ODD, shop, table
@@ -40,7 +39,7 @@ FIELDS = "labels", "n_members", "votes", "class_indices"
 @pytest.fixture(autouse=True)
 def packed_stages(monkeypatch):
     """Pack the open rows, however few there are."""
-    monkeypatch.setattr(count, "_FEW_ROWS", 0)
+    monkeypatch.setattr(kernel, "_FEW_ROWS", 0)
     before = sys.getswitchinterval()
     sys.setswitchinterval(1e-4)  # The simulator polls its threads, and holds the lock meanwhile.
     with warnings.catch_warnings():
@@ -54,9 +53,9 @@ def launches(monkeypatch):
     """The name and the arguments of each kernel that is launched."""
     seen, launch = [], Device.launch
 
-    def record(self, kernel, n_threads, *arguments, **options):
-        seen.append((kernel.py_func.__name__, arguments))
-        launch(self, kernel, n_threads, *arguments, **options)
+    def record(self, function, n_threads, *arguments, **options):
+        seen.append((function.py_func.__name__, arguments))
+        launch(self, function, n_threads, *arguments, **options)
 
     monkeypatch.setattr(Device, "launch", record)
     return seen
@@ -261,30 +260,31 @@ def test_numeric_labels_stay_on_the_device(labels):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "value", "kernel"),
+    ("module", "name", "value", "launched"),
     [
-        (count, "_SHARED_BYTES", 0, "vote_in_place"),
-        (count, "_FEW_ROWS", 10**9, "vote_from_shared"),
-        (nodes, "_LINK_BITS", 0, "vote_from_shared"),
-        (runner, "_BLOCK_BYTES", 1500, "vote_from_shared"),
+        (kernel, "_SHARED_BYTES", 0, "stage_in_place"),
+        (kernel, "_FEW_ROWS", 10**9, "stage_from_shared"),
+        (nodes, "_LINK_BITS", 0, "stage_from_shared"),
+        (runner, "_BLOCK_BYTES", 1500, "stage_from_shared"),
     ],
 )
-def test_no_result_depends_on_the_path(module, name, value, kernel, monkeypatch, launches):
+def test_no_result_depends_on_the_path(module, name, value, launched, monkeypatch, launches):
     monkeypatch.setattr(module, name, value)
     model, X = forest(min_samples_leaf=5)
     same_decision(ev.accelerate(model), X[:N])
     same_as_original(BOOSTERS["xgboost"]().fit(*table(3)), X[:12])
-    assert {name for name, _ in launches if name.startswith("vote")} == {kernel}
+    assert {name for name, _ in launches if name.startswith("stage")} == {launched}
 
 
 def test_each_stage_takes_only_the_open_rows(launches):
     model, X = forest()
     fast = ev.accelerate(model)
     n_members = same_decision(fast, X[:N]).n_members
-    stages = [given for name, given in launches if name == "vote_from_shared"]
-    asked = [fast.rule_.checks[given[4].end_check - 1] for given in stages]
+    stages = [given[3:5] for name, given in launches if name == "stage_from_shared"]
+    asked = [fast.rule_.checks[stage.end_check - 1] for _, stage in stages]
     assert len(stages) > 2
-    assert_array_equal(stages[0][3].n_open.copy_to_host()[1:], [sum(n_members > a) for a in asked])
+    for out, _ in stages:
+        assert_array_equal(out.n_open.copy_to_host()[1:], [sum(n_members > a) for a in asked])
 
 
 def same_error(fast, X):

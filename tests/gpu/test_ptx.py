@@ -16,8 +16,7 @@ pytest.importorskip("numba_cuda", reason="The CUDA compiler comes with the gpu e
 
 from numba import cuda, typeof
 
-from earlyvote.trees.cuda import kernel as count
-from earlyvote.trees.cuda import moves, rows, runner, stage
+from earlyvote.trees.cuda import kernel, moves, rows, runner, stage
 from earlyvote.trees.cuda.toolkit import IS_SIMULATED
 
 pytestmark = pytest.mark.skipif(IS_SIMULATED, reason="The simulator replaces the compiler.")
@@ -33,8 +32,8 @@ class Recorder:
     def __init__(self):
         self.launches = set()
 
-    def launch(self, kernel, _, *arguments, shared_bytes=0):
-        self.launches.add((kernel.py_func, tuple(map(typeof, arguments))))
+    def launch(self, function, _, *arguments, shared_bytes=0):
+        self.launches.add((function.py_func, tuple(map(typeof, arguments))))
 
     @contextmanager
     def open(self, X, _):
@@ -54,7 +53,7 @@ def compiled():
     ):
         for fast in hard, soft, boosted:
             fast.decide(X)
-            with mock.patch.object(count, "_SHARED_BYTES", 0):
+            with mock.patch.object(kernel, "_SHARED_BYTES", 0):
                 fast.predict(X)
         for dtype in np.float16, np.float32, np.int64, np.bool_:
             hard.predict(X.astype(dtype)[::2])
@@ -85,7 +84,7 @@ def test_no_rounding_can_differ_from_the_cpus(compiled):
             assert not re.search(r"^(fma|mad|mul|rcp)\.|\.(ftz|approx|full)\.", operation), name
 
 
-def test_rows_and_tallies_stay_in_shared_memory(compiled):
+def test_rows_and_scores_stay_in_shared_memory(compiled):
     for name, ptx in compiled:
-        assert ("ld.shared" in ptx) == (name == "vote_from_shared")
+        assert ("ld.shared" in ptx) == (name == "stage_from_shared")
         assert ".local" not in ptx

@@ -4,13 +4,14 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numba import cuda
 from numpy.typing import DTypeLike, NDArray
 
 from earlyvote.inputs.containers import is_instance, is_on_gpu
+from earlyvote.trees.cuda.arrays import DeviceArray, Shape
 from earlyvote.trees.cuda.toolkit import IS_SIMULATED
 
 THREADS = 4 if IS_SIMULATED else 128
@@ -19,8 +20,6 @@ THREADS = 4 if IS_SIMULATED else 128
 _FEWEST_BLOCKS, _MOST_BLOCKS = (2, 2) if IS_SIMULATED else (128, 4096)
 
 _LEGACY_STREAM = 1  # CUDA's own handle for the stream that 0 stands for.
-
-Shape = tuple[int, ...]
 
 
 class Device:
@@ -33,50 +32,53 @@ class Device:
             cuda.stream() if IS_SIMULATED else cuda.external_stream(stream or _LEGACY_STREAM)
         )
 
-    def allocate(self, shape: Shape, dtype: DTypeLike) -> Any:
+    def allocate(self, shape: Shape, dtype: DTypeLike) -> object:
         """Give an array of the library that the rows came in."""
         return cuda.device_array(shape, dtype, stream=self.stream)
 
-    def view(self, array: Any) -> Any:
+    def view(self, array: object) -> DeviceArray:
         """Give a view of what `allocate` gave."""
         is_view = getattr(array, "__cuda_ndarray__", False)
-        return array if is_view else cuda.as_cuda_array(array, sync=False)
+        return cast(DeviceArray, array if is_view else cuda.as_cuda_array(array, sync=False))
 
-    def read(self, X: Any) -> Any:
+    def read(self, X: object) -> DeviceArray:
         """Give a view of the user's rows, once the stream that they name has written them."""
-        return X if IS_SIMULATED else cuda.as_cuda_array(X)
+        return cast(DeviceArray, X if IS_SIMULATED else cuda.as_cuda_array(X))
 
-    def empty(self, shape: Shape, dtype: DTypeLike) -> Any:
+    def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
         return self.view(self.allocate(shape, dtype))
 
-    def upload(self, array: NDArray[Any]) -> Any:
+    def upload(self, array: NDArray[Any]) -> DeviceArray:
         view = self.empty(array.shape, array.dtype)
         view.copy_to_device(np.ascontiguousarray(array), stream=self.stream)
         return view
 
-    def keep(self, array: NDArray[Any]) -> Any:
+    def keep(self, array: NDArray[Any]) -> DeviceArray:
         """Upload what outlives this call, and is read from other streams."""
-        view = cuda.to_device(np.ascontiguousarray(array), stream=self.stream)
+        view: DeviceArray = cuda.to_device(np.ascontiguousarray(array), stream=self.stream)
         self.stream.synchronize()
         return view
 
-    def download(self, view: Any) -> NDArray[Any]:
-        array: NDArray[Any] = view.copy_to_host(stream=self.stream)
+    def download(self, view: DeviceArray) -> NDArray[Any]:
+        array = view.copy_to_host(stream=self.stream)
         self.stream.synchronize()
         return array
 
-    def launch(self, kernel: Any, n_threads: int, *arguments: Any, shared_bytes: int = 0) -> None:
+    def launch(
+        self, kernel: Any, n_threads: int, *arguments: object, shared_bytes: int = 0
+    ) -> None:
+        """Queue a `cuda.jit` kernel, on a grid of about ``n_threads``."""
         n_blocks = min(max(-(-n_threads // THREADS), _FEWEST_BLOCKS), _MOST_BLOCKS)
         kernel[n_blocks, THREADS, self.stream, shared_bytes](*arguments)
 
 
 class _TorchDevice(Device):
-    def allocate(self, shape: Shape, dtype: DTypeLike) -> Any:
+    def allocate(self, shape: Shape, dtype: DTypeLike) -> object:
         torch = sys.modules["torch"]
-        own_type = getattr(torch, np.dtype(dtype).name)
-        return torch.empty(shape, dtype=own_type, device=f"cuda:{self.number}")
+        torch_type = getattr(torch, np.dtype(dtype).name)
+        return torch.empty(shape, dtype=torch_type, device=f"cuda:{self.number}")
 
-    def read(self, X: Any) -> Any:
+    def read(self, X: Any) -> DeviceArray:
         X = X.detach().resolve_conj().resolve_neg()
         if X.is_floating_point() and X.element_size() < 4:
             X = X.float()  # Exact, and the array interface has no name for bfloat16.
@@ -84,15 +86,15 @@ class _TorchDevice(Device):
 
 
 class _CupyDevice(Device):
-    def allocate(self, shape: Shape, dtype: DTypeLike) -> Any:
+    def allocate(self, shape: Shape, dtype: DTypeLike) -> object:
         return sys.modules["cupy"].empty(shape, dtype)
 
-    def read(self, X: Any) -> Any:
+    def read(self, X: object) -> DeviceArray:
         return self.view(sys.modules["cupy"].asarray(X, order="C"))
 
 
 @contextmanager
-def open_device(X: Any, name: str | None) -> Iterator[tuple[Device, Any]]:
+def open_device(X: Any, name: str | None) -> Iterator[tuple[Device, DeviceArray | None]]:
     """Give the device for these rows, and a view of them there, or None if they are on the host.
 
     All work is finished when this ends, so any stream may read the results.

@@ -1,7 +1,6 @@
 """The GPU as a kernel: the plan of stages, and what only the host can decide."""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +9,17 @@ from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import RuleArrays, StopRule
 from earlyvote.rules.voting import settle
+from earlyvote.trees.cuda.arrays import DeviceArray
 from earlyvote.trees.cuda.device import THREADS, Device, open_device
 from earlyvote.trees.cuda.moves import put, take_rows
 from earlyvote.trees.cuda.nodes import Nodes, pack_nodes
 from earlyvote.trees.cuda.stage import (
-    Ballot,
+    DeviceOutcome,
+    OrderedTrees,
     Stage,
-    Standing,
     Tile,
-    vote_from_shared,
-    vote_in_place,
+    stage_from_shared,
+    stage_in_place,
 )
 from earlyvote.trees.ensemble import TreeEnsemble
 from earlyvote.trees.kernels.kernel import Job, Kernel, Values
@@ -31,7 +31,7 @@ _HOST_BLOCK_BYTES = 1 << 27  # Converting a block takes as much again of the hos
 
 
 class CudaKernel(Kernel):
-    """The trees on one GPU. `run` takes rows from the host, and `count` rows that are there."""
+    """The trees on one GPU. `run` takes rows from the host, and `run_stages` rows already there."""
 
     always_works = True
 
@@ -42,7 +42,7 @@ class CudaKernel(Kernel):
         is_counted = trees.whole_votes and trees.n_trees <= 2**24
         self._sum_type = np.dtype(np.float32) if is_counted else trees.values.dtype
         self._nodes: dict[type, Nodes] = {}
-        self._ballots: dict[StopRule | None, Ballot] = {}
+        self._ordered: dict[StopRule | None, OrderedTrees] = {}
         n_rows = max(_HOST_BLOCK_BYTES // (8 * trees.n_features + 16 * trees.n_scores + 32), 1)
         self.block_rows = range(n_rows, n_rows)
 
@@ -52,58 +52,57 @@ class CudaKernel(Kernel):
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
         return 0.0  # It is used where the user asks for it, and never needs a second thread.
 
-    def run(self, X: NDArray[Any], job: Job, out: Outcome) -> bool:
+    def run(self, X: NDArray[np.floating], job: Job, out: Outcome) -> bool:
         if job.values is Values.FINITE and not np.isfinite(X).all():
             return False
         with open_device(None, f"cuda:{self._number}") as (device, _):
             used = X.take(self.used, axis=1) if len(self.used) < X.shape[1] else X
-            standing, _ = self.count(device, device.upload(used), job)
-            out.verdicts[:] = device.download(standing.verdicts)
-            out.n_members[:] = device.download(standing.n_members)
+            found, _ = self.run_stages(device, device.upload(used), job)
+            out.verdicts[:] = device.download(found.verdicts)
+            out.n_members[:] = device.download(found.n_members)
             if len(out.scores):
-                out.scores[:] = device.download(standing.tallies)
+                out.scores[:] = device.download(found.scores)
         return True
 
-    def count(self, device: Device, X: Any, job: Job) -> tuple[Standing, Any]:
-        """Run all stages on X (n_rows, n_used). Give the standing, and the rows in a near tie."""
+    def run_stages(
+        self, device: Device, X: DeviceArray, job: Job
+    ) -> tuple[DeviceOutcome, DeviceArray | None]:
+        """Run all stages on X (n_rows, n_used). Give the outcome, and any rows in a near tie."""
         n_rows, trees, rule = len(X), self.trees, job.rule
         if job.precision not in self._nodes:
             self._nodes[job.precision] = pack_nodes(self._narrow, job.precision, device.keep)
-        if rule not in self._ballots:
-            self._ballots[rule] = self._make_ballot(device, job.arrays)
+        if rule not in self._ordered:
+            self._ordered[rule] = self._order_trees(device, job.arrays)
         stages = plan_stages(job, n_rows, trees.n_trees // trees.n_members)
-        standing = Standing(
-            device.empty((n_rows,), np.int64),
-            device.empty((n_rows,), np.int64),
-            device.empty((n_rows, trees.n_scores), self._sum_type),
-            device.empty((2, n_rows), np.int32),
-            device.upload(np.array([n_rows] + [0] * len(stages), np.int32)),
+        out = DeviceOutcome(
+            verdicts=device.empty((n_rows,), np.int64),
+            n_members=device.empty((n_rows,), np.int64),
+            scores=device.empty((n_rows, trees.n_scores), self._sum_type),
+            open_rows=device.empty((2, n_rows), np.int32),
+            n_open=device.upload(np.array([n_rows] + [0] * len(stages), np.int32)),
         )
         tile, tile_bytes = self._plan_tile(np.dtype(job.precision).itemsize)
+        uses_eq2 = rule is not None and rule.too_few_below is not None
         for stage in stages:
-            given = n_rows, X, self._nodes[job.precision], self._ballots[rule], standing, stage
+            given = X, self._nodes[job.precision], self._ordered[rule], out, stage
             if tile_bytes <= _SHARED_BYTES:
-                device.launch(vote_from_shared, *given, tile, shared_bytes=tile_bytes)
+                device.launch(stage_from_shared, n_rows, *given, tile, shared_bytes=tile_bytes)
             else:
-                device.launch(vote_in_place, *given)
-            needs_host = rule is not None and rule.too_few_below is not None
-            if (
-                needs_host
-                and stage is not stages[-1]
-                and not _apply_eq2(device, job, standing, stage)
-            ):
+                device.launch(stage_in_place, n_rows, *given)
+            if uses_eq2 and stage is not stages[-1] and _apply_eq2(device, job, out, stage) == 0:
                 break
-        return standing, _left_open(device, standing, stages[-1])
+        return out, _left_open(device, out, stages[-1])
 
-    def _make_ballot(self, device: Device, arrays: RuleArrays) -> Ballot:
+    def _order_trees(self, device: Device, arrays: RuleArrays) -> OrderedTrees:
         trees, (n_groups, n_members, per_member, width) = self.trees, self.trees.grouping
         roots = trees.starts[:-1].reshape(n_groups, n_members, per_member).swapaxes(0, 1)
-        return Ballot(
+        groups = np.repeat(np.arange(n_groups, dtype=np.int64), per_member)
+        return OrderedTrees(
             roots=device.keep(roots.reshape(n_members, -1)[arrays.order]),
-            first_classes=device.keep(width * np.repeat(np.arange(n_groups), per_member)),
+            first_scores=device.keep(width * groups),
             values=device.keep(trees.values.astype(self._sum_type)),
             n_whole=width if trees.are_votes else 0,
-            initial=device.keep(trees.intercept.astype(self._sum_type)),
+            intercept=device.keep(trees.intercept.astype(self._sum_type)),
             rule=RuleArrays._make(
                 device.keep(a) if isinstance(a, np.ndarray) else a for a in arrays
             ),
@@ -111,9 +110,9 @@ class CudaKernel(Kernel):
 
     def _plan_tile(self, cell_bytes: int) -> tuple[Tile, int]:
         """Give the layout of a block's shared memory, and its size in bytes."""
-        tally_stride = self.trees.n_scores | 1
-        first_cell = THREADS * tally_stride * self._sum_type.itemsize // cell_bytes
-        tile = Tile(tally_stride, first_cell, len(self.used) | 1)
+        score_stride = self.trees.n_scores | 1
+        first_cell = THREADS * score_stride * self._sum_type.itemsize // cell_bytes
+        tile = Tile(score_stride, first_cell, len(self.used) | 1)
         return tile, (first_cell + THREADS * tile.cell_stride) * cell_bytes
 
 
@@ -133,27 +132,27 @@ def plan_stages(job: Job, n_rows: int, trees_per_member: int) -> list[Stage]:
     return [Stage(number, *span) for number, span in enumerate(pairwise([*ends, len(checks)]))]
 
 
-def _left_open(device: Device, standing: Standing, stage: Stage) -> Any:
-    n_open = int(device.download(standing.n_open)[stage.number + 1])
-    return standing.open_rows[(stage.number + 1) % 2][:n_open] if n_open else ()
+def _left_open(device: Device, out: DeviceOutcome, stage: Stage) -> DeviceArray | None:
+    """Give the list of rows that a stage left, if there are any. This waits for the stage."""
+    n_open = int(device.download(out.n_open)[stage.number + 1])
+    return out.open_rows[(stage.number + 1) % 2][:n_open] if n_open else None
 
 
-def _apply_eq2(device: Device, job: Job, standing: Standing, stage: Stage) -> int:
+def _apply_eq2(device: Device, job: Job, out: DeviceOutcome, stage: Stage) -> int:
     """Stop the open rows that meet Eq. 2 itself, and give the number that are left.
 
     That takes logarithms and powers, whose last bits differ on a GPU. So the host does it.
     """
-    if len(listed := _left_open(device, standing, stage)) == 0:
+    if (listed := _left_open(device, out, stage)) is None:
         return 0
-    tallies = device.download(take_rows(device, standing.tallies, listed)).astype(np.float64)
-    out, rows = Outcome.empty(len(tallies), 0, False), np.arange(len(tallies), dtype=np.intp)
-    n_open = settle(
-        tallies, rows, stage.end_check - 1, job.arrays, job.refinement(tallies.shape[1]), out
-    )
-    put(device, standing.verdicts, listed, device.upload(out.verdicts))
-    still = device.download(listed)[rows[:n_open]]
-    if len(still):
-        listed[: len(still)].copy_to_device(still, stream=device.stream)
-    count = standing.n_open[stage.number + 1 : stage.number + 2]
-    count.copy_to_device(np.array([len(still)], np.int32), stream=device.stream)
-    return len(still)
+    scores = device.download(take_rows(device, out.scores, listed)).astype(np.float64)
+    on_host, rows = Outcome.empty(len(scores), 0, False), np.arange(len(scores), dtype=np.intp)
+    refinement = job.refinement(scores.shape[1])
+    n_open = settle(scores, rows, stage.end_check - 1, job.arrays, refinement, on_host)
+    put(device, out.verdicts, listed, device.upload(on_host.verdicts))
+    if n_open:
+        still_open = device.download(listed)[rows[:n_open]]
+        listed[:n_open].copy_to_device(still_open, stream=device.stream)
+    count = out.n_open[stage.number + 1 : stage.number + 2]
+    count.copy_to_device(np.array([n_open], np.int32), stream=device.stream)
+    return n_open

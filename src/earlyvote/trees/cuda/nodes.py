@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
+from numpy.typing import NDArray
 
+from earlyvote.trees.cuda.arrays import DeviceArray
 from earlyvote.trees.cuda.indexing import find
 from earlyvote.trees.ensemble import LEAF, MAX_CATEGORY, TreeEnsemble, round_down
 
@@ -22,18 +24,23 @@ _CATEGORY_CEILING = float(MAX_CATEGORY + 1)
 
 
 class Nodes(NamedTuple):
-    words: Any
-    thresholds: Any
-    """Empty if they are in the words."""
+    words: DeviceArray
+    """(n_nodes,) Of int64."""
+    thresholds: DeviceArray
+    """(n_nodes,) Or empty, if they are in the words."""
     column_mask: np.uint32
+    """For the bits above the flags."""
     distance_shift: np.uint32
     distance_mask: np.uint32
-    category_starts: Any
-    categories: Any
+    category_starts: DeviceArray
+    """This and the next two are the `TreeEnsemble`'s."""
+    categories: DeviceArray
     category_floor: float
 
 
-def pack_nodes(trees: TreeEnsemble, dtype: type, keep: Callable[[Any], Any]) -> Nodes:
+def pack_nodes(
+    trees: TreeEnsemble, dtype: type, keep: Callable[[NDArray[Any]], DeviceArray]
+) -> Nodes:
     """Lay the trees out for rows of ``dtype``. ``keep`` takes each array to the device."""
     splits, left = trees.splits()
     column_bits = (trees.n_features - 1).bit_length()
@@ -48,7 +55,7 @@ def pack_nodes(trees: TreeEnsemble, dtype: type, keep: Callable[[Any], Any]) -> 
         | trees.feature[splits].astype(np.int64) << _FLAG_BITS
         | trees.missing_right[splits] * _MISSING_RIGHT
     )
-    thresholds: Any = trees.threshold.astype(np.float64)
+    thresholds: NDArray[np.floating] = trees.threshold.astype(np.float64)
     if dtype is np.float32:
         thresholds = round_down(thresholds)
         if shift + distance_bits <= _LINK_BITS:
@@ -57,20 +64,20 @@ def pack_nodes(trees: TreeEnsemble, dtype: type, keep: Callable[[Any], Any]) -> 
 
     words[trees.is_categorical] |= _IS_CATEGORICAL
     return Nodes(
-        keep(words),
-        keep(thresholds),
-        np.uint32(2**column_bits - 1),
-        np.uint32(shift),
-        np.uint32(2**distance_bits - 1),
-        keep(trees.category_starts),
-        keep(trees.categories),
-        float(trees.category_floor),
+        words=keep(words),
+        thresholds=keep(thresholds),
+        column_mask=np.uint32(2**column_bits - 1),
+        distance_shift=np.uint32(shift),
+        distance_mask=np.uint32(2**distance_bits - 1),
+        category_starts=keep(trees.category_starts),
+        categories=keep(trees.categories),
+        category_floor=float(trees.category_floor),
     )
 
 
 @cuda.jit(device=True)
-def find_leaf(nodes: Nodes, root: Any, cells: Any) -> Any:
-    """Give the row of values that one row's ``cells`` reach."""
+def find_leaf(nodes: Nodes, root: int, cells: DeviceArray) -> np.int64:
+    """Give the row of values that one row's ``cells`` (n_used,) reach from a tree's root."""
     # Indices are unsigned, which spares Numba's test for negative ones.
     node = np.uint32(root)
     word = nodes.words[node]
@@ -89,7 +96,8 @@ def find_leaf(nodes: Nodes, root: Any, cells: Any) -> Any:
 
 
 @cuda.jit(device=True)
-def _is_listed(nodes: Nodes, node: Any, value: float) -> bool:
+def _is_listed(nodes: Nodes, node: np.uint32, value: float) -> bool:
+    """Whether a value's category is one of those that a node sends right."""
     if not nodes.category_floor < value < _CATEGORY_CEILING:
         return False
     low, high = nodes.category_starts[node], nodes.category_starts[node + 1]

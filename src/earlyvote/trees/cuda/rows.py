@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from earlyvote.inputs.numbers import is_missing, locator, to_floats
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import Schema
+from earlyvote.trees.cuda.arrays import DeviceArray
 from earlyvote.trees.cuda.device import Device
 from earlyvote.trees.cuda.indexing import find, split_cell
 
@@ -20,14 +21,16 @@ _NONE_REFUSED = np.iinfo(np.int64).max
 class DeviceSchema(NamedTuple):
     """A `Schema` as arrays on the device, column by column."""
 
-    places: Any
-    """Each column's place among the used ones, or -1."""
-    blank_ranges: Any
-    """The least and the greatest value that count as missing. NaN where none does."""
-    known_starts: Any
-    known: Any
-    """A column of categories has its values here, ascending, and then NaN."""
-    codes: Any
+    places: DeviceArray
+    """(n_columns,) Each column's place among the used ones, or -1."""
+    blank_ranges: DeviceArray
+    """(n_columns, 2) The least and the greatest value that count as missing, or NaN if none."""
+    known_starts: DeviceArray
+    """(n_columns + 1,) Where each column's part of ``known`` begins."""
+    known: DeviceArray
+    """(n_known,) A column of categories has its values here, ascending, and then NaN."""
+    codes: DeviceArray
+    """(n_known,) What the trees read in place of each."""
     refuses_infinity: bool
     refuses_nan: bool
 
@@ -37,7 +40,7 @@ class DeviceRows:
 
     def __init__(
         self,
-        X: Any,
+        X: DeviceArray,
         schema: Schema,
         used: NDArray[np.int32],
         device: Device,
@@ -57,16 +60,17 @@ class DeviceRows:
         (self.n_rows, self.width), self._n_used = X.shape, len(used)
         if (key := (device.number, self.precision)) not in uploaded:
             uploaded[key] = _upload_schema(schema, used, self.precision, device)
-        self._reading = uploaded[key]
+        self._schema = uploaded[key]
 
-    def block(self, start: int, stop: int) -> Any:
+    def block(self, start: int, stop: int) -> DeviceArray:
+        """Give (stop - start, n_used), or raise what the host would for these rows."""
         device, n_rows = self._device, stop - start
         block = device.empty((n_rows, self._n_used), self.precision)
-        refused = device.upload(np.array([_NONE_REFUSED]))
-        device.launch(_convert, n_rows * self.width, self._X, start, self._reading, block, refused)
+        refused = device.upload(np.array([_NONE_REFUSED], np.int64))
+        device.launch(_convert, n_rows * self.width, self._X, start, self._schema, block, refused)
         if (first := int(device.download(refused)[0])) != _NONE_REFUSED:
             row, column = divmod(first // 2, self.width)
-            cells: Any = np.zeros((1, self.width), self.precision)
+            cells: NDArray[np.floating] = np.zeros((1, self.width), self.precision)
             cells[0, column] = np.nan if first % 2 else np.inf
             self._no_rows.check_values(cells, start + row)
         return block
@@ -76,8 +80,8 @@ def _upload_schema(
     schema: Schema, used: NDArray[np.int32], dtype: type, device: Device
 ) -> DeviceSchema:
     places = np.full(schema.n_columns, -1, np.int32)
-    places[used] = np.arange(len(used))
-    blank_ranges: Any = np.full((len(places), 2), np.nan, dtype)
+    places[used] = np.arange(len(used), dtype=np.int32)
+    blank_ranges: NDArray[np.floating] = np.full((len(places), 2), np.nan, dtype)
     blank_ranges[schema.has_missing_range] = schema.missing_range
     counts, pairs = np.zeros(len(places) + 1, np.int64), []
     for column, listed in sorted(_list_codes(schema).items()):
@@ -116,21 +120,26 @@ def _list_codes(schema: Schema) -> dict[int, list[tuple[Any, float]]]:
 
 
 @cuda.jit
-def _convert(X: Any, start: int, reading: DeviceSchema, block: Any, refused: Any) -> None:
-    """Fill ``block``. ``refused`` gets twice the first cell to refuse, plus one if that is NaN."""
+def _convert(
+    X: DeviceArray, start: int, schema: DeviceSchema, block: DeviceArray, refused: DeviceArray
+) -> None:
+    """Fill ``block`` (n_rows, n_used) with the rows of X (any, n_columns) from ``start`` on.
+
+    ``refused`` (1,) gets twice the first cell to refuse, plus one if that is NaN.
+    """
     for cell in range(cuda.grid(1), len(block) * X.shape[1], cuda.gridsize(1)):
         row, column = split_cell(cell, X.shape[1])
         value = block.dtype.type(X[start + row, column])
-        if reading.refuses_infinity and math.isinf(value):
+        if schema.refuses_infinity and math.isinf(value):
             cuda.atomic.min(refused, 0, 2 * cell)
-        if reading.refuses_nan and math.isnan(value):
+        if schema.refuses_nan and math.isnan(value):
             cuda.atomic.min(refused, 0, 2 * cell + 1)
-        place = reading.places[column]  # Numba cannot type this as a walrus.
+        place = schema.places[column]  # Numba cannot type this as a walrus.
         if place < 0:
             continue
-        first, end = reading.known_starts[column], reading.known_starts[column + 1]
+        first, end = schema.known_starts[column], schema.known_starts[column + 1]
         if first < end:
-            found = find(reading.known, first, end, value)
-            value = block.dtype.type(reading.codes[found if found >= 0 else end - 1])
-        low, high = reading.blank_ranges[column, 0], reading.blank_ranges[column, 1]
+            found = find(schema.known, first, end, value)
+            value = block.dtype.type(schema.codes[found if found >= 0 else end - 1])
+        low, high = schema.blank_ranges[column, 0], schema.blank_ranges[column, 1]
         block[row, place] = block.dtype.type(math.nan) if low <= value <= high else value

@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from earlyvote.heads.classes import ClassHead
 from earlyvote.rules.stop_rule import StopRule
-from earlyvote.trees.cuda.device import Device, Shape, find_device, open_device
+from earlyvote.trees.cuda.arrays import DeviceArray, Shape
+from earlyvote.trees.cuda.device import Device, find_device, open_device
 from earlyvote.trees.cuda.kernel import CudaKernel
 from earlyvote.trees.cuda.moves import divide, put, take, take_rows
 from earlyvote.trees.cuda.rows import DeviceRows, DeviceSchema
-from earlyvote.trees.cuda.stage import Standing
+from earlyvote.trees.cuda.stage import DeviceOutcome
 from earlyvote.trees.cuda.toolkit import require_gpu
 from earlyvote.trees.engine import TreeEngine
 
@@ -25,7 +26,7 @@ class _Result(NamedTuple):
 
     row_shape: Shape
     dtype: DTypeLike
-    of_block: Callable[[Device, Standing], Any]
+    of_block: Callable[[Device, DeviceOutcome], DeviceArray | NDArray[Any]]
     on_host: bool = False
 
 
@@ -48,28 +49,32 @@ class DeviceRunner:
             )
         return self._host_engines[number]
 
-    def predict(self, X: Any, rule: StopRule, name: str | None) -> Any:
+    def predict(self, X: object, rule: StopRule, name: str | None) -> Any:
         return self._run(X, rule, name, [self._labels()])[0]
 
-    def decide(self, X: Any, rule: StopRule, name: str | None) -> list[Any]:
+    def decide(self, X: object, rule: StopRule, name: str | None) -> list[Any]:
         """Give the labels, the members asked, the votes and the class indices."""
         n_classes, divisor = len(self._head.classes), self._head.vote_divisor
+
+        def votes(gpu: Device, out: DeviceOutcome) -> DeviceArray:
+            return divide(gpu, out.scores, divisor, n_classes)
+
         results = [
             self._labels(),
-            _Result((), np.int64, lambda _, standing: standing.n_members),
-            _Result((n_classes,), float, lambda gpu, s: divide(gpu, s.tallies, divisor, n_classes)),
-            _Result((), np.int64, lambda _, standing: standing.verdicts),
+            _Result((), np.int64, lambda _, out: out.n_members),
+            _Result((n_classes,), float, votes),
+            _Result((), np.int64, lambda _, out: out.verdicts),
         ]
         return self._run(X, rule, name, results)
 
-    def predict_proba(self, X: Any, name: str | None) -> Any:
+    def predict_proba(self, X: object, name: str | None) -> Any:
         head, trees = self._head, self._engine.trees
 
-        def of_block(gpu: Device, standing: Standing) -> Any:
+        def of_block(gpu: Device, out: DeviceOutcome) -> DeviceArray | NDArray[np.floating]:
             if trees.are_votes:
-                return divide(gpu, standing.tallies, trees.n_members, trees.n_scores)
+                return divide(gpu, out.scores, trees.n_members, trees.n_scores)
             # The libraries use the C library's exponential, and a GPU's differs in the last bit.
-            return np.ascontiguousarray(head.probabilities(gpu.download(standing.tallies)))
+            return np.ascontiguousarray(head.probabilities(gpu.download(out.scores)))
 
         result = _Result((len(head.classes),), head.precision, of_block)
         return self._run(X, None, name, [result])[0]
@@ -78,17 +83,19 @@ class DeviceRunner:
         classes = self._head.classes
         if classes.dtype.kind in "fiub" and classes.itemsize <= 8 and classes.dtype.isnative:
             return _Result(
-                (), classes.dtype, lambda gpu, s: take(gpu, gpu.upload(classes), s.verdicts)
+                (), classes.dtype, lambda gpu, out: take(gpu, gpu.upload(classes), out.verdicts)
             )
         return _Result(
-            (), classes.dtype, lambda gpu, s: classes.take(gpu.download(s.verdicts)), True
+            (), classes.dtype, lambda gpu, out: classes.take(gpu.download(out.verdicts)), True
         )
 
     def _run(
-        self, X: Any, rule: StopRule | None, name: str | None, results: Sequence[_Result]
+        self, X: object, rule: StopRule | None, name: str | None, results: Sequence[_Result]
     ) -> list[Any]:
+        """Give an array for each result, in the library that X came in."""
         engine = self._engine
         with open_device(X, name) as (gpu, view):
+            assert view is not None
             if gpu.number not in self._kernels:
                 self._kernels[gpu.number] = CudaKernel(engine.trees, gpu.number)
             kernel = self._kernels[gpu.number]
@@ -102,13 +109,8 @@ class DeviceRunner:
             for start in range(0, rows.n_rows, step):
                 stop = min(start + step, rows.n_rows)
                 block = rows.block(start, stop)
-                standing, tied = kernel.count(gpu, block, engine.job(rule, rows.precision))
-                if len(tied):  # As the engine does, but without a copy of all rows to the host.
-                    no_rule = engine.job(None, rows.precision)
-                    full = kernel.count(gpu, take_rows(gpu, block, tied), no_rule)[0].tallies
-                    winners = self._head.winners(gpu.download(full)).astype(np.int64)
-                    put(gpu, standing.verdicts, tied, gpu.upload(winners))
-                parts = [result.of_block(gpu, standing) for result in results]
+                out = self._run_block(gpu, block, rule, rows.precision)
+                parts = [result.of_block(gpu, out) for result in results]
                 for array, part in zip(arrays, parts, strict=True):
                     if isinstance(array, np.ndarray):
                         array[start:stop] = part
@@ -116,3 +118,16 @@ class DeviceRunner:
                         gpu.view(array)[start:stop].copy_to_device(part, stream=gpu.stream)
                 gpu.stream.synchronize()  # The parts are about to be freed.
             return arrays
+
+    def _run_block(
+        self, gpu: Device, block: DeviceArray, rule: StopRule | None, precision: type
+    ) -> DeviceOutcome:
+        """Give every row of ``block`` (n_rows, n_used) its verdict."""
+        kernel, engine = self._kernels[gpu.number], self._engine
+        out, tied = kernel.run_stages(gpu, block, engine.job(rule, precision))
+        if tied is not None:  # As the engine does, but without a copy of all rows to the host.
+            tied_rows = take_rows(gpu, block, tied)
+            full, _ = kernel.run_stages(gpu, tied_rows, engine.job(None, precision))
+            verdicts = self._head.winners(gpu.download(full.scores)).astype(np.int64)
+            put(gpu, out.verdicts, tied, gpu.upload(verdicts))
+        return out

@@ -1,4 +1,4 @@
-"""The kernels that vote. One launch is a *stage*: it takes the open rows through some checks.
+"""The kernels that run trees. A launch is a *stage*: it takes the open rows through some checks.
 
 A thread has one row, and all threads ask the same trees in the same order. Rows that stay open are
 packed into a list for the next stage, so its warps are full again. The length of that list stays on
@@ -7,125 +7,155 @@ the device, and stages follow one another without waiting for the host.
 Sums are plain additions in the CPU's order. Nothing is multiplied, so nothing can be fused.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import cuda
 
 from earlyvote.rules.stop_rule import OPEN, RuleArrays, verdict
+from earlyvote.trees.cuda.arrays import DeviceArray
 from earlyvote.trees.cuda.indexing import split_cell
 from earlyvote.trees.cuda.nodes import Nodes, find_leaf
 
-# The CPU's own test of a tally, compiled anew for the GPU.
+# The CPU's own test of a row's scores, compiled anew for the GPU.
 _verdict = cuda.jit(device=True)(verdict.py_func)  # type: ignore[attr-defined]
 
 
-class Ballot(NamedTuple):
-    """What to ask, in the rule's order, and what the answers add."""
+class OrderedTrees(NamedTuple):
+    """The trees to ask, in the rule's order, and what their leaves add."""
 
-    roots: Any
-    """Each member's trees, as a row."""
-    first_classes: Any
-    values: Any
+    roots: DeviceArray
+    """(n_members, trees per member) Places in `Nodes`."""
+    first_scores: DeviceArray
+    """(trees per member,) The first score that each of a member's trees adds to."""
+    values: DeviceArray
+    """(n_values, width)"""
     n_whole: int
-    initial: Any
+    """So many of the first rows of ``values`` are one whole vote, for the score of that index."""
+    intercept: DeviceArray
+    """(n_scores,)"""
     rule: RuleArrays
+    """With its arrays on the device."""
 
 
-class Standing(NamedTuple):
-    """Where the rows of a block stand."""
+class DeviceOutcome(NamedTuple):
+    """An `Outcome` on the device, with the lists of the rows that are still open."""
 
-    verdicts: Any
-    n_members: Any
-    tallies: Any
-    open_rows: Any
-    """Two lists: stage ``k`` reads the one at ``k % 2``, and writes the other. The first stage
-    takes all rows instead. What the last one leaves are the near ties."""
-    n_open: Any
-    """Before each stage, and after the last."""
+    verdicts: DeviceArray
+    """(n_rows,)"""
+    n_members: DeviceArray
+    """(n_rows,)"""
+    scores: DeviceArray
+    """(n_rows, n_scores) In the precision of the sums."""
+    open_rows: DeviceArray
+    """(2, n_rows) Stage ``k`` reads the list at ``k % 2``, and writes the other.
+
+    The first stage takes all rows instead. What the last one leaves are the near ties.
+    """
+    n_open: DeviceArray
+    """(n_stages + 1,) Before each stage, and after the last."""
 
 
 class Stage(NamedTuple):
+    """One launch: it runs the checks in ``range(first_check, end_check)``."""
+
     number: int
     first_check: int
     end_check: int
 
 
 class Tile(NamedTuple):
-    """A block's shared memory: its threads' tallies, then their rows. Odd strides spread banks."""
+    """A block's shared memory: its threads' scores, then their rows. Odd strides spread banks."""
 
-    tally_stride: int
+    score_stride: int
     first_cell: int
+    """Where the rows begin, counted in their own dtype."""
     cell_stride: int
 
 
 @cuda.jit
-def vote_from_shared(
-    X: Any, nodes: Nodes, ballot: Ballot, standing: Standing, stage: Stage, tile: Tile
+def stage_from_shared(
+    X: DeviceArray, nodes: Nodes, trees: OrderedTrees, out: DeviceOutcome, stage: Stage, tile: Tile
 ) -> None:
-    """Copy each row to shared memory first, where a warp reads many different cells at once."""
-    tallies = cuda.shared.array(0, standing.tallies.dtype)
+    """Run a stage on the open rows of X (n_rows, n_used), updating ``out``.
+
+    Each row is first copied to shared memory, where a warp reads many different cells at once.
+    """
+    scores = cuda.shared.array(0, out.scores.dtype)
     cells = cuda.shared.array(0, X.dtype)
-    thread, size, n_open = cuda.threadIdx.x, cuda.blockDim.x, standing.n_open[stage.number]
-    width, n_classes = X.shape[1], len(ballot.initial)
+    thread, size, n_open = cuda.threadIdx.x, cuda.blockDim.x, out.n_open[stage.number]
+    width, n_scores = X.shape[1], len(trees.intercept)
     for first in range(cuda.blockIdx.x * size, n_open, cuda.gridDim.x * size):
         n_rows = min(size, n_open - first)
         for cell in range(thread, n_rows * width, size):
             place, column = split_cell(cell, width)
-            row = _open_row(standing, stage, first + place)
+            row = _open_row(out, stage, first + place)
             cells[tile.first_cell + place * tile.cell_stride + column] = X[row, column]
         cuda.syncthreads()
         if thread < n_rows:
-            row = _open_row(standing, stage, first + thread)
-            own_cells = cells[tile.first_cell + thread * tile.cell_stride :]
-            tally = tallies[thread * tile.tally_stride :]
-            for index in range(n_classes):
-                tally[index] = (
-                    standing.tallies[row, index] if stage.number else ballot.initial[index]
+            row = _open_row(out, stage, first + thread)
+            row_cells = cells[tile.first_cell + thread * tile.cell_stride :]
+            row_scores = scores[thread * tile.score_stride :]
+            for index in range(n_scores):
+                row_scores[index] = (
+                    out.scores[row, index] if stage.number else trees.intercept[index]
                 )
-            _vote(row, own_cells, tally, nodes, ballot, standing, stage)
-            for index in range(n_classes):
-                standing.tallies[row, index] = tally[index]
+            _follow_rule(row, row_cells, row_scores, nodes, trees, out, stage)
+            for index in range(n_scores):
+                out.scores[row, index] = row_scores[index]
         cuda.syncthreads()
 
 
 @cuda.jit
-def vote_in_place(X: Any, nodes: Nodes, ballot: Ballot, standing: Standing, stage: Stage) -> None:
-    """For rows or tallies too wide for shared memory."""
-    for place in range(cuda.grid(1), standing.n_open[stage.number], cuda.gridsize(1)):
-        row = _open_row(standing, stage, place)
-        tally = standing.tallies[row]
-        if stage.number == 0:
-            for index in range(len(tally)):
-                tally[index] = ballot.initial[index]
-        _vote(row, X[row], tally, nodes, ballot, standing, stage)
-
-
-@cuda.jit(device=True)
-def _open_row(standing: Standing, stage: Stage, place: int) -> Any:
-    return np.int64(standing.open_rows[stage.number & 1, place] if stage.number else place)
-
-
-@cuda.jit(device=True)
-def _vote(
-    row: int, cells: Any, tally: Any, nodes: Nodes, ballot: Ballot, standing: Standing, stage: Stage
+def stage_in_place(
+    X: DeviceArray, nodes: Nodes, trees: OrderedTrees, out: DeviceOutcome, stage: Stage
 ) -> None:
-    checks, winner = ballot.rule.checks, OPEN
+    """Do `stage_from_shared` for rows or scores that are too wide for shared memory."""
+    for place in range(cuda.grid(1), out.n_open[stage.number], cuda.gridsize(1)):
+        row = _open_row(out, stage, place)
+        row_scores = out.scores[row]
+        if stage.number == 0:
+            for index in range(len(row_scores)):
+                row_scores[index] = trees.intercept[index]
+        _follow_rule(row, X[row], row_scores, nodes, trees, out, stage)
+
+
+@cuda.jit(device=True)
+def _open_row(out: DeviceOutcome, stage: Stage, place: int) -> np.int64:
+    """Give the row at a place in the list that this stage reads."""
+    return np.int64(out.open_rows[stage.number & 1, place] if stage.number else place)
+
+
+@cuda.jit(device=True)
+def _follow_rule(
+    row: np.int64,
+    cells: DeviceArray,
+    row_scores: DeviceArray,
+    nodes: Nodes,
+    trees: OrderedTrees,
+    out: DeviceOutcome,
+    stage: Stage,
+) -> None:
+    """Take one row's ``cells`` (n_used,) through a stage, adding to ``row_scores`` (n_scores,).
+
+    Record its verdict. If it is open or in a near tie, list it for the next stage.
+    """
+    checks, found = trees.rule.checks, OPEN
     asked = np.int64(checks[stage.first_check - 1] if stage.first_check else 0)
     for check in range(stage.first_check, stage.end_check):
         while asked < checks[check]:
-            for tree in range(ballot.roots.shape[1]):
-                leaf = find_leaf(nodes, ballot.roots[asked, tree], cells)
-                if leaf < ballot.n_whole:
-                    tally[leaf] += np.float32(1)
+            for tree in range(trees.roots.shape[1]):
+                leaf = find_leaf(nodes, trees.roots[asked, tree], cells)
+                if leaf < trees.n_whole:
+                    row_scores[leaf] += np.float32(1)
                 else:
-                    for index in range(ballot.values.shape[1]):
-                        tally[ballot.first_classes[tree] + index] += ballot.values[leaf, index]
+                    for index in range(trees.values.shape[1]):
+                        row_scores[trees.first_scores[tree] + index] += trees.values[leaf, index]
             asked += 1
-        winner = _verdict(tally, len(ballot.initial), check, ballot.rule, None)
-        if winner != OPEN:
+        found = _verdict(row_scores, len(trees.intercept), check, trees.rule, None)
+        if found != OPEN:
             break
-    standing.verdicts[row], standing.n_members[row] = winner, asked
-    if winner < 0:
-        place = cuda.atomic.add(standing.n_open, stage.number + 1, 1)
-        standing.open_rows[(stage.number + 1) & 1, place] = row
+    out.verdicts[row], out.n_members[row] = found, asked
+    if found < 0:
+        place = cuda.atomic.add(out.n_open, stage.number + 1, 1)
+        out.open_rows[(stage.number + 1) & 1, place] = row
