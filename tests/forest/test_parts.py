@@ -1,21 +1,43 @@
+import sys
 from dataclasses import replace
+from types import ModuleType
 
+import lightgbm as lgb
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numba import njit
+from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote as ev
 from earlyvote.rules.outcome import Outcome
-from earlyvote.trees.kernels.binning import bin_word, binning_scratch, choose_coding, pack_codings
-from earlyvote.trees.kernels.bit_parallel import BitParallel
+from earlyvote.rules.stop_rule import RuleArrays
+from earlyvote.trees.cuda.nodes import pack_nodes
+from earlyvote.trees.ensemble import LEAF
+from earlyvote.trees.kernels import bit_parallel
+from earlyvote.trees.kernels.binning import (
+    BinningWork,
+    bin_word,
+    binning_request,
+    choose_coding,
+    pack_codings,
+)
+from earlyvote.trees.kernels.bit_parallel import MAX_TREES, BitParallel
+from earlyvote.trees.kernels.float_walk import FloatWalk
+from earlyvote.trees.kernels.kernel import Job
+from earlyvote.trees.kernels.keys import key_layout
 from earlyvote.trees.kernels.packing import pack_word
-from tests.support import engine_of
+from earlyvote.trees.kernels.program import compile_program, compile_tops
+from earlyvote.trees.kernels.steps import compile_steps
+from earlyvote.trees.kernels.sweep import Sweep
+from earlyvote.trees.kernels.work import allocate
+from tests.boosting.data import shop
+from tests.support import blobs, engine_of
 
 floats = st.floats(width=32, allow_nan=False, allow_infinity=False)
 halves = st.integers(-300, 300).map(lambda n: n / 2)
-call_bin_word = njit(lambda X, tables, planes, work: bin_word(X, 0, tables, planes, work))
+call_bin_word = njit(lambda X, codings, planes, work: bin_word(X, 0, codings, planes, work))
 call_pack_word = njit(lambda state, word, keep, n: pack_word(state, 8, 8, word, keep, n))
 
 
@@ -34,7 +56,7 @@ def test_codes_keep_each_value_on_its_side(cuts, others):
     values = np.concatenate([cuts[:20], above, np.float32(others)])
     coding = choose_coding(cuts)
     planes = np.zeros(coding.n_bits, np.uint64)
-    work = tuple(np.empty(*request) for request in binning_scratch(1))
+    work = BinningWork(*allocate(binning_request(1)))
     call_bin_word(values[:, None].copy(), pack_codings([coding]), planes, work)
     codes = (2 ** np.arange(coding.n_bits) @ bits_of(planes))[: len(values)]
     assert np.array_equal(codes[:, None] >= coding.needed, values[:, None] > cuts)
@@ -61,6 +83,91 @@ def test_the_bit_parallel_kernel_leaves_only_non_finite_rows_to_the_walk(digits)
     kernel.fewest_rows = 0.0
     kernel.run(X, engine_of(fast).job(fast.rule_.boundary, np.float32), outcome)
     assert np.array_equal(outcome.verdicts, expected)
+
+
+def lone_leaves(n_trees):
+    """Trees without a split, which vote for two classes in turn."""
+    stump = engine_of(ev.accelerate(RandomForestClassifier(1).fit([[0], [1]], [0, 1]))).trees
+    return replace(
+        stump,
+        n_members=n_trees,
+        starts=np.arange(n_trees + 1, dtype=np.int64),
+        feature=np.full(n_trees, LEAF, np.int32),
+        threshold=np.zeros(n_trees, np.float32),
+        missing_right=np.zeros(n_trees, bool),
+        value_row=np.arange(n_trees, dtype=np.int32) % 2,
+        values=np.eye(2),
+        reach=np.ones(n_trees, np.float32),
+    )
+
+
+def test_the_bit_parallel_kernel_has_room_for_the_largest_runner_up():
+    kernel, X = BitParallel(lone_leaves(MAX_TREES)), np.zeros((3, 1), np.float32)
+    X.flags.writeable, kernel.fewest_rows, out = False, 0.0, Outcome.empty(len(X), 2, True)
+    job = Job(RuleArrays.asking(0, MAX_TREES), None, np.float32)
+    assert kernel.supports(job)
+    kernel.run(X, job, out)
+    assert (out.scores == MAX_TREES // 2).all()
+    assert out.scores.max() < bit_parallel._NONE_NEEDED.shape[1]
+    assert not BitParallel(lone_leaves(MAX_TREES + 1)).supports(job)
+
+
+def imitate_32_bit_integers(monkeypatch):
+    """Give the trees' modules NumPy 1.26 as on Windows, where the default integer is int32."""
+
+    def holds_int64(value):
+        if isinstance(value, list | tuple):
+            return any(map(holds_int64, value))
+        return getattr(value, "dtype", None) in (np.int64, np.uint64)
+
+    def narrowed(function):
+        def call(*arguments, **options):
+            result, given = function(*arguments, **options), (*arguments, *options.values())
+            is_asked_for = any(value is np.int64 or value is np.intp for value in given)
+            is_inherited = function is not np.arange and holds_int64(given)
+            if result.dtype != np.int64 or is_asked_for or is_inherited:
+                return result
+            return result.astype(np.int32)
+
+        return call
+
+    windows = ModuleType("numpy")
+    vars(windows).update(vars(np))
+    for function in np.arange, np.array, np.cumsum, np.full, np.sum, np.where, np.zeros:
+        setattr(windows, function.__name__, narrowed(function))
+    for name, module in list(sys.modules.items()):
+        if name.startswith("earlyvote.trees.") and hasattr(module, "np"):
+            monkeypatch.setattr(module, "np", windows)
+
+
+def flattened(layout):
+    return (
+        [a for part in layout for a in flattened(part)] if isinstance(layout, tuple) else [layout]
+    )
+
+
+def test_no_layout_depends_on_the_width_of_numpys_default_integer(monkeypatch):
+    forest = RandomForestClassifier(5, min_samples_leaf=2, random_state=0).fit(*blobs())
+    boosted = lgb.LGBMClassifier(n_estimators=4, verbose=-1, n_jobs=1).fit(*shop())
+
+    def layouts():
+        votes, rounds = (engine_of(ev.accelerate(model)).trees for model in (forest, boosted))
+        assert len(rounds.categories)
+        return (
+            key_layout(votes, missing=True),
+            compile_program(votes),
+            compile_tops(votes, 0.1),
+            Sweep(votes)._layout,
+            FloatWalk(rounds)._layout,
+            compile_steps(rounds, np.float64, missing=True),
+            *(pack_nodes(trees, np.float32, np.array) for trees in (votes, rounds)),
+        )
+
+    expected = flattened(layouts())
+    imitate_32_bit_integers(monkeypatch)
+    for got, wanted in zip(flattened(layouts()), expected, strict=True):
+        assert wanted is not None
+        np.testing.assert_array_equal(got, wanted, strict=True)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
-"""Turning rows into bit planes, for the bit-parallel kernel.
+"""Turning rows into codes and bit planes, for the kernels that split many rows at once.
 
 A value becomes a small *code* that keeps its side of each of its column's thresholds. A *plane*
 holds one bit of one column's code, for 64 rows to a word.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,8 @@ from earlyvote.compiled.simd import (
     to_bits,
     transpose,
 )
+from earlyvote.compiled.types import Pointer
+from earlyvote.trees.kernels.work import Request
 
 MAX_CUTS = 2**15
 UNUSED, ONE_CUT, GRID, SEARCH = range(4)
@@ -37,20 +39,24 @@ COLUMN = np.dtype(
     ],
     align=True,
 )
+"""A `Coding` as a record. Its ``plane``, ``cells`` and ``cuts`` say where the column's begin."""
 
 
 class Coding(NamedTuple):
     """How one column is coded."""
 
     kind: int
+    """`ONE_CUT` compares with ``low``, `GRID` scales and rounds up, and `SEARCH` counts cuts."""
     needed: NDArray[np.int64]
     """For each threshold, the least code of a value above it."""
     low: float = 0.0
     scale: float = 0.0
     top: float = 0.0
+    """With ``low`` and ``scale``, it places an even grid over the thresholds."""
     cells: NDArray[np.uint16] = np.empty(0, np.uint16)
     """For each cell of an even grid, the number of thresholds in earlier cells."""
     cuts: NDArray[np.floating] = np.empty(0, np.float32)
+    """The thresholds, then enough infinities that a search cannot leave them."""
     stride: int = 0
     """The first step of the binary search within a cell."""
 
@@ -59,10 +65,31 @@ class Coding(NamedTuple):
         return int(self.needed.max(initial=0)).bit_length()
 
 
+class Codings(NamedTuple):
+    """The codings of all columns, as kernels take them."""
+
+    columns: NDArray[np.void]
+    """(n_features,) Of `COLUMN`."""
+    cells: NDArray[np.uint16]
+    """Those of each `Coding`, one column after another. So are the ``cuts``."""
+    cuts: NDArray[np.floating]
+
+
+class BinningWork(NamedTuple):
+    """Working memory for coding 64 rows."""
+
+    padded: NDArray[np.floating]
+    """(64 * n_features + 8,) A copy of a block's last rows."""
+    turned: NDArray[np.floating]
+    """(8 * 64,) The values of eight columns, one column after another."""
+    codes: NDArray[np.int32]
+    """(64,) Those of one column."""
+
+
 @np.errstate(all="ignore")
 def choose_coding(cuts: NDArray[np.floating], widest_grid: int = MAX_CUTS) -> Coding:
     """Pick the quickest exact coding for a column's sorted, distinct thresholds."""
-    ranks = np.arange(1, len(cuts) + 1)
+    ranks = np.arange(1, len(cuts) + 1, dtype=np.int64)
     if len(cuts) <= 1:
         return Coding(ONE_CUT, ranks, float(cuts[0])) if len(cuts) else Coding(UNUSED, ranks)
     for scale in (1.0, 2.0, 4.0, 8.0):
@@ -82,29 +109,42 @@ def choose_coding(cuts: NDArray[np.floating], widest_grid: int = MAX_CUTS) -> Co
     scale = float(np.clip(top / (np.float64(high) - low), 1e-30, 1e30))
     cell = np.clip((cuts - low) * np.float32(scale), 0, top).astype(np.int32)
     crowd = int(np.bincount(cell).max())
-    cells = np.searchsorted(cell, np.arange(top + 1)).astype(np.uint16)
+    cells = np.searchsorted(cell, np.arange(top + 1, dtype=np.int32)).astype(np.uint16)
     padded = np.append(cuts, np.full(2 * crowd, np.inf, cuts.dtype))
     return Coding(SEARCH, ranks, float(low), scale, top, cells, padded, 1 << crowd.bit_length() - 1)
 
 
-def pack_codings(codings: list[Coding]) -> tuple[NDArray[Any], ...]:
-    """Give what `bin_word` takes as ``tables``. Columns get their planes in order, from 0."""
+def pack_codings(codings: list[Coding]) -> Codings:
+    """Join the columns' codings. Columns get their planes in order, from 0."""
     records, plane, cells, cuts = [], 0, 0, 0
     for c in codings:
         records.append((c.kind, plane, c.n_bits, cells, cuts, c.stride, c.scale, c.top, c.low))
         plane, cells, cuts = plane + c.n_bits, cells + len(c.cells), cuts + len(c.cuts)
-    tables = np.concatenate([c.cells for c in codings]), np.concatenate([c.cuts for c in codings])
-    return np.array(records, COLUMN), *tables
+    return Codings(
+        columns=np.array(records, COLUMN),
+        cells=np.concatenate([coding.cells for coding in codings]),
+        cuts=np.concatenate([coding.cuts for coding in codings]),
+    )
 
 
-def binning_scratch(n_features: int, dtype: type = np.float32) -> tuple[tuple[int, type], ...]:
+def binning_request(n_features: int, dtype: type = np.float32) -> Request:
+    """Size a `BinningWork`."""
     return (64 * n_features + 8, dtype), (8 * 64, dtype), (64, np.int32)
 
 
 @helper
-def bin_word(X: Any, first: int, tables: Any, planes: Any, work: Any) -> Any:
-    """Fill the planes of 64 rows from ``first`` on. Give the mask of those that are all finite."""
-    columns, cells, cuts = tables
+def bin_word(
+    X: NDArray[np.float32],
+    first: int,
+    codings: Codings,
+    planes: Pointer[np.uint64],
+    work: BinningWork,
+) -> np.uint64:
+    """Fill ``planes`` (n_code_planes,) for 64 rows of X (n_rows, n_features), from ``first`` on.
+
+    Return the mask of those rows that exist and are all finite.
+    """
+    columns, cells, cuts = codings
     padded, turned, codes = work
     rows, n_rows, width = whole_rows(X, first, padded), min(64, len(X) - first), X.shape[1]
     for group in range(0, width, 8):
@@ -122,26 +162,40 @@ def bin_word(X: Any, first: int, tables: Any, planes: Any, work: Any) -> Any:
 
 
 @helper
-def whole_rows(X: Any, first: int, padded: Any) -> Any:
-    """Point at 64 rows from ``first`` on. Squares are read whole, so the last rows are copied."""
-    rows = pointer(X, first * X.shape[1])
+def whole_rows(
+    X: NDArray[np.floating], first: int, padded: NDArray[np.floating]
+) -> Pointer[np.floating]:
+    """Point at 64 rows of X (n_rows, n_features), from ``first`` on.
+
+    Squares are read whole, so the last rows are copied to ``padded``, and followed by zeros.
+    """
+    rows: Pointer[np.floating] = pointer(X, first * X.shape[1])
     if (first + 64) * X.shape[1] + 8 <= X.size:
         return rows
     for index in range(len(padded)):
         padded[index] = rows[index] if index < X.size - first * X.shape[1] else 0.0
-    return pointer(padded, 0)
+    copy: Pointer[np.floating] = pointer(padded, 0)
+    return copy
 
 
 @helper
-def turn_columns(rows: Any, width: int, first: int, turned: Any) -> None:
-    """Lay eight columns of 64 rows one after another."""
+def turn_columns(
+    rows: Pointer[np.floating], width: int, first: int, turned: NDArray[np.floating]
+) -> None:
+    """Copy eight columns of ``rows`` (64, width), from ``first`` on, to ``turned`` (8, 64)."""
     for row in range(0, 64, 8):
         transpose(pointer(rows, row * width + first), width, pointer(turned, row), 64, 8)
 
 
 @inlined
-def code_column(values: Any, column: Any, cells: Any, cuts: Any, codes: Any) -> None:
-    """Code 64 values. NaN gets 0."""
+def code_column(
+    values: Pointer[np.floating],
+    column: np.record,
+    cells: NDArray[np.uint16],
+    cuts: NDArray[np.floating],
+    codes: NDArray[np.int32],
+) -> None:
+    """Fill ``codes`` (64,) for a column's ``values`` (64,). NaN gets 0."""
     if column.kind == SEARCH:
         _search(values, column, cells, cuts, pointer(codes, 0))
     elif column.kind == GRID:
@@ -151,14 +205,22 @@ def code_column(values: Any, column: Any, cells: Any, cuts: Any, codes: Any) -> 
 
 
 @helper
-def _round_up(values: Any, column: Any, codes: Any) -> None:
+def _round_up(values: Pointer[np.floating], column: np.record, codes: NDArray[np.int32]) -> None:
+    """Do `code_column` where every threshold lies on the grid."""
     for row in range(0, 64, 16):
         scaled = minimum(maximum(load(values, row, 16) * column.scale, column.low), column.top)
         store(codes, row, convert(ceiling(scaled), np.int32) - np.int32(column.low))
 
 
 @helper
-def _search(values: Any, column: Any, cells: Any, cuts: Any, codes: Any) -> None:
+def _search(
+    values: Pointer[np.floating],
+    column: np.record,
+    cells: NDArray[np.uint16],
+    cuts: NDArray[np.floating],
+    codes: Pointer[np.int32],
+) -> None:
+    """Do `code_column` by finding each value's cell, and then searching the cuts in that cell."""
     for row in range(0, 64, 16):
         scaled = (load(values, row, 16) - column.low) * column.scale
         store(codes, row, convert(minimum(maximum(scaled, 0), column.top), np.int32))
@@ -169,19 +231,14 @@ def _search(values: Any, column: Any, cells: Any, cuts: Any, codes: Any) -> None
         ahead = pointer(cuts, column.cuts + stride - 1)
         for row in range(0, 64, 16):
             code = load(codes, row, 16)
-            store(
-                codes,
-                row,
-                code
-                + select(
-                    load(values, row, 16) > gather(ahead, code), full(16, stride, np.int32), 0
-                ),
-            )
+            is_above = load(values, row, 16) > gather(ahead, code)
+            store(codes, row, code + select(is_above, full(16, stride, np.int32), 0))
         stride >>= 1
 
 
 @helper
-def _slice_bits(codes: Any, n_bits: int, planes: Any) -> None:
+def _slice_bits(codes: NDArray[np.int32], n_bits: int, planes: Pointer[np.uint64]) -> None:
+    """Fill ``planes`` (n_bits,) with the bits of ``codes`` (64,), lowest first."""
     for byte in range(0, n_bits, 8):
         top = min(n_bits, byte + 8)
         # Bring the highest bit to the sign, and the others after it by doubling.
@@ -192,11 +249,10 @@ def _slice_bits(codes: Any, n_bits: int, planes: Any) -> None:
 
 
 @helper
-def finite_rows(rows: Any, width: int) -> Any:
-    """Give a mask of 64 rows."""
-    spoilt_lanes = (
-        load(rows, 0, 64) * 0
-    )  # Zero times NaN or infinity is NaN, and stays so in a sum.
+def finite_rows(rows: Pointer[np.floating], width: int) -> np.uint64:
+    """Give the mask of the ``rows`` (64, width) that hold no NaN and no infinity."""
+    # Zero times NaN or infinity is NaN, and stays so in a sum.
+    spoilt_lanes = load(rows, 0, 64) * 0
     for index in range(64, 64 * width, 64):
         spoilt_lanes = multiply_add(load(rows, index, 64), 0, spoilt_lanes)
     finite = ~np.uint64(0)

@@ -1,11 +1,11 @@
 """The bit-parallel kernel: every split of a tree is applied to a tile of 512 rows at once.
 
 It counts whole votes. A row that it cannot settle (one with NaN or infinity, one that meets an
-impure leaf, or one of a last few) keeps `OPEN` as its winner, and the walk takes it.
+impure leaf, or one of a last few) keeps `OPEN` as its verdict, and a walk takes it.
 """
 
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,26 +26,44 @@ from earlyvote.compiled.simd import (
     to_bits,
     transpose,
 )
+from earlyvote.compiled.types import Lanes, Pointer
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
-from earlyvote.trees.kernels.binning import binning_scratch
-from earlyvote.trees.kernels.kernel import Job, Kernel
-from earlyvote.trees.kernels.key_walk import path_cost, row_cost, splits_per_tree, takes_votes
-from earlyvote.trees.kernels.program import TILE, WORDS, Program, compile_program
-from earlyvote.trees.kernels.tiles import (
+from earlyvote.trees.kernels.binning import BinningWork, binning_request
+from earlyvote.trees.kernels.costs import (
     BIN_COLUMN_COST,
+    coding_cost,
+    path_cost,
+    row_cost,
+    splits_per_tree,
+    takes_votes,
+    tile_trees,
+)
+from earlyvote.trees.kernels.kernel import Job, Kernel
+from earlyvote.trees.kernels.program import (
+    LEFT,
+    RIGHT,
+    SOURCE,
+    TEST,
+    TILE,
+    WORDS,
+    Program,
+    compile_program,
+)
+from earlyvote.trees.kernels.tiles import (
     at_least,
     bin_block,
-    coding_cost,
     keep_rows,
     load_planes,
     make_digit_sets,
-    tile_trees,
 )
+from earlyvote.trees.kernels.work import Request, WorkArrays
 
 MAX_TREES = 2**15 - 2
 _SPLIT_COST, _TALLY_COST = 3.0, 8.0
-_NONE_NEEDED = np.zeros((1, 2**14), np.int32)  # Without a rule, any runner-up's votes will do.
+# Without a rule there is one check, and any lead will do. A runner-up has half the votes at most.
+_NONE_NEEDED = np.zeros((1, MAX_TREES // 2 + 1), np.int32)
+_LEADER, _TOP, _SECOND, _TALLIES = range(0, 4 * 64, 64)  # Where each begins in `_Work.ranking`.
 
 
 class BitParallel(Kernel):
@@ -86,51 +104,80 @@ class BitParallel(Kernel):
 
     def run(self, X: NDArray[np.float32], job: Job, out: Outcome) -> bool:
         assert self.program is not None
-        _run_program(self.program, self.trees.n_scores, X, job, out, self.fewest_rows)
+        program, n_scores, arrays = self.program, self.trees.n_scores, job.arrays
+        needed = _NONE_NEEDED if job.rule is None else job.rule.whole_votes_needed
+        rule = _WholeVoteRule(arrays.order, arrays.checks, needed, len(arrays.cuts) > 0)
+        memory = scratch(*_request(program, len(X)), *binning_request(X.shape[1]))
+        _count_tiles(X, program, n_scores, rule, self.fewest_rows, out, memory)
         return True
 
 
-def _run_program(
-    program: Program,
-    n_classes: int,
-    X: NDArray[np.float32],
-    job: Job,
-    outcome: Outcome,
-    fewest_rows: float,
-) -> None:
-    p, n_rows = program, len(X) + -len(X) % TILE
-    work = scratch(
-        (n_rows // 64 * p.n_planes, np.uint64),
-        (p.n_sets * WORDS, np.uint64),
+class _WholeVoteRule(NamedTuple):
+    order: NDArray[np.int32]
+    checks: NDArray[np.int32]
+    needed: NDArray[np.int32]
+    """(n_checks, n_members // 2 + 1) The leader's votes that stop a row, by the runner-up's."""
+    are_cuts: bool
+    """Whether ``needed`` is (n_checks, 2) instead: the cuts on the second score."""
+
+
+class _Work(NamedTuple):
+    state: NDArray[np.uint64]
+    """(n_words * n_planes,) The open rows' codes and counters: see `tiles`."""
+    sets: NDArray[np.uint64]
+    """(n_sets * WORDS,)"""
+    open_rows: NDArray[np.int32]
+    """(n_rows,)"""
+    ranking: NDArray[np.int16]
+    """((3 + n_tallies) * 64,) For 64 rows: the leader, the top two counts, then every tally."""
+
+
+_N_WORK = len(_Work._fields)
+
+
+def _request(program: Program, n_rows: int) -> Request:
+    """Size a `_Work`, for whole tiles."""
+    n_rows += -n_rows % TILE
+    return (
+        (n_rows // 64 * program.n_planes, np.uint64),
+        (program.n_sets * WORDS, np.uint64),
         (n_rows, np.int32),
-        ((p.n_tallies + 3) * 64, np.int16),
-        *binning_scratch(X.shape[1]),
+        (_TALLIES + program.n_tallies * 64, np.int16),
     )
-    sizes = n_classes, p.n_tallies, p.n_sinks, p.n_code_planes, p.n_planes
-    needed = _NONE_NEEDED if job.rule is None else job.rule.whole_votes_needed
-    rule = job.arrays.order, job.arrays.checks, needed, len(job.arrays.cuts) > 0
-    _vote(X, p.tables, (p.recipes, p.steps, p.starts), sizes, rule, outcome[:], work, fewest_rows)
 
 
 @kernel
-def _vote(
-    X: Any, tables: Any, code: Any, sizes: Any, rule: Any, outcome: Any, work: Any, fewest: float
+def _count_tiles(
+    X: NDArray[np.float32],
+    program: Program,
+    n_scores: int,
+    rule: _WholeVoteRule,
+    fewest_rows: float,
+    out: Outcome,
+    memory: WorkArrays,
 ) -> None:
-    recipes, steps, starts = code
-    n_classes, n_tallies, n_sinks, n_code_planes, stride = sizes
-    order, checks, needed, are_cuts = rule
-    state, sets, rows, lanes = work[0], pointer(work[1], 0), pointer(work[2], 0), work[3]
+    """Follow the rule for X (n_rows, n_features), filling ``out``. Some rows may stay `OPEN`.
+
+    ``memory`` holds a `_Work`, then a `BinningWork`.
+    """
+    work, binning_work = _Work(*memory[:_N_WORK]), BinningWork(*memory[_N_WORK:])
+    steps, starts, stride = program.steps, program.starts, program.n_planes
+    n_tallies, n_sinks, n_code_planes = program.n_tallies, program.n_sinks, program.n_code_planes
+    order, checks, state, ranking = rule.order, rule.checks, work.state, work.ranking
+    sets, rows = pointer(work.sets, 0), pointer(work.open_rows, 0)
     planes = pointer(sets, (n_sinks + 2) * WORDS)
     counters = pointer(planes, n_code_planes * WORDS)
-    for index in range((n_sinks + 2) * WORDS):
+    for index in range((n_sinks + 2) * WORDS):  # The sinks, the empty set and the full one.
         sets[index] = ~np.uint64(0) if index >= (n_sinks + 1) * WORDS else np.uint64(0)
 
-    n_open = bin_block(X, tables, state, stride, n_code_planes, rows, outcome[0], work[4:])
+    codings, verdicts = program.codings, out.verdicts
+    n_open = bin_block(X, codings, state, stride, n_code_planes, rows, verdicts, binning_work)
     asked, n_stored = 0, n_code_planes
     for check in range(len(checks)):
         # The walk would start these rows afresh, so it must save more than it repeats.
-        if n_open * len(order) <= fewest * (len(order) - asked):
+        if n_open * len(order) <= fewest_rows * (len(order) - asked):
             return
+        needed = pointer(rule.needed, check * rule.needed.shape[1])
         n_bits = _bit_length(checks[check])
         n_live, n_kept = n_code_planes + n_bits * n_tallies, 0
         for first in range(0, n_open, TILE):
@@ -138,27 +185,20 @@ def _vote(
             load_planes(tile, stride, n_stored, planes)
             for index in range(n_stored * WORDS, n_live * WORDS):
                 planes[index] = 0
-            make_digit_sets(sets, recipes)
+            make_digit_sets(sets, program.recipes)
             for place in range(asked, checks[check]):
                 _run_tree(sets, steps, starts[order[place]], starts[order[place] + 1], n_sinks)
                 _count_votes(sets, n_sinks, counters, n_tallies, _bit_length(place + 1))
             for plane in range(n_code_planes, n_live, WORDS):
-                transpose(
-                    pointer(planes, plane * WORDS), WORDS, pointer(tile, plane), stride, WORDS
-                )
+                square = pointer(planes, plane * WORDS)
+                transpose(square, WORDS, pointer(tile, plane), stride, WORDS)
 
             for start in range(first, min(first + TILE, n_open), 64):
                 counts, n_rows = pointer(counters, (start - first) >> 6), min(64, n_open - start)
-                _rank_tallies(counts, n_classes, n_tallies, n_bits, lanes)
+                _rank_tallies(counts, n_scores, n_tallies, n_bits, ranking)
+                stops, listed = _test(ranking, needed, rule.are_cuts, n_rows), pointer(rows, start)
                 keep = _settle(
-                    lanes,
-                    n_classes,
-                    n_tallies,
-                    _test(lanes, pointer(needed, check * needed.shape[1]), are_cuts, n_rows),
-                    checks[check],
-                    pointer(rows, start),
-                    n_rows,
-                    outcome,
+                    ranking, n_scores, n_tallies, stops, checks[check], listed, n_rows, out
                 )
                 n_kept = keep_rows(state, stride, n_live, rows, start >> 6, keep, n_kept)
         n_open, asked, n_stored = n_kept, checks[check], n_live
@@ -166,6 +206,7 @@ def _vote(
 
 @helper
 def _bit_length(number: int) -> int:
+    """As `int.bit_length`, for a positive number."""
     n_bits = 1
     while number >> n_bits:
         n_bits += 1
@@ -173,29 +214,42 @@ def _bit_length(number: int) -> int:
 
 
 @helper
-def _run_tree(sets: Any, steps: Any, first: int, end: int, n_sinks: int) -> None:
+def _run_tree(
+    sets: Pointer[np.uint64], steps: NDArray[np.uint16], first: int, end: int, n_sinks: int
+) -> None:
+    """Run ``steps[first:end]``, which leave each of a tile's rows in one sink."""
     empty = np.uint64(n_sinks * WORDS)
     if steps.shape[1] == 4:
         for index in range(first, end):
             step = pointer(steps, 4 * index)
-            _split(sets, step, load(sets, step[3], WORDS), empty)
+            _split(sets, step, load(sets, step[TEST], WORDS), empty)
     else:
         for index in range(first, end):
             step = pointer(steps, 6 * index)
-            _split(sets, step, at_least(sets, pointer(step, 3)), empty)
+            _split(sets, step, at_least(sets, pointer(step, TEST)), empty)
 
 
 @helper
-def _split(sets: Any, step: Any, above: Any, empty: Any) -> None:
-    rows, left, right = load(sets, step[0], WORDS), np.uint64(step[1]), np.uint64(step[2])
+def _split(
+    sets: Pointer[np.uint64], step: Pointer[np.uint16], above: Lanes, empty: np.uint64
+) -> None:
+    """Send the rows of a step's source to its right if they are ``above``, or else its left."""
+    rows = load(sets, step[SOURCE], WORDS)
+    left, right = np.uint64(step[LEFT]), np.uint64(step[RIGHT])
     # A sink keeps what it holds. Any other target comes after the empty set, and starts from that.
     store(sets, left, load(sets, min(left, empty), WORDS) | (rows ^ (rows & above)))
     store(sets, right, load(sets, min(right, empty), WORDS) | (rows & above))
 
 
 @helper
-def _count_votes(sets: Any, n_sinks: int, counters: Any, n_tallies: int, n_bits: int) -> None:
-    """Empty the sinks into the counters, with a ripple of carries."""
+def _count_votes(
+    sets: Pointer[np.uint64],
+    n_sinks: int,
+    counters: Pointer[np.uint64],
+    n_tallies: int,
+    n_bits: int,
+) -> None:
+    """Empty the sinks into ``counters`` (n_bits, n_tallies, WORDS), with a ripple of carries."""
     nothing = full(WORDS, 0, np.uint64)
     for tally in range(n_tallies):
         carry, sink = nothing, tally
@@ -211,58 +265,72 @@ def _count_votes(sets: Any, n_sinks: int, counters: Any, n_tallies: int, n_bits:
 
 
 @helper
-def _rank_tallies(counters: Any, n_classes: int, n_tallies: int, n_bits: int, lanes: Any) -> None:
-    """Fill ``lanes`` for 64 rows: the leader, the top two counts, then every tally."""
+def _rank_tallies(
+    counters: Pointer[np.uint64],
+    n_scores: int,
+    n_tallies: int,
+    n_bits: int,
+    ranking: NDArray[np.int16],
+) -> None:
+    """Fill ``ranking`` for 64 rows, from the first word of each set in ``counters``."""
     leader = top = second = full(64, 0, np.int16)
     for tally in range(n_tallies):
         votes = full(64, 0, np.int16)
         for bit in range(n_bits - 1, -1, -1):
             digit = from_bits(counters[(bit * n_tallies + tally) * WORDS])
             votes = votes + votes + select(digit, full(64, 1, np.int16), 0)
-        store(lanes, (3 + tally) * 64, votes)
-        if tally < n_classes:
+        store(ranking, _TALLIES + tally * 64, votes)
+        if tally < n_scores:
             leader = select(votes > top, tally, leader)
             second, top = maximum(second, minimum(votes, top)), maximum(votes, top)
-    store(lanes, 0, leader)
-    store(lanes, 64, top)
-    store(lanes, 128, second)
+    store(ranking, _LEADER, leader)
+    store(ranking, _TOP, top)
+    store(ranking, _SECOND, second)
 
 
 @helper
-def _test(lanes: Any, needed: Any, are_cuts: bool, n_rows: int) -> Any:
-    """Give the mask of the rows that the rule stops. Under cuts, set their leaders too."""
+def _test(
+    ranking: NDArray[np.int16], needed: Pointer[np.int32], are_cuts: bool, n_rows: int
+) -> np.uint64:
+    """Give the mask of the ranked rows that stop, by one check's row of `_WholeVoteRule.needed`.
+
+    Under cuts, also replace each leader with the side of the cuts.
+    """
     if are_cuts:
-        votes = load(lanes, 4 * 64, 64)
-        store(lanes, 0, convert(votes > needed[1], np.int16))
-        return to_bits((votes > needed[1]) | (votes < needed[0]))
-    lane_of, stops = pointer(lanes, 0), np.uint64(0)
+        votes, low, high = load(ranking, _TALLIES + 64, 64), needed[0], needed[1]
+        store(ranking, _LEADER, convert(votes > high, np.int16))
+        return np.uint64(to_bits((votes > high) | (votes < low)))
+    ranked, stops = pointer(ranking, 0), np.uint64(0)
     for lane in range(n_rows - 1, -1, -1):
-        stops = stops + stops + np.uint64(lane_of[64 + lane] >= needed[lane_of[128 + lane]])
+        stops = stops + stops + np.uint64(ranked[_TOP + lane] >= needed[ranked[_SECOND + lane]])
     return stops
 
 
 @helper
 def _settle(
-    lanes: Any,
-    n_classes: int,
+    ranking: NDArray[np.int16],
+    n_scores: int,
     n_tallies: int,
-    stops: Any,
+    stops: np.uint64,
     asked: int,
-    rows: Any,
+    rows: Pointer[np.int32],
     n_rows: int,
-    outcome: Any,
-) -> Any:
-    """Record the rows that stop, and give the mask of those that go on."""
-    winners, n_members, votes = pointer(outcome[0], 0), pointer(outcome[1], 0), outcome[2]
+    out: Outcome,
+) -> np.uint64:
+    """Record those of ``rows`` (n_rows,) that stop, and give the mask of those that go on.
+
+    A row that has met an impure leaf does neither, and so is left to the walk.
+    """
+    verdicts, n_members, scores = pointer(out.verdicts, 0), pointer(out.n_members, 0), out.scores
     present = ~np.uint64(0) >> np.uint64(64 - n_rows)
-    if n_tallies > n_classes:
-        present &= to_bits(load(lanes, (3 + n_classes) * 64, 64) == 0)
-    lane_of, waiting = pointer(lanes, 0), stops & present
+    if n_tallies > n_scores:
+        present &= to_bits(load(ranking, _TALLIES + n_scores * 64, 64) == 0)
+    ranked, waiting = pointer(ranking, 0), stops & present
     while waiting:
         lane = lowest_bit(waiting)
         waiting &= waiting - np.uint64(1)
-        winners[rows[lane]], n_members[rows[lane]] = lane_of[lane], asked
-        if len(votes):
-            for tally in range(n_classes):
-                votes[rows[lane], tally] = lane_of[(3 + tally) * 64 + lane]
+        verdicts[rows[lane]], n_members[rows[lane]] = ranked[_LEADER + lane], asked
+        if len(scores):
+            for tally in range(n_scores):
+                scores[rows[lane], tally] = ranked[_TALLIES + tally * 64 + lane]
     return present & ~stops

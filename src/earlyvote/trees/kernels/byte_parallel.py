@@ -1,10 +1,10 @@
 """The byte-parallel kernel: every split of a tree is applied to a tile of 256 rows at once.
 
-A tile keeps a row of bytes for each column, and a row of sums for each margin.
+A tile keeps a row of bytes for each column, and a row of sums for each score.
 """
 
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +25,14 @@ from earlyvote.compiled.simd import (
     to_bits,
     view,
 )
+from earlyvote.compiled.types import Lanes, Pointer
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.stop_rule import NEAR_TIE
+from earlyvote.rules.stop_rule import NEAR_TIE, RuleArrays
 from earlyvote.trees.ensemble import MAX_CATEGORY, TreeEnsemble
 from earlyvote.trees.kernels.binning import (
-    binning_scratch,
+    BinningWork,
+    binning_request,
     code_column,
     finite_rows,
     turn_columns,
@@ -41,13 +43,21 @@ from earlyvote.trees.kernels.lookup import add_leaves
 from earlyvote.trees.kernels.steps import (
     CATEGORIES,
     CODES,
+    COLUMN,
+    CUT,
     FLAGS,
+    JUMP,
+    MASK,
     MAX_LEAVES,
     NAN_RIGHT,
+    SHIFT,
     TILE,
+    ByteBinning,
+    ByteTrees,
     Steps,
     compile_steps,
 )
+from earlyvote.trees.kernels.work import Request, WorkArrays
 
 _SPLIT_COST, _TREE_COST, _COLUMN_COST, _SEARCH_COST = 2.5, 60.0, 100.0, 500.0  # For a tile.
 
@@ -73,7 +83,7 @@ class ByteParallel(Kernel):
         return self._steps[key]
 
     def supports(self, job: Job) -> bool:
-        # It asks members in their own order, and knows no tests but margins and cuts.
+        # It asks members in the original's order, and knows no tests but margins and cuts.
         return not self.trees.are_votes and self._member_cost < np.inf
 
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
@@ -85,70 +95,87 @@ class ByteParallel(Kernel):
         per_tile = _COLUMN_COST * steps.n_byte_columns + _SEARCH_COST * steps.n_searches
         return per_tile * -(-n_rows // 64) * 64 / TILE
 
-    def run(self, X: NDArray[Any], job: Job, out: Outcome) -> bool:
+    def run(self, X: NDArray[np.floating], job: Job, out: Outcome) -> bool:
         steps = self.steps(job)
         assert steps is not None
-        return _run_steps(self.trees, steps, X, job, out)
+        request = self._request(steps, len(X))
+        memory = scratch(*request, *binning_request(X.shape[1], X.dtype.type))
+        start = job.starting_scores(self.trees)
+        return _score_tiles(X, steps.binning, steps.trees, start, job.arrays, out, memory)
+
+    def _request(self, steps: Steps, n_rows: int) -> Request:
+        """Size a `_Work`, for whole tiles."""
+        n_rows += -n_rows % TILE
+        bins, per_row = (n_rows * steps.n_byte_columns, np.int8), (n_rows, np.int32)
+        sums = n_rows * self.trees.n_scores, self.trees.values.dtype.type
+        return bins, sums, per_row, per_row, per_row, (TILE, np.uint8)
 
 
-def _run_steps(
-    model: TreeEnsemble, steps: Steps, X: NDArray[Any], job: Job, outcome: Outcome
-) -> bool:
-    missing, start = job.values is not Values.FINITE, job.starting_scores(model)
-    n_rows = len(X) + -len(X) % TILE
-    work = scratch(
-        (n_rows * steps.n_byte_columns, np.int8),
-        (n_rows * len(model.intercept), model.values.dtype.type),
-        *((n_rows, np.int32),) * 3,
-        (TILE, np.uint8),
-        *binning_scratch(X.shape[1], X.dtype.type),
-    )
-    trees = steps.steps, steps.starts, steps.values, model.leaf_starts, model.grouping
-    binning = steps.tables, model.category_floor, missing
-    return _score(X, binning, trees, start, job.arrays, outcome[:], work)
+class _Work(NamedTuple):
+    """The open rows fill the first *places* of the tiles, in no fixed order."""
+
+    bins: NDArray[np.int8]
+    """(n_tiles * n_byte_columns * TILE,)"""
+    sums: NDArray[np.floating]
+    """(n_tiles * n_scores * TILE,) The scores so far, in the trees' precision."""
+    rows: NDArray[np.int32]
+    """(n_rows,) The row in each place."""
+    stopped: NDArray[np.int32]
+    """(n_rows,) The places whose rows stop at this check, ascending."""
+    staying: NDArray[np.int32]
+    """(n_rows,) Those whose rows go on."""
+    leaves: NDArray[np.uint8]
+    """(TILE,) Those that a tile's rows reach in one tree."""
+
+
+_N_WORK = len(_Work._fields)
 
 
 @kernel
-def _score(
-    X: Any, binning: Any, trees: Any, start: Any, boundary: Any, outcome: Any, work: Any
+def _score_tiles(
+    X: NDArray[np.floating],
+    binning: ByteBinning,
+    trees: ByteTrees,
+    start: NDArray[np.float64],
+    rule: RuleArrays,
+    out: Outcome,
+    memory: WorkArrays,
 ) -> bool:
-    bins, margins, rows, stopped, staying, leaves = work[:6]
-    n_columns, n_margins = len(binning[0][4]), trees[4][0] * trees[4][3]
-    asked, initial, offset = 0, start, boundary.order[0]
+    """Follow the rule for X (n_rows, n_features), filling ``out``.
+
+    Scores begin at ``start``, of shape (n_rows, n_scores) or (1, n_scores). ``memory`` holds a
+    `_Work`, then a `BinningWork`. Return False at a value that ``binning`` does not expect.
+    """
+    work, binning_work = _Work(*memory[:_N_WORK]), BinningWork(*memory[_N_WORK:])
+    bins, sums, rows, stopped, staying = work.bins, work.sums, work.rows, work.stopped, work.staying
+    n_columns, n_scores = len(binning.byte_columns), trees.grouping.n_groups * trees.grouping.width
     for first in range(0, len(X), 64):
-        if not _bin_rows(X, first, binning, pointer(bins, _place(first, n_columns)), work[6:]):
+        if not _bin_rows(X, first, binning, pointer(bins, _offset(first, n_columns)), binning_work):
             return False
     for first in range(0, len(X), TILE):
-        for margin in range(n_margins):
-            sums = pointer(margins, first * n_margins + margin * TILE)
-            given = pointer(initial, margin)
+        for score in range(n_scores):
+            target, given = pointer(sums, first * n_scores + score * TILE), pointer(start, score)
             for lane in range(TILE):
-                sums[lane] = given[0]
-            for lane in range(min(TILE, len(initial) - first) if len(initial) > 1 else 0):
-                sums[lane] = given[(first + lane) * initial.shape[1]]
+                target[lane] = given[0]
+            for lane in range(min(TILE, len(start) - first) if len(start) > 1 else 0):
+                target[lane] = given[(first + lane) * start.shape[1]]
     for row in range(len(X)):
         rows[row] = row
 
-    n_open, checks = len(X), boundary.checks
+    n_open, asked, checks, first_member = len(X), 0, rule.checks, rule.order[0]
+    found = binning_work.codes  # Binning is over, so these are free.
     for check in range(len(checks)):
         n_stopped = n_staying = 0
         for first in range(0, n_open, TILE):
-            tile = pointer(margins, first * n_margins)
-            _add_rounds(
-                trees,
-                offset + asked,
-                offset + checks[check],
-                pointer(bins, first * n_columns),
-                tile,
-                leaves,
-            )
-            for row in range(first, min(first + TILE, n_open), 32):
-                sums, present = pointer(tile, row - first), (1 << min(32, n_open - row)) - 1
-                stops = _settle(
-                    sums, n_margins, boundary, check, present, pointer(rows, row), outcome, work[8]
-                )
-                n_stopped = _list_lanes(stops, row, stopped, n_stopped)
-                n_staying = _list_lanes(present & ~stops, row, staying, n_staying)
+            tile_bins, tile_sums = pointer(bins, first * n_columns), pointer(sums, first * n_scores)
+            begin, end = first_member + asked, first_member + checks[check]
+            _add_members(trees, begin, end, tile_bins, tile_sums, work.leaves)
+            for place in range(first, min(first + TILE, n_open), 32):
+                part, listed = pointer(tile_sums, place - first), pointer(rows, place)
+                present = (1 << min(32, n_open - place)) - 1
+                stops = _settle(part, n_scores, rule, check, present, listed, out, found)
+                n_stopped = _list_lanes(stops, place, stopped, n_stopped)
+                n_staying = _list_lanes(present & ~stops, place, staying, n_staying)
         # The last open rows fill the first gaps, so each stopped row costs one move at most.
         for move in range(min(n_stopped, n_staying)):
             gap, mover = stopped[move], staying[n_staying - 1 - move]
@@ -156,28 +183,29 @@ def _score(
                 break
             rows[gap] = rows[mover]
             _move_row(bins, n_columns, mover, gap)
-            _move_row(margins, n_margins, mover, gap)
+            _move_row(sums, n_scores, mover, gap)
         n_open, asked = n_staying, checks[check]
     return True
 
 
 @inlined
-def _place(row: int, n_columns: int) -> int:
-    return (row & -TILE) * n_columns + (row & TILE - 1)
+def _offset(place: int, n_columns: int) -> int:
+    """Give the index of a place's first column in tiles (n_tiles, n_columns, TILE)."""
+    return (place & -TILE) * n_columns + (place & TILE - 1)
 
 
 @inlined
-def _move_row(tiles: Any, n_columns: int, mover: int, gap: int) -> None:
-    source, target = (
-        pointer(tiles, _place(mover, n_columns)),
-        pointer(tiles, _place(gap, n_columns)),
-    )
+def _move_row(tiles: NDArray[np.int8 | np.floating], n_columns: int, mover: int, gap: int) -> None:
+    """Copy the place ``mover`` to the place ``gap`` in ``tiles`` (n_tiles * n_columns * TILE,)."""
+    source = pointer(tiles, _offset(mover, n_columns))
+    target = pointer(tiles, _offset(gap, n_columns))
     for column in range(0, n_columns * TILE, TILE):
         target[column] = source[column]
 
 
 @inlined
-def _list_lanes(lanes: int, first: int, places: Any, count: int) -> int:
+def _list_lanes(lanes: int, first: int, places: NDArray[np.int32], count: int) -> int:
+    """List ``first + lane`` for each set bit, from ``places[count]`` on. Give the new count."""
     while lanes:
         pointer(places, count)[0] = first + lowest_bit(np.uint64(lanes))
         lanes, count = lanes & lanes - 1, count + 1
@@ -185,9 +213,19 @@ def _list_lanes(lanes: int, first: int, places: Any, count: int) -> int:
 
 
 @helper
-def _bin_rows(X: Any, first: int, binning: Any, bins: Any, work: Any) -> bool:
-    """Fill every byte column for 64 rows from ``first`` on."""
-    (columns, cells, cuts, first_columns, byte_columns), category_floor, missing = binning
+def _bin_rows(
+    X: NDArray[np.floating],
+    first: int,
+    binning: ByteBinning,
+    bins: Pointer[np.int8],
+    work: BinningWork,
+) -> bool:
+    """Fill 64 places of ``bins`` (n_byte_columns, TILE) with the rows of X from ``first`` on.
+
+    Return False at a value that ``binning`` does not expect.
+    """
+    columns, cells, cuts = binning.codings
+    first_columns, byte_columns = binning.first_columns, binning.byte_columns
     padded, turned, codes = work
     rows, width = whole_rows(X, first, padded), X.shape[1]
     for group in range(0, width, 8):
@@ -202,19 +240,23 @@ def _bin_rows(X: Any, first: int, binning: Any, bins: Any, work: Any) -> bool:
             if first_columns[feature] < first_columns[feature + 1]:
                 code_column(values, columns[feature], cells, cuts, codes)
             for column in range(first_columns[feature], first_columns[feature + 1]):
-                kind, base = byte_columns[column, 0], byte_columns[column, 1]
+                kind, base = byte_columns[column].kind, byte_columns[column].base
                 if kind == CATEGORIES:
-                    _flag_categories(values, base, category_floor, pointer(bins, column * TILE))
+                    flags = pointer(bins, column * TILE)
+                    _flag_categories(values, base, binning.category_floor, flags)
                     continue
                 code = minimum(maximum(load(codes, 0, 64) - base, 0), CODES)
                 if kind == NAN_RIGHT:
                     code = select(load(values, 0, 64) == load(values, 0, 64), code, CODES + 1)
                 store(bins, column * TILE, convert(code - 128, np.int8))
-    return bool(missing or not ~finite_rows(rows, width))
+    return not (binning.expects_finite and ~finite_rows(rows, width))
 
 
 @helper
-def _flag_categories(values: Any, base: int, floor: float, flags: Any) -> None:
+def _flag_categories(
+    values: Pointer[np.floating], base: int, floor: float, flags: Pointer[np.int8]
+) -> None:
+    """Fill ``flags`` (64,): bit ``k`` says that the value is in the category ``base + k``."""
     for row in range(0, 64, 16):
         value = convert(load(values, row, 16), np.float64)
         is_category = (value > floor) & (value < MAX_CATEGORY + 1)
@@ -224,74 +266,92 @@ def _flag_categories(values: Any, base: int, floor: float, flags: Any) -> None:
 
 
 @helper
-def _add_rounds(trees: Any, first: int, end: int, bins: Any, margins: Any, leaves: Any) -> None:
-    steps, starts, values, leaf_starts, (n_groups, n_rounds, per_round, width) = trees
+def _add_members(
+    trees: ByteTrees,
+    first: int,
+    end: int,
+    bins: Pointer[np.int8],
+    sums: Pointer[np.floating],
+    leaves: NDArray[np.uint8],
+) -> None:
+    """Add the members from ``first`` to ``end`` to a tile's ``sums`` (n_scores, TILE).
+
+    ``bins`` (n_byte_columns, TILE) holds its rows. ``leaves`` (TILE,) is working memory.
+    """
+    steps, starts, values, leaf_starts = trees.steps, trees.starts, trees.values, trees.leaf_starts
+    n_groups, n_members, per_member, width = trees.grouping
     for group in range(n_groups):
-        for tree in range(
-            (group * n_rounds + first) * per_round, (group * n_rounds + end) * per_round
-        ):
+        earlier = group * n_members
+        for tree in range((earlier + first) * per_member, (earlier + end) * per_member):
             leaf = full(TILE, 0, np.uint8)
             if steps.shape[1] == 4:
                 for index in range(starts[tree], starts[tree + 1]):
                     step = pointer(steps, 4 * index)
-                    leaf = _split(leaf, load(bins, step[0], TILE), step)
+                    leaf = _split(leaf, load(bins, step[COLUMN], TILE), step)
             else:
                 for index in range(starts[tree], starts[tree + 1]):
                     step = pointer(steps, 5 * index)
-                    leaf = _split(
-                        leaf, load(bins, step[0], TILE) & view(_spread(step[4]), np.int8), step
-                    )
+                    flags = load(bins, step[COLUMN], TILE) & view(_spread(step[MASK]), np.int8)
+                    leaf = _split(leaf, flags, step)
             store(leaves, 0, leaf)
             n_bytes = (leaf_starts[tree + 1] - leaf_starts[tree]) * values.itemsize
-            for margin in range(width):
-                sums = pointer(margins, (group * width + margin) * TILE)
-                table = pointer(values, margin * values.shape[1] + leaf_starts[tree])
-                add_leaves(sums, table, leaves, TILE, n_bytes)
+            for score in range(width):
+                target = pointer(sums, (group * width + score) * TILE)
+                table = pointer(values, score * values.shape[1] + leaf_starts[tree])
+                add_leaves(target, table, leaves, TILE, n_bytes)
 
 
 @inlined
-def _spread(word: Any) -> Any:
-    return view(full(64, word, np.uint32), np.uint8)
+def _spread(word: np.uint32) -> Lanes:
+    """Fill `TILE` lanes of bytes from a word that holds one byte four times."""
+    spread: Lanes = view(full(64, word, np.uint32), np.uint8)
+    return spread
 
 
 @inlined
-def _split(leaf: Any, codes: Any, step: Any) -> Any:
-    goes_right = codes > view(_spread(step[1]), np.int8)
-    return maximum(leaf, select(goes_right, _spread(step[2]), 0)) - _spread(step[3])
+def _split(leaf: Lanes, codes: Lanes, step: Pointer[np.uint32]) -> Lanes:
+    """Give each row's first reachable ``leaf`` after a step, as `steps` explains."""
+    goes_right = codes > view(_spread(step[CUT]), np.int8)
+    moved: Lanes = maximum(leaf, select(goes_right, _spread(step[JUMP]), 0))
+    return moved - _spread(step[SHIFT])
 
 
 @helper
 def _settle(
-    sums: Any,
-    n_margins: int,
-    boundary: Any,
+    sums: Pointer[np.floating],
+    n_scores: int,
+    rule: RuleArrays,
     check: int,
     present: int,
-    rows: Any,
-    outcome: Any,
-    leaders: Any,
+    rows: Pointer[np.int32],
+    out: Outcome,
+    found: NDArray[np.int32],
 ) -> int:
-    """Do what `verdict` does for 32 rows, record those that stop, and give their mask."""
-    checks, margins, cuts = boundary.checks, boundary.margins, boundary.cuts
-    winners, n_members, votes = pointer(outcome[0], 0), pointer(outcome[1], 0), outcome[2]
+    """Do what `verdict` does for 32 places of ``sums`` (n_scores, TILE).
+
+    Of the ``rows`` (32,) in the mask ``present``, record those that stop, and give their mask.
+    ``found`` (32,) is working memory.
+    """
+    checks, margins, cuts = rule.checks, rule.margins, rule.cuts
+    verdicts, n_members, scores = pointer(out.verdicts, 0), pointer(out.n_members, 0), out.scores
     top = convert(load(sums, 0, 32), np.float64)
-    leader, second = full(32, 0, np.int32), full(32, -np.inf if n_margins > 1 else 0.0, np.float64)
-    for margin in range(1, n_margins):
-        own = convert(load(sums, margin * TILE, 32), np.float64)
-        leader = select(own > top, margin, leader)
-        second, top = maximum(second, minimum(own, top)), maximum(own, top)
+    leader, second = full(32, 0, np.int32), full(32, -np.inf if n_scores > 1 else 0.0, np.float64)
+    for index in range(1, n_scores):
+        score = convert(load(sums, index * TILE, 32), np.float64)
+        leader = select(score > top, index, leader)
+        second, top = maximum(second, minimum(score, top)), maximum(score, top)
     sure = top - second > (margins[check] if len(margins) else -np.inf)
     if len(cuts):
-        own = convert(load(sums, (n_margins - 1) * TILE, 32), np.float64)
-        leader = convert(own > cuts[check, 1], np.int32)
-        sure = (own > cuts[check, 1]) | (own < cuts[check, 0])
-    store(leaders, 0, select(sure, leader, NEAR_TIE))
+        score = convert(load(sums, (n_scores - 1) * TILE, 32), np.float64)
+        leader = convert(score > cuts[check, 1], np.int32)
+        sure = (score > cuts[check, 1]) | (score < cuts[check, 0])
+    store(found, 0, select(sure, leader, NEAR_TIE))
     stops = waiting = present if check == len(checks) - 1 else present & np.int64(to_bits(sure))
     while waiting:
         lane = lowest_bit(np.uint64(waiting))
         waiting &= waiting - 1
-        winners[rows[lane]], n_members[rows[lane]] = leaders[lane], checks[check]
-        if len(votes):
-            for margin in range(n_margins):
-                votes[rows[lane], margin] = sums[margin * TILE + lane]
+        verdicts[rows[lane]], n_members[rows[lane]] = found[lane], checks[check]
+        if len(scores):
+            for index in range(n_scores):
+                scores[rows[lane], index] = sums[index * TILE + lane]
     return int(stops)

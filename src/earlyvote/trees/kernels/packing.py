@@ -1,18 +1,21 @@
 """Closing the gaps that settled rows leave in the bit planes."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import helper
 from earlyvote.compiled.simd import count_bits, load, pointer, store
+from earlyvote.compiled.types import Lanes
 
 
 @helper
-def pack_word(state: Any, stride: int, n_planes: int, word: int, keep: Any, n_kept: int) -> int:
+def pack_word(
+    state: NDArray[np.uint64], stride: int, n_planes: int, word: int, keep: np.uint64, n_kept: int
+) -> int:
     """Move the rows of ``word`` that are in ``keep`` down to follow the first ``n_kept`` rows.
 
-    ``state`` has ``stride`` planes per word, of which ``n_planes`` matter. Gives the new count.
+    ``state`` (n_words * stride,) has ``stride`` planes per word, of which ``n_planes`` matter.
+    Return the new number of rows kept.
     """
     if keep == 0:
         return n_kept
@@ -38,7 +41,9 @@ def pack_word(state: Any, stride: int, n_planes: int, word: int, keep: Any, n_ke
 
 
 @helper
-def _movers(rows: Any, gaps: Any, distance: int) -> tuple[Any, Any, Any]:
+def _movers(
+    rows: np.uint64, gaps: np.uint64, distance: int
+) -> tuple[np.uint64, np.uint64, np.uint64]:
     """Give the rows above an odd number of gaps, all rows once those move, and half the gaps."""
     odd = gaps
     for doubling in range(6):
@@ -48,6 +53,7 @@ def _movers(rows: Any, gaps: Any, distance: int) -> tuple[Any, Any, Any]:
 
 
 @helper
-def _move(bits: Any, movers: Any, distance: int) -> Any:
+def _move(bits: Lanes, movers: np.uint64, distance: int) -> Lanes:
+    """In each of eight planes, move the bits of ``movers`` down by ``distance``."""
     moving = bits & movers
     return (bits ^ moving) | (moving >> distance)

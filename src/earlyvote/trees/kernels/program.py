@@ -1,4 +1,4 @@
-"""Compiling a forest to a list of operations on sets of rows, for the bit-parallel kernel.
+"""Compiling trees to operations on sets of rows, for the bit-parallel and treetop kernels.
 
 A *set* has one bit for each of 512 rows. Sets are numbered in this order:
 
@@ -14,37 +14,49 @@ A code is at least ``(high, low)`` where ``more | (same & rest)``: its high digi
 about twice the square root of its number of thresholds in sets, not one set for each.
 """
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.trees.ensemble import LEAF, Splits, TreeEnsemble
-from earlyvote.trees.kernels.binning import MAX_CUTS, SEARCH, Coding, choose_coding, pack_codings
+from earlyvote.trees.kernels.binning import (
+    MAX_CUTS,
+    SEARCH,
+    Coding,
+    Codings,
+    choose_coding,
+    pack_codings,
+)
 
 WORDS = 8
 TILE = 64 * WORDS
 MAX_SETS = 2**16 // WORDS  # Operations name a set by its first word, in 16 bits.
 MAX_ENDS = 8**4
+SOURCE, LEFT, RIGHT, TEST = range(4)
+"""The places in a step of the set to split, of the sets for its two sides, and of the test."""
+_SPARE_ENDS = 7  # Ends are numbered eight at a time.
 
 
-@dataclass(frozen=True, eq=False)
-class Program:
-    tables: tuple[NDArray[Any], ...]
+class Program(NamedTuple):
+    """Trees as operations on sets. An operation names a set by its first word."""
+
+    codings: Codings
     recipes: NDArray[np.uint16]
-    """Rows of ``(target, more, same, rest)``, which make the digits' sets from the planes."""
+    """(n_recipes, 4) ``(target, more, same, rest)``: they make the digits' sets from the planes."""
     steps: NDArray[np.uint16]
-    """One row per split: ``(source, left, right, more)``, and with two digits ``(same, rest)``."""
+    """(n_steps, 4 or 6) ``(source, left, right, more)``, and with two digits ``(same, rest)``."""
     starts: NDArray[np.int64]
-    """Each tree's first step."""
+    """(n_trees + 1,) Each tree's first step."""
     n_tallies: int
-    """The classes, and one more for impure leaves if there are any."""
+    """The scores, and one more for impure leaves if there are any."""
     n_sinks: int
     n_code_planes: int
     n_planes: int
+    """Those of the codes and those of the counters."""
     n_sets: int
     n_searches: int
+    """The columns whose coding needs a search."""
 
 
 class Tops(NamedTuple):
@@ -52,27 +64,30 @@ class Tops(NamedTuple):
 
     program: Program
     first_end: int
+    """The first of those sets."""
     ends: NDArray[np.uint32]
-    """For each of those sets, its row of values or, with ``steps_left``, the node to walk from."""
+    """(n_ends,) For each end, its row of values or, with ``levels_left``, the node to walk from."""
     end_starts: NDArray[np.int64]
-    steps_left: int
+    """(n_trees + 1,) Each tree's first in ``ends``."""
+    levels_left: int
+    """How far a typical row walks on. It is 0 if the tops are the whole trees."""
 
 
-def compile_program(forest: TreeEnsemble) -> Program | None:
-    """Give None where the forest needs more sets than operations can name."""
-    n_tallies = forest.n_scores + (not forest.whole_votes)
-    # Writes to one sink wait for each other, so large trees get several for each class.
-    copies = -(-min(max(len(forest.feature) // forest.n_trees // 32, 8), 32) // n_tallies)
-    sink = np.minimum(forest.value_row, forest.n_scores)
+def compile_program(trees: TreeEnsemble) -> Program | None:
+    """Give None where the trees need more sets than operations can name."""
+    n_tallies = trees.n_scores + (not trees.whole_votes)
+    # Writes to one sink wait for each other, so large trees get several for each tally.
+    copies = -(-min(max(len(trees.feature) // trees.n_trees // 32, 8), 32) // n_tallies)
+    sink = np.minimum(trees.value_row, trees.n_scores)
     sink += n_tallies * (np.arange(len(sink), dtype=np.int32) // 2 % copies)
-    return _compile(forest, sink, n_tallies, n_tallies * copies, 0)
+    return _compile(trees, sink, n_tallies, n_tallies * copies, 0)
 
 
-def compile_tops(forest: TreeEnsemble, least_reach: float) -> Tops | None:
+def compile_tops(trees: TreeEnsemble, least_reach: float) -> Tops | None:
     """A top has the splits that at least that share of the rows reach."""
-    splits, left = forest.splits()
-    is_split = np.zeros(len(forest.feature), bool)
-    is_split[splits] = forest.reach[splits] >= least_reach
+    splits, left = trees.splits()
+    is_split = np.zeros(len(trees.feature), bool)
+    is_split[splits] = trees.reach[splits] >= least_reach
     in_top = np.ones_like(is_split)
     while True:  # One round is enough, unless a node claims more rows than its parent.
         in_top[left] = in_top[left + 1] = is_split[splits]
@@ -80,22 +95,22 @@ def compile_tops(forest: TreeEnsemble, least_reach: float) -> Tops | None:
             break
         is_split &= in_top
     nodes, ends = np.flatnonzero(in_top), np.flatnonzero(in_top & ~is_split)
-    feature, starts = (
-        np.where(is_split[nodes], forest.feature[nodes], LEAF),
-        np.searchsorted(nodes, forest.starts),
-    )
+    feature = np.where(is_split[nodes], trees.feature[nodes], LEAF)
+    starts = np.searchsorted(nodes, trees.starts)
     tops = Splits(
-        forest.n_features, starts, feature, forest.threshold[nodes], forest.missing_right[nodes]
+        trees.n_features, starts, feature, trees.threshold[nodes], trees.missing_right[nodes]
     )
-    end_starts = np.searchsorted(ends, forest.starts)
-    number = np.cumsum(feature == LEAF) - 1 - np.repeat(end_starts[:-1], np.diff(starts))
+    end_starts = np.searchsorted(ends, trees.starts)
+    number = np.cumsum(feature == LEAF, dtype=np.int64) - 1
+    number -= np.repeat(end_starts[:-1], np.diff(starts))  # Each tree counts its ends from 0.
     n_ends = int(np.diff(end_starts).max())
-    if n_ends > MAX_ENDS or (program := _compile(tops, number, 0, 0, n_ends + 7)) is None:
+    n_end_sets = n_ends + _SPARE_ENDS
+    if n_ends > MAX_ENDS or (program := _compile(tops, number, 0, 0, n_end_sets)) is None:
         return None
     walked = splits[~is_split[splits]]
-    steps_left = min(int(forest.reach[walked].sum() / forest.n_trees) + 1, 32) if len(walked) else 0
-    table = (ends if steps_left else forest.value_row[ends]).astype(np.uint32)
-    return Tops(program, program.n_sets - n_ends - 7, table, end_starts, steps_left)
+    levels_left = min(int(trees.reach[walked].sum() / trees.n_trees) + 1, 32) if len(walked) else 0
+    table = (ends if levels_left else trees.value_row[ends]).astype(np.uint32)
+    return Tops(program, program.n_sets - n_end_sets, table, end_starts, levels_left)
 
 
 def _compile(
@@ -118,52 +133,53 @@ def _compile(
 
     n_code_planes = _whole_squares(sum(coding.n_bits for coding in codings))
     n_planes = n_code_planes + _whole_squares(n_tallies * trees.n_trees.bit_length())
-    book = _Cookbook(n_sinks, n_planes)
+    sets = _DigitSets(n_sinks, n_planes)
     # One digit makes each split cheaper, but its sets are made again at every check.
     n_codes = sum(int(coding.needed.max(initial=0)) for coding in codings)
     one_digit = n_codes <= min(len(splits) / trees.n_trees, 2048) or n_codes <= n_code_planes
     tests = []
     for coding, codes in zip(codings, needed, strict=True):
-        tests.append(book.add_column(coding, codes, one_digit))
-        if book.n_sets > MAX_SETS:
+        tests.append(sets.add_column(coding, codes, one_digit))
+        if sets.n_sets > MAX_SETS:
             return None
 
     # A split takes its rows from the set that its parent filled, a ring's length ago at most.
-    is_split, numbers = trees.feature != LEAF, np.arange(len(splits))
-    number = np.cumsum(is_split) - 1
+    is_split, numbers = trees.feature != LEAF, np.arange(len(splits), dtype=np.int64)
+    number = np.cumsum(is_split, dtype=np.int64) - 1
     ring = int((number[left + 1] - numbers).max(initial=0)) + 1
-    if book.n_sets + ring + n_ends > MAX_SETS:
+    if sets.n_sets + ring + n_ends > MAX_SETS:
         return None
-    sink = sink + (book.n_sets + ring) * bool(n_ends)
-    home = np.where(is_split, book.n_sets + number % ring, sink)
+    sink = sink + (sets.n_sets + ring) * bool(n_ends)
+    home = np.where(is_split, sets.n_sets + number % ring, sink)
     roots = trees.starts[:-1]
     stumps = roots[~is_split[roots]]  # A lone leaf becomes a split that sends every row left.
-    lone = np.full((len(stumps), 6), book.empty)
-    lone[:, 0], lone[:, 1], lone[:, 2] = book.full, sink[stumps], sink[stumps]
-    home[roots] = book.full
+    lone = np.full((len(stumps), 6), sets.empty, np.uint16)
+    lone[:, SOURCE], lone[:, LEFT], lone[:, RIGHT] = sets.full, sink[stumps], sink[stumps]
+    home[roots] = sets.full
     steps = np.empty((len(splits), 6), np.uint16)
-    steps[:, 0], steps[:, 1], steps[:, 2] = home[splits], home[left], home[left + 1]
-    steps[by_column, 3:] = np.concatenate(tests)
+    steps[:, SOURCE], steps[:, LEFT], steps[:, RIGHT] = home[splits], home[left], home[left + 1]
+    steps[by_column, TEST:] = np.concatenate(tests)
     steps = np.insert(steps, number[stumps] + 1, lone, axis=0)
     return Program(
-        tables=pack_codings(codings),
-        recipes=np.array(book.recipes, np.uint16).reshape(-1, 4) * WORDS,
+        codings=pack_codings(codings),
+        recipes=np.array(sets.recipes, np.uint16).reshape(-1, 4) * WORDS,
         steps=np.ascontiguousarray(steps[:, : 4 if one_digit else 6]) * WORDS,
         starts=np.cumsum([0, *np.maximum(np.diff(trees.starts) // 2, 1)], dtype=np.int64),
         n_tallies=n_tallies,
         n_sinks=n_sinks,
         n_code_planes=n_code_planes,
         n_planes=n_planes,
-        n_sets=book.n_sets + ring + n_ends,
+        n_sets=sets.n_sets + ring + n_ends,
         n_searches=sum(coding.kind == SEARCH for coding in codings),
     )
 
 
 def _whole_squares(n_planes: int) -> int:
+    """Round up, as planes are transposed `WORDS` at a time."""
     return n_planes + -n_planes % WORDS
 
 
-class _Cookbook:
+class _DigitSets:
     """Numbers the digits' sets, and notes how each is made."""
 
     def __init__(self, n_sinks: int, n_planes: int) -> None:
@@ -171,7 +187,9 @@ class _Cookbook:
         self.n_sets = self._plane + n_planes
         self.recipes: list[tuple[int, int, int, int]] = []
 
-    def add_column(self, coding: Coding, codes: NDArray[np.int64], one_digit: bool) -> NDArray[Any]:
+    def add_column(
+        self, coding: Coding, codes: NDArray[np.int64], one_digit: bool
+    ) -> NDArray[np.int64]:
         """Give ``(more, same, rest)`` for each of ``codes``."""
         low_bits = 0 if one_digit or coding.n_bits <= 2 else coding.n_bits // 2
         top = int(coding.needed.max(initial=0))
@@ -184,7 +202,7 @@ class _Cookbook:
 
     def _add_digit(self, n_bits: int, top: int) -> NDArray[np.int64]:
         """Give the set where the next planes, read as a number, are at least 0, 1, 2 and so on."""
-        at_least = np.full(2**n_bits + 1, self.empty)
+        at_least = np.full(2**n_bits + 1, self.empty, np.int64)
         at_least[0] = self.full
         for bit in reversed(range(n_bits)):
             plane, step = self._plane + bit, 1 << bit

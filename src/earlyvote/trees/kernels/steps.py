@@ -7,13 +7,13 @@ test, a row's number is kept relative to the split's first leaf, as a byte that 
 rows under the split then hold 0, all others hold at least the jump, and a maximum does the move.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.trees.ensemble import LEAF, TreeEnsemble, round_down
-from earlyvote.trees.kernels.binning import SEARCH, choose_coding, pack_codings
+from earlyvote.trees.ensemble import LEAF, Grouping, TreeEnsemble, round_down
+from earlyvote.trees.kernels.binning import SEARCH, Codings, choose_coding, pack_codings
 
 TILE = 256
 MAX_LEAVES = 256
@@ -22,42 +22,67 @@ CODES = 254
 FLAGS = 7
 """The categories that one column of bytes holds, a bit for each, short of the sign."""
 NAN_LEFT, NAN_RIGHT, CATEGORIES = range(3)
+"""The kinds of byte column."""
+COLUMN, CUT, JUMP, SHIFT, MASK = range(5)
+"""The places in a step."""
 
+_BYTE_COLUMN = np.dtype([("kind", np.int32), ("base", np.int32)], align=True)
 _MAX_BYTE_COLUMNS = 1 << 14
 _MAX_CUTS = 2**15
 
 
-class Steps(NamedTuple):
-    tables: tuple[NDArray[Any], ...]
-    """The codings, each feature's first byte column, and each of those as ``(kind, base)``."""
+class ByteBinning(NamedTuple):
+    """How rows become columns of bytes."""
+
+    codings: Codings
+    first_columns: NDArray[np.intp]
+    """(n_features + 1,) Each feature's first byte column."""
+    byte_columns: NDArray[np.void]
+    """(n_byte_columns,) Each one's ``kind``, and as ``base`` its first code or category."""
+    category_floor: float
+    expects_finite: bool
+
+
+class ByteTrees(NamedTuple):
     steps: NDArray[np.uint32]
-    """Rows of ``(column, cut, jump, shift)``, and a ``mask`` if there are categories.
+    """(n_steps, 4 or 5) ``(column, cut, jump, shift)``, and a ``mask`` if there are categories.
 
     All but the first are one byte four times over, which a processor can spread as it loads.
     """
-    starts: NDArray[np.int64]
+    starts: NDArray[np.intp]
+    """(n_trees + 1,) Each tree's first step."""
     values: NDArray[np.floating]
-    """A row for each of a tree's margins, with the leaves from left to right, and padded."""
+    """(width, n_leaves + 128) What leaves add, with each tree's from left to right, and padded."""
+    leaf_starts: NDArray[np.int64]
+    """(n_trees + 1,) Each tree's first leaf."""
+    grouping: Grouping
+
+
+class Steps(NamedTuple):
+    binning: ByteBinning
+    trees: ByteTrees
     n_searches: int
+    """The features whose coding needs a search."""
 
     @property
     def n_byte_columns(self) -> int:
-        return len(self.tables[-1])
+        return len(self.binning.byte_columns)
 
 
-def compile_steps(model: TreeEnsemble, dtype: type, missing: bool) -> Steps | None:
-    """Give None where the model has too many thresholds or categories."""
-    splits, left = model.splits()
-    feature, nan_right = model.feature[splits], model.missing_right[splits] & missing
-    threshold: NDArray[Any] = model.threshold[splits]
+def compile_steps(trees: TreeEnsemble, dtype: type, missing: bool) -> Steps | None:
+    """Compile for rows of ``dtype``. Give None at too many thresholds or categories."""
+    splits, left = trees.splits()
+    feature, nan_right = trees.feature[splits], trees.missing_right[splits] & missing
+    threshold: NDArray[np.floating] = trees.threshold[splits]
     threshold = round_down(threshold) if dtype is np.float32 else threshold.astype(np.float64)
 
     # No value is above an infinite threshold, and a split on categories has one.
     numeric = np.flatnonzero(threshold < np.inf)
     numeric = numeric[np.argsort(feature[numeric], kind="stable")]
-    bounds = np.cumsum(np.bincount(feature[numeric], minlength=model.n_features))
-    codings, rank = [], np.full(len(splits), -1)
+    bounds = np.cumsum(np.bincount(feature[numeric], minlength=trees.n_features))
+    codings, rank = [], np.full(len(splits), -1, np.int64)
     unused = choose_coding(threshold[:0])
+    cuts: NDArray[np.floating]
     for members in np.split(numeric, bounds[:-1]):
         if len(members) == 0:
             codings.append(unused)
@@ -69,52 +94,54 @@ def compile_steps(model: TreeEnsemble, dtype: type, missing: bool) -> Steps | No
         rank[members] = codings[-1].needed[places] - 1
 
     # A test is (split, kind, base, cut, mask). A row goes right if any of a split's says so.
-    tested = np.flatnonzero(~model.is_categorical[splits] | nan_right)
+    tested = np.flatnonzero(~trees.is_categorical[splits] | nan_right)
     base = np.maximum(rank, 0) // CODES * CODES
     cut = np.where(rank >= 0, rank - base, CODES) - 128
-    tests = np.array([np.arange(len(splits)), nan_right, base, cut, np.full_like(cut, 255)])
-    owner, kind, base, cut, mask = np.hstack([tests[:, tested], _category_tests(model, splits)])
+    numbers = np.arange(len(splits), dtype=np.int64)
+    tests = np.array([numbers, nan_right, base, cut, np.full_like(cut, 255)], np.int64)
+    owner, kind, base, cut, mask = np.hstack([tests[:, tested], _category_tests(trees, splits)])
 
+    # Tests share a byte column if they have the same feature, kind and base.
     keys, column = np.unique(
         (feature[owner].astype(np.int64) * 4 + kind << 32) + base, return_inverse=True
     )
     if len(keys) > _MAX_BYTE_COLUMNS:
         return None
-    first_columns = np.searchsorted(keys >> 34, np.arange(model.n_features + 1))
-    byte_columns = np.column_stack([keys >> 32 & 3, keys & 0xFFFFFFFF]).astype(np.int32)
+    first_columns = np.searchsorted(keys >> 34, np.arange(trees.n_features + 1, dtype=np.int64))
+    byte_columns = np.empty(len(keys), _BYTE_COLUMN)
+    byte_columns["kind"], byte_columns["base"] = keys >> 32 & 3, keys & 0xFFFFFFFF
 
-    first_leaf = _first_leaves(model, splits, left)
+    first_leaf = _first_leaves(trees, splits, left)
     order = np.argsort(first_leaf[splits[owner]], kind="stable")
     here, there = first_leaf[splits[owner]][order], first_leaf[left[owner] + 1][order]
-    starts = np.searchsorted(here, model.leaf_starts)
+    starts = np.searchsorted(here, trees.leaf_starts)
     # Each step shifts the numbers for the next, and a tree's last shifts them back to its first's.
-    tree = np.repeat(np.arange(model.n_trees), np.diff(starts))
-    following = np.where(np.diff(tree, append=-1) == 0, np.roll(here, -1), model.leaf_starts[tree])
+    tree = np.repeat(np.arange(trees.n_trees, dtype=np.int64), np.diff(starts))
+    following = np.where(np.diff(tree, append=-1) == 0, np.roll(here, -1), trees.leaf_starts[tree])
     fields = [cut[order], there - here, following - here]
-    fields += [mask[order]] if len(model.categories) else []
-    steps = np.column_stack(
-        [column[order] * TILE, (np.array(fields, np.int64).T & 255) * 0x01010101]
-    )
+    fields += [mask[order]] if len(trees.categories) else []
+    repeated = (np.array(fields, np.int64).T & 255) * 0x01010101
+    steps = np.ascontiguousarray(np.column_stack([column[order] * TILE, repeated]), np.uint32)
 
-    values = np.zeros((model.width, model.leaf_starts[-1] + 128), model.values.dtype)
-    values[:, first_leaf[model.feature == LEAF]] = model.leaf_values().T
-    columns, cells, all_cuts = pack_codings(codings)
+    values = np.zeros((trees.width, trees.leaf_starts[-1] + 128), trees.values.dtype)
+    values[:, first_leaf[trees.feature == LEAF]] = trees.leaf_values().T
+    packed = pack_codings(codings)
+    packed = packed._replace(cuts=packed.cuts.astype(dtype))
     return Steps(
-        (columns, cells, all_cuts.astype(dtype), first_columns, byte_columns),
-        np.ascontiguousarray(steps, np.uint32),
-        starts,
-        values,
+        ByteBinning(packed, first_columns, byte_columns, trees.category_floor, not missing),
+        ByteTrees(steps, starts, values, trees.leaf_starts, trees.grouping),
         sum(coding.kind == SEARCH for coding in codings),
     )
 
 
-def _category_tests(model: TreeEnsemble, splits: NDArray[np.intp]) -> NDArray[np.int64]:
-    if len(model.categories) == 0:
+def _category_tests(trees: TreeEnsemble, splits: NDArray[np.intp]) -> NDArray[np.int64]:
+    """Give (5, n_tests): one test for each byte column in which a split has categories."""
+    if len(trees.categories) == 0:
         return np.empty((5, 0), np.int64)
     # Shifts need 64 bits, which are not NumPy's default on every platform.
     numbers = np.arange(len(splits), dtype=np.int64)
-    owner = np.repeat(numbers, np.diff(model.category_starts)[splits])
-    byte, bit = np.divmod(model.categories.astype(np.int64), FLAGS)
+    owner = np.repeat(numbers, np.diff(trees.category_starts)[splits])
+    byte, bit = np.divmod(trees.categories.astype(np.int64), FLAGS)
     keys, test = np.unique((owner << 32) + byte, return_inverse=True)
     mask = np.bincount(test, 1 << bit, len(keys))
     kind, cut = np.full_like(keys, CATEGORIES), np.zeros_like(keys)
@@ -122,19 +149,19 @@ def _category_tests(model: TreeEnsemble, splits: NDArray[np.intp]) -> NDArray[np
 
 
 def _first_leaves(
-    model: TreeEnsemble, splits: NDArray[np.intp], left: NDArray[np.intp]
+    trees: TreeEnsemble, splits: NDArray[np.intp], left: NDArray[np.intp]
 ) -> NDArray[np.int64]:
     """Number all leaves from left to right, tree after tree, and give each node's first."""
-    child = np.full(len(model.feature), -1)
+    child = np.full(len(trees.feature), -1, np.int64)
     child[splits] = left
-    levels, nodes = [], model.starts[:-1]
+    levels, nodes = [], trees.starts[:-1]
     while len(nodes := nodes[child[nodes] >= 0]):
         levels.append(nodes)
         nodes = np.concatenate([child[nodes], child[nodes] + 1])
     n_leaves, first = np.ones(len(child), np.int64), np.zeros(len(child), np.int64)
     for nodes in reversed(levels):
         n_leaves[nodes] = n_leaves[child[nodes]] + n_leaves[child[nodes] + 1]
-    first[model.starts[:-1]] = model.leaf_starts[:-1]
+    first[trees.starts[:-1]] = trees.leaf_starts[:-1]
     for nodes in levels:
         first[child[nodes]] = first[nodes]
         first[child[nodes] + 1] = first[nodes] + n_leaves[child[nodes]]

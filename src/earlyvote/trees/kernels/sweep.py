@@ -6,7 +6,7 @@ rows with an entry in its column: one that holds the split's own leaf and turns 
 """
 
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,25 +14,62 @@ from numpy.typing import NDArray
 from earlyvote.compiled.jit import helper, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import pointer
-from earlyvote.inputs.sparse import Entries
+from earlyvote.inputs.sparse import Compressed, Entries
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.voting import run_vote
-from earlyvote.trees.ensemble import LEAF, TreeEnsemble
+from earlyvote.trees.ensemble import LEAF
+from earlyvote.trees.kernels.costs import splits_per_tree, takes_votes
 from earlyvote.trees.kernels.kernel import Job, Kernel, Values
-from earlyvote.trees.kernels.key_walk import splits_per_tree, takes_votes
+from earlyvote.trees.kernels.work import WorkArrays
 
 _ENTRY = np.dtype([("row", "u4"), ("value", "f4")], align=True)
 _SPLIT = np.dtype([("column", "u4"), ("threshold", "f4"), ("leaf", "u4"), ("other_leaf", "u4")])
+"""Zeros lead from a split to ``leaf``, and from the child that zero avoids to ``other_leaf``."""
 
 _SPLIT_COST, _ENTRY_COST, _SORT_ENTRY_COST, _SORT_COLUMN_COST = 6.0, 0.7, 15.0, 8.0
+
+
+class _SweepTrees(NamedTuple):
+    splits: NDArray[np.void]
+    """(n_splits,) Of `_SPLIT`, each tree's from the top down. Leaves go by their nodes' numbers."""
+    starts: NDArray[np.intp]
+    """(n_trees + 1,) Each tree's first split."""
+    zero_leaves: NDArray[np.int64]
+    """(n_trees,) The leaf at which a row of zeros ends."""
+    value_row: NDArray[np.int32]
+    """(n_nodes,) For each leaf, its row of ``values``."""
+    values: NDArray[np.floating]
+    """(n_values, n_scores)"""
+
+
+class _Work(NamedTuple):
+    firsts: NDArray[np.uint32]
+    """(n_columns,) Where each column's entries begin."""
+    ends: NDArray[np.uint32]
+    """(n_columns,) Where they end."""
+    entries: NDArray[np.void]
+    """(n_entries,) Of `_ENTRY`, by column and then by row."""
+    held: NDArray[np.uint32]
+    """(n_rows,) Each row's leaf so far."""
 
 
 class Sweep(Kernel):
     takes_entries = True
 
     @cached_property
-    def _layout(self) -> "_Layout":
-        return _Layout(self.trees)
+    def _layout(self) -> _SweepTrees:
+        trees = self.trees
+        nodes, left = trees.splits()
+        zero_right = trees.threshold[nodes] < 0
+        leaf = np.arange(len(trees.feature), dtype=np.int64)
+        leaf[nodes] = left + zero_right
+        while (trees.feature[leaf] != LEAF).any():  # Each round doubles the levels gone down.
+            leaf = leaf[leaf]
+        splits = np.empty(len(nodes), _SPLIT)
+        splits["column"], splits["threshold"] = trees.feature[nodes], trees.threshold[nodes]
+        splits["leaf"], splits["other_leaf"] = leaf[nodes], leaf[left + ~zero_right]
+        starts = np.searchsorted(nodes, trees.starts)
+        return _SweepTrees(splits, starts, leaf[trees.starts[:-1]], trees.value_row, trees.values)
 
     @cached_property
     def _splits_by_column(self) -> NDArray[np.float64]:
@@ -57,49 +94,36 @@ class Sweep(Kernel):
     def run(self, X: Entries, job: Job, out: Outcome) -> bool:
         if not np.isfinite(X.arrays.values).all():
             return False
-        self._layout.run(X, job, out)
+        trees, n_scores = self._layout, self.trees.n_scores
+        per_column = self.trees.n_features, np.uint32
+        firsts, ends, words, held = scratch(
+            per_column, per_column, (2 * len(X.arrays.values), np.uint32), (len(X), np.uint32)
+        )
+        memory = firsts, ends, words.view(_ENTRY), held
+        _sort_by_column(X.arrays, memory)
+
+        def add_votes(
+            members: NDArray[np.int32], rows: NDArray[np.intp], tallies: NDArray[np.float64]
+        ) -> None:
+            _add_votes(trees, members, rows, tallies, memory)
+
+        run_vote(add_votes, n_scores, job.arrays, job.refinement(n_scores), out)
         return True
 
 
-class _Layout:
-    def __init__(self, forest: TreeEnsemble) -> None:
-        nodes, left = forest.splits()
-        zero_right = forest.threshold[nodes] < 0
-        leaf = np.arange(len(forest.feature))
-        leaf[nodes] = left + zero_right
-        while (forest.feature[leaf] != LEAF).any():  # Each round doubles the levels gone down.
-            leaf = leaf[leaf]
-        splits = np.empty(len(nodes), _SPLIT)
-        splits["column"], splits["threshold"] = forest.feature[nodes], forest.threshold[nodes]
-        splits["leaf"], splits["other_leaf"] = leaf[nodes], leaf[left + ~zero_right]
-        starts, values = np.searchsorted(nodes, forest.starts), forest.values
-        self._trees = splits, starts, leaf[forest.starts[:-1]], forest.value_row, values
-        self._n_columns, self._n_classes = forest.n_features, forest.n_scores
-
-    def run(self, X: Entries, job: Job, outcome: Outcome) -> None:
-        by_column, n_entries = ((self._n_columns, np.uint32),) * 2, 2 * len(X.arrays.values)
-        firsts, ends, entries, held = scratch(
-            *by_column, (n_entries, np.uint32), (len(X), np.uint32)
-        )
-        work = firsts, ends, entries.view(_ENTRY), held
-        _sort_by_column(X.arrays, work)
-
-        def add_votes(members: Any, rows: NDArray[np.intp], tallies: Any) -> None:
-            _add_votes(self._trees, members, rows, tallies, work)
-
-        run_vote(add_votes, self._n_classes, job.arrays, job.refinement(self._n_classes), outcome)
-
-
 @kernel
-def _sort_by_column(X: Any, work: Any) -> None:
-    starts, columns, values = X[0], pointer(X[1], 0), pointer(X[2], 0)
-    firsts, ends, entries = pointer(work[0], 0), pointer(work[1], 0), work[2]
-    for column in range(len(work[0])):
+def _sort_by_column(X: Compressed, memory: WorkArrays) -> None:
+    """Fill a `_Work`'s ``firsts``, ``ends`` and ``entries`` from a block of sparse rows."""
+    work = _Work(*memory)
+    starts, columns, values = X.starts, pointer(X.columns, 0), pointer(X.values, 0)
+    firsts, ends, entries = pointer(work.firsts, 0), pointer(work.ends, 0), work.entries
+    n_columns = len(work.firsts)
+    for column in range(n_columns):
         ends[column] = 0
     for index in range(len(entries)):
         ends[columns[index]] += 1
     total = 0
-    for column in range(len(work[0])):
+    for column in range(n_columns):
         firsts[column], total = total, total + ends[column]
         ends[column] = firsts[column]
     for row in range(len(starts) - 1):
@@ -107,7 +131,7 @@ def _sort_by_column(X: Any, work: Any) -> None:
             entry = entries[ends[columns[index]]]
             entry.row, entry.value = row, values[index]
             ends[columns[index]] += 1
-    for column in range(len(work[0])):  # Of two entries for one cell, scikit-learn takes the last.
+    for column in range(n_columns):  # Of two entries for one cell, scikit-learn takes the last.
         end, row = np.uint64(firsts[column]), -1
         for index in range(firsts[column], ends[column]):
             end -= np.uint64(entries[np.uint64(index)].row == row)
@@ -117,34 +141,45 @@ def _sort_by_column(X: Any, work: Any) -> None:
 
 
 @kernel
-def _add_votes(trees: Any, members: Any, rows: Any, tallies: Any, work: Any) -> None:
-    splits, starts, first_leaves, value, values = trees
-    firsts, ends, entries = pointer(work[0], 0), pointer(work[1], 0), work[2]
-    held, n_classes = pointer(work[3], 0), values.shape[1]
-    if len(rows) < len(work[3]):
+def _add_votes(
+    trees: _SweepTrees,
+    members: NDArray[np.int32],
+    rows: NDArray[np.intp],
+    tallies: NDArray[np.float64],
+    memory: WorkArrays,
+) -> None:
+    """Add the votes of ``members`` to the open ``rows`` of ``tallies`` (n_rows, n_scores).
+
+    ``memory`` is as `_sort_by_column` left it, or as the last call did.
+    """
+    work, splits, starts, values = _Work(*memory), trees.splits, trees.starts, trees.values
+    firsts, ends, entries = pointer(work.firsts, 0), pointer(work.ends, 0), work.entries
+    held, n_scores = pointer(work.held, 0), values.shape[1]
+    if len(rows) < len(work.held):
         _drop_settled(rows, work)
     for tree in members:
         for row in rows:
-            held[row] = first_leaves[tree]
+            held[row] = trees.zero_leaves[tree]
         for index in range(starts[tree], starts[tree + 1]):
             split = splits[index]
-            threshold, own, other = split.threshold, split.leaf, split.other_leaf
+            threshold, leaf, other = split.threshold, split.leaf, split.other_leaf
             for place in range(firsts[split.column], ends[split.column]):
                 entry = entries[np.uint64(place)]
-                if (held[entry.row] == own) & ((entry.value > threshold) != (threshold < 0)):
+                if (held[entry.row] == leaf) & ((entry.value > threshold) != (threshold < 0)):
                     held[entry.row] = other
         for row in rows:
-            tally, votes = pointer(tallies, row * n_classes), value[held[row]]
-            if votes < n_classes:
-                tally[votes] += 1.0
+            tally, value_row = pointer(tallies, row * n_scores), trees.value_row[held[row]]
+            if value_row < n_scores:  # A whole vote.
+                tally[value_row] += 1.0
             else:
-                for index in range(n_classes):
-                    tally[index] += values[votes, index]
+                for index in range(n_scores):
+                    tally[index] += values[value_row, index]
 
 
 @helper
-def _drop_settled(rows: Any, work: Any) -> None:
-    firsts, ends, entries, is_open = work
+def _drop_settled(rows: NDArray[np.intp], work: _Work) -> None:
+    """Keep only the entries of ``rows`` (n_open,). It overwrites ``work.held``."""
+    firsts, ends, entries, is_open = work.firsts, work.ends, work.entries, work.held
     for row in range(len(is_open)):
         is_open[row] = 0
     for row in rows:

@@ -5,7 +5,7 @@ any votes and follows any rule. Like the bit-parallel kernel, it leaves some row
 """
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,38 +13,49 @@ from numpy.typing import NDArray
 from earlyvote.compiled.jit import helper, inlined, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import from_bits, full, load, pointer, prefetch, select, store
+from earlyvote.compiled.types import Lanes, Pointer
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.stop_rule import OPEN
+from earlyvote.rules.stop_rule import OPEN, Refinement, RuleArrays
 from earlyvote.trees.ensemble import LEAF
-from earlyvote.trees.kernels.binning import binning_scratch
-from earlyvote.trees.kernels.descend import SPARE_SLOTS, descend
-from earlyvote.trees.kernels.kernel import Job, Kernel
-from earlyvote.trees.kernels.key_walk import (
+from earlyvote.trees.kernels.binning import BinningWork, binning_request
+from earlyvote.trees.kernels.costs import (
+    BIN_COLUMN_COST,
     COLUMN_COST,
     TREE_COST,
-    KeyLayout,
     checks_cost,
-    fill_keys,
-    key_layout,
+    coding_cost,
     node_cost,
     path_cost,
     splits_per_tree,
     takes_votes,
+    tile_trees,
 )
-from earlyvote.trees.kernels.program import TILE, WORDS, Tops, compile_tops
-from earlyvote.trees.kernels.tallies import add_votes, judge, tally_width
+from earlyvote.trees.kernels.descend import SPARE_SLOTS, descend
+from earlyvote.trees.kernels.kernel import Job, Kernel
+from earlyvote.trees.kernels.keys import KeyTrees, fill_keys, key_layout
+from earlyvote.trees.kernels.program import (
+    LEFT,
+    MAX_ENDS,
+    RIGHT,
+    SOURCE,
+    TEST,
+    TILE,
+    WORDS,
+    Tops,
+    compile_tops,
+)
+from earlyvote.trees.kernels.tallies import add_votes, judge
 from earlyvote.trees.kernels.tiles import (
-    BIN_COLUMN_COST,
     at_least,
     bin_block,
-    coding_cost,
     keep_rows,
     load_planes,
     make_digit_sets,
-    tile_trees,
 )
+from earlyvote.trees.kernels.work import Request, WorkArrays
 
+_END_BITS = (MAX_ENDS - 1).bit_length()
 _TREES_AT_ONCE = 12
 _MOST_WALKING_ROWS, _KEY_BYTES = 4 * TILE, 1 << 19
 _SPLIT_COST, _ROW_COST = 2.5, 2.0
@@ -98,167 +109,188 @@ class Treetops(Kernel):
 
     def run(self, X: NDArray[np.float32], job: Job, out: Outcome) -> bool:
         assert self.tops is not None
-        _run_tops(self.tops, key_layout(self.trees, missing=False), X, job, out, self.fewest_rows)
+        tops, trees = self.tops, key_layout(self.trees, missing=False)
+        n_rows, n_features = X.shape
+        # A walked tree is fetched from memory, so it should serve as many rows as the cache holds.
+        group = min(max(_KEY_BYTES // (4 * n_features * TILE), 1) * TILE, _MOST_WALKING_ROWS)
+        group = group if tops.levels_left else TILE
+        memory = scratch(*_request(tops, trees, n_rows, group), *binning_request(n_features))
+        refinement = job.refinement(trees.n_scores)
+        _run_tops(X, tops, trees, job.arrays, refinement, group, self.fewest_rows, out, memory)
         return True
 
 
-def _run_tops(
-    tops: Tops, walk: KeyLayout, X: NDArray[np.float32], job: Job, out: Outcome, fewest: float
-) -> None:
-    p, n_rows, width = tops.program, len(X) + -len(X) % TILE, X.shape[1]
-    # A walked tree is fetched from memory, so it should serve as many rows as the cache holds.
-    group = min(max(_KEY_BYTES // (4 * width * TILE), 1) * TILE, _MOST_WALKING_ROWS)
-    group = group if tops.steps_left else TILE
-    work = scratch(
-        (n_rows // 64 * p.n_planes, np.uint64),
-        (p.n_sets * WORDS, np.uint64),
-        (n_rows, np.uint32),
-        (len(X) * tally_width(walk.n_classes) + 2, np.float64),
+class _Work(NamedTuple):
+    state: NDArray[np.uint64]
+    """(n_words * n_planes,) The open rows' codes: see `tiles`."""
+    sets: NDArray[np.uint64]
+    """(n_sets * WORDS,)"""
+    open_rows: NDArray[np.uint32]
+    """(n_rows,)"""
+    tallies: NDArray[np.float64]
+    """(n_rows * tally_width + 2,) Each row's, then a pair for `judge`."""
+    leaves: NDArray[np.uint32]
+    """(_TREES_AT_ONCE * group,) Tree by tree, each row's node and at last its row of values."""
+    keys: NDArray[np.uint32]
+    """(group * n_features,) If rows walk on. This and the next two are as `descend` takes them."""
+    first_keys: NDArray[np.uint32]
+    moving: NDArray[np.uint32]
+    end_planes: NDArray[np.uint64]
+    """(_END_BITS * WORDS,) For one tile and tree, the bits of the number of each row's end."""
+    end_numbers: NDArray[np.uint16]
+    """(64,) Those numbers, for one word of rows."""
+
+
+_N_WORK = len(_Work._fields)
+
+
+def _request(tops: Tops, trees: KeyTrees, n_rows: int, group: int) -> Request:
+    """Size a `_Work`."""
+    n_padded, per_slot = n_rows + -n_rows % TILE, (group + SPARE_SLOTS, np.uint32)
+    return (
+        (n_padded // 64 * tops.program.n_planes, np.uint64),
+        (tops.program.n_sets * WORDS, np.uint64),
+        (n_padded, np.uint32),
+        (n_rows * trees.tally_width + 2, np.float64),
         (group * _TREES_AT_ONCE + SPARE_SLOTS, np.uint32),
-        (group * width * bool(tops.steps_left), np.uint32),
-        *((group + SPARE_SLOTS, np.uint32),) * 2,
-        (12 * WORDS, np.uint64),
+        (group * trees.n_keys if tops.levels_left else 0, np.uint32),
+        per_slot,
+        per_slot,
+        (_END_BITS * WORDS, np.uint64),
         (64, np.uint16),
-        *binning_scratch(width),
     )
-    code = p.recipes, p.steps, p.starts, tops.ends, tops.end_starts, tops.first_end
-    sizes, rule = (p.n_planes, group, tops.steps_left), job.arrays
-    refinement = job.refinement(walk.n_classes)
-    _vote(X, p.tables, code, sizes, walk.trees, rule, refinement, out[:], work, fewest)
 
 
 @kernel
-def _vote(
-    X: Any,
-    tables: Any,
-    code: Any,
-    sizes: Any,
-    trees: Any,
-    rule: Any,
-    refinement: Any,
-    outcome: Any,
-    work: Any,
-    fewest: float,
+def _run_tops(
+    X: NDArray[np.float32],
+    tops: Tops,
+    trees: KeyTrees,
+    rule: RuleArrays,
+    refinement: Refinement | None,
+    group: int,
+    fewest_rows: float,
+    out: Outcome,
+    memory: WorkArrays,
 ) -> None:
-    (n_planes, group, _), order, boundary, (winners, n_members, votes) = (
-        sizes,
-        rule.order,
-        rule,
-        outcome,
-    )
-    state, sets, rows, tallies = work[0], pointer(work[1], 0), pointer(work[2], 0), work[3]
-    n_classes, width, checks = trees[3], trees[4], rule.checks
-    store(sets, 0, full(WORDS, 0, np.uint64))
-    store(sets, WORDS, full(WORDS, -1, np.uint64))
-    n_open, asked = bin_block(X, tables, state, n_planes, n_planes, rows, winners, work[10:]), 0
+    """Follow the rule for X (n_rows, n_features), filling ``out``. Some rows may stay `OPEN`.
+
+    Rows go ``group`` at a time, which is whole tiles. ``memory`` holds a `_Work`, then a
+    `BinningWork`.
+    """
+    work, binning_work = _Work(*memory[:_N_WORK]), BinningWork(*memory[_N_WORK:])
+    verdicts, n_members, scores = out
+    order, checks, n_scores, width = rule.order, rule.checks, trees.n_scores, trees.tally_width
+    codings, n_planes = tops.program.codings, tops.program.n_planes
+    state, rows, tallies = work.state, pointer(work.open_rows, 0), work.tallies
+    store(work.sets, 0, full(WORDS, 0, np.uint64))  # The empty set, and the full one.
+    store(work.sets, WORDS, full(WORDS, -1, np.uint64))
+
+    n_open = bin_block(X, codings, state, n_planes, n_planes, rows, verdicts, binning_work)
+    asked = 0
     for check in range(len(checks)):
-        if n_open * len(order) <= fewest * (len(order) - asked):
+        # The walk would start these rows afresh, so it must save more than it repeats.
+        if n_open * len(order) <= fewest_rows * (len(order) - asked):
             return
         n_kept = 0
         for first in range(0, n_open, group):
-            own, n_rows = pointer(rows, first), min(group, n_open - first)
+            listed, n_rows = pointer(rows, first), min(group, n_open - first)
             for index in range(n_rows if check == 0 else 0):
                 for lane in range(0, width, 4):
-                    store(tallies, own[index] * width + lane, full(4, 0, np.float64))
+                    store(tallies, listed[index] * width + lane, full(4, 0, np.float64))
             for start in range(asked, checks[check], _TREES_AT_ONCE):
-                n_trees = min(_TREES_AT_ONCE, checks[check] - start)
-                _find_leaves(
-                    X, code, sizes, trees, pointer(order, start), n_trees, first, n_rows, work
-                )
+                members, n_trees = pointer(order, start), min(_TREES_AT_ONCE, checks[check] - start)
+                _find_leaves(X, tops, trees, members, n_trees, first, n_rows, group, work)
                 for index in range(n_rows):
-                    leaves, tally = pointer(work[4], index), pointer(tallies, own[index] * width)
-                    add_votes(leaves, group, n_trees * group, trees[2], width, tally)
+                    leaves = pointer(work.leaves, index)
+                    tally = pointer(tallies, listed[index] * width)
+                    add_votes(leaves, group, n_trees * group, trees.values, width, tally)
 
             for start in range(first, first + n_rows, 64):
                 keep, pair = np.uint64(0), pointer(tallies, len(tallies) - 2)
                 for lane in range(min(64, n_open - start)):
                     row = rows[start + lane]
                     tally = pointer(tallies, row * width)
-                    winners[row] = judge(tally, n_classes, check, boundary, refinement, pair)
+                    verdicts[row] = judge(tally, n_scores, check, rule, refinement, pair)
                     n_members[row] = checks[check]
-                    keep |= np.uint64(winners[row] == OPEN) << np.uint64(lane)
-                    for index in range(n_classes if len(votes) else 0):
-                        votes[row, index] = tally[index]
+                    keep |= np.uint64(verdicts[row] == OPEN) << np.uint64(lane)
+                    for index in range(n_scores if len(scores) else 0):
+                        scores[row, index] = tally[index]
                 n_kept = keep_rows(state, n_planes, n_planes, rows, start >> 6, keep, n_kept)
         n_open, asked = n_kept, checks[check]
 
 
 @helper
 def _find_leaves(
-    X: Any,
-    code: Any,
-    sizes: Any,
-    trees: Any,
-    members: Any,
+    X: NDArray[np.float32],
+    tops: Tops,
+    trees: KeyTrees,
+    members: Pointer[np.int32],
     n_trees: int,
     first: int,
     n_rows: int,
-    work: Any,
+    group: int,
+    work: _Work,
 ) -> None:
-    """For each of some trees, give the open rows from ``first`` on their leaves' rows of values."""
-    (recipes, steps, starts, ends, end_starts, first_end), (n_planes, group, steps_left) = (
-        code,
-        sizes,
-    )
-    sets, at, keys = pointer(work[1], 0), work[4], work[5]
+    """Fill ``work.leaves`` (n_trees, group) with the rows of values that some open rows reach.
+
+    The trees are ``members`` (n_trees,), and the rows are ``n_rows`` from the ``first`` open one.
+    """
+    program, end_starts = tops.program, tops.end_starts
+    starts, n_planes = program.starts, program.n_planes
+    sets, end_planes = pointer(work.sets, 0), pointer(work.end_planes, 0)
     for tile in range(0, n_rows, TILE):
-        planes = pointer(work[0], (first + tile >> 6) * n_planes)
+        planes = pointer(work.state, (first + tile >> 6) * n_planes)
         load_planes(planes, n_planes, n_planes, pointer(sets, 2 * WORDS))
-        make_digit_sets(sets, recipes)
+        make_digit_sets(sets, program.recipes)
         for place in range(n_trees):
             tree = members[place]
-            _run_top(sets, steps, starts[tree], starts[tree + 1])
-            n_ends, own_ends = (
-                end_starts[tree + 1] - end_starts[tree],
-                pointer(ends, end_starts[tree]),
-            )
-            n_bits = _number_ends(pointer(sets, first_end * WORDS), n_ends, pointer(work[8], 0))
-            target = pointer(at, place * group + tile)
-            _look_up(
-                pointer(work[8], 0), n_bits, min(TILE, n_rows - tile), own_ends, target, work[9]
-            )
-    if steps_left:
-        nodes, node_starts = trees[0], trees[1]
-        fill_keys(X, pointer(work[2], first), n_rows, keys, X.shape[1])
+            _run_top(sets, program.steps, starts[tree], starts[tree + 1])
+            n_ends = end_starts[tree + 1] - end_starts[tree]
+            table = pointer(tops.ends, end_starts[tree])
+            n_bits = _number_ends(pointer(sets, tops.first_end * WORDS), n_ends, end_planes)
+            target = pointer(work.leaves, place * group + tile)
+            _look_up(end_planes, n_bits, min(TILE, n_rows - tile), table, target, work.end_numbers)
+    if tops.levels_left:
+        fill_keys(X, pointer(work.open_rows, first), n_rows, work.keys, X.shape[1])
         for index in range(n_rows):
-            work[6][index] = index * X.shape[1]
+            work.first_keys[index] = index * X.shape[1]
+        first_keys, moving = pointer(work.first_keys, 0), pointer(work.moving, 0)
         for place in range(n_trees):
-            root, end = node_starts[members[place]], node_starts[members[place] + 1]
+            root, end = trees.starts[members[place]], trees.starts[members[place] + 1]
             for node in range(root, end if end - root < 24 * n_rows else root, 8):
-                prefetch(nodes, 2 * node)
-            descend(
-                nodes,
-                keys,
-                pointer(at, place * group),
-                pointer(work[6], 0),
-                pointer(work[7], 0),
-                n_rows,
-                steps_left,
-            )
+                prefetch(trees.nodes, 2 * node)
+            at = pointer(work.leaves, place * group)
+            descend(trees.nodes, work.keys, at, first_keys, moving, n_rows, tops.levels_left)
 
 
 @helper
-def _run_top(sets: Any, steps: Any, first: int, end: int) -> None:
+def _run_top(sets: Pointer[np.uint64], steps: NDArray[np.uint16], first: int, end: int) -> None:
+    """Run ``steps[first:end]``, which leave each of a tile's rows in one end."""
     if steps.shape[1] == 4:
         for index in range(first, end):
             step = pointer(steps, 4 * index)
-            _split(sets, step, load(sets, step[3], WORDS))
+            _split(sets, step, load(sets, step[TEST], WORDS))
     else:
         for index in range(first, end):
             step = pointer(steps, 6 * index)
-            _split(sets, step, at_least(sets, pointer(step, 3)))
+            _split(sets, step, at_least(sets, pointer(step, TEST)))
 
 
 @inlined
-def _split(sets: Any, step: Any, above: Any) -> None:
-    rows, left, right = load(sets, step[0], WORDS), step[1], step[2]
+def _split(sets: Pointer[np.uint64], step: Pointer[np.uint16], above: Lanes) -> None:
+    """Send the rows of a step's source to its right if they are ``above``, or else its left."""
+    rows, left, right = load(sets, step[SOURCE], WORDS), step[LEFT], step[RIGHT]
     store(sets, left, rows ^ (rows & above))
     store(sets, right, rows & above)
 
 
 @helper
-def _number_ends(ends: Any, n_ends: int, planes: Any) -> int:
-    """Make planes of the number of the set that holds each row, three at a time. Count them."""
+def _number_ends(ends: Pointer[np.uint64], n_ends: int, planes: Pointer[np.uint64]) -> int:
+    """Fill ``planes`` (n_bits, WORDS) with the number of the end that holds each row. Give n_bits.
+
+    Each pass finds three bits, and merges ``ends`` (n_ends + 7, WORDS) eight into one, in place.
+    """
     n_bits, nothing = 0, full(WORDS, 0, np.uint64)
     while n_ends > 1:
         for spare in range(n_ends, n_ends + 7):
@@ -266,14 +298,15 @@ def _number_ends(ends: Any, n_ends: int, planes: Any) -> int:
         ones = twos = fours = nothing
         n_ends = n_ends + 7 >> 3
         for eight in range(n_ends):
-            own = pointer(ends, 8 * eight * WORDS)
-            second, fourth = load(own, WORDS, WORDS), load(own, 3 * WORDS, WORDS)
-            sixth, eighth = load(own, 5 * WORDS, WORDS), load(own, 7 * WORDS, WORDS)
-            early, late = load(own, 2 * WORDS, WORDS) | fourth, load(own, 6 * WORDS, WORDS) | eighth
-            upper = load(own, 4 * WORDS, WORDS) | sixth | late
+            sets = pointer(ends, 8 * eight * WORDS)
+            second, fourth = load(sets, WORDS, WORDS), load(sets, 3 * WORDS, WORDS)
+            sixth, eighth = load(sets, 5 * WORDS, WORDS), load(sets, 7 * WORDS, WORDS)
+            early = load(sets, 2 * WORDS, WORDS) | fourth
+            late = load(sets, 6 * WORDS, WORDS) | eighth
+            upper = load(sets, 4 * WORDS, WORDS) | sixth | late
             ones, twos = ones | (second | fourth | sixth | eighth), twos | (early | late)
             fours = fours | upper
-            store(ends, eight * WORDS, load(own, 0, WORDS) | second | early | upper)
+            store(ends, eight * WORDS, load(sets, 0, WORDS) | second | early | upper)
         store(planes, n_bits * WORDS, ones)
         store(planes, (n_bits + 1) * WORDS, twos)
         store(planes, (n_bits + 2) * WORDS, fours)
@@ -282,7 +315,18 @@ def _number_ends(ends: Any, n_ends: int, planes: Any) -> int:
 
 
 @helper
-def _look_up(planes: Any, n_bits: int, n_rows: int, table: Any, target: Any, numbers: Any) -> None:
+def _look_up(
+    planes: Pointer[np.uint64],
+    n_bits: int,
+    n_rows: int,
+    table: Pointer[np.uint32],
+    target: Pointer[np.uint32],
+    numbers: NDArray[np.uint16],
+) -> None:
+    """Read each row's number from ``planes`` (n_bits, WORDS), and give it that entry of ``table``.
+
+    ``target`` (n_rows,) is filled in whole words of 64 rows. ``numbers`` (64,) is working memory.
+    """
     for row in range(0, n_rows, 64):
         number = full(64, 0, np.uint16)
         for bit in range(n_bits):

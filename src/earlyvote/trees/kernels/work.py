@@ -1,0 +1,20 @@
+"""Working memory, as the kernels ask for it and are given it.
+
+A kernel takes its arrays as a plain tuple, and its first line puts them in a NamedTuple. That costs
+nothing in compiled code, whereas one from Python must be built and recognised at every call.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Request: TypeAlias = tuple[tuple[int, type], ...]
+"""The length and dtype of each array."""
+WorkArrays: TypeAlias = tuple[NDArray[Any], ...]
+"""Uninitialised arrays, in the order of their request."""
+
+
+def allocate(request: Request) -> WorkArrays:
+    """Give arrays to keep. Those of `scratch` are lent for only one call."""
+    return tuple(np.empty(length, dtype) for length, dtype in request)
