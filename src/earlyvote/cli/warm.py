@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.aliases import RowsLike
-from earlyvote.compiled.cache import writable_folder
+from earlyvote.compiled.cache import check_saved, writable_folder
 from earlyvote.facts import wanted_columns
 from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.loading import load
@@ -32,6 +32,7 @@ def run(given: Namespace) -> None:
             model.predict_proba(rows)
     if isinstance(model, Predictor):
         model_of(model).engine.warm(model.rule_.boundary)
+    check_saved()
     print(f"The kernels for {given.model} are in {folder}.")
 
 

@@ -2,6 +2,7 @@
 
 Numba's own cache misses edits to helpers in other files, ignores a folder that it cannot write to,
 shares an index between racing processes, and imports its whole compiler before it loads anything.
+Ours rests on private parts of Numba. If those change, each process compiles for itself.
 """
 
 import contextlib
@@ -14,17 +15,18 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import numba
-from numba.core import serialize
-from numba.core.compiler import CompileResult
 
 from earlyvote.atomic import replacing
+from earlyvote.compiled.internals import target_processor
 
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^from (earlyvote\.[\w.]+) import", re.MULTILINE)
+_UNKNOWN_NUMBA = f"earlyvote cannot store the kernels of Numba {numba.__version__}"
+
+_failures: list[str] = []  # Why kernels of this process were not saved.
 
 
 def cache_folders() -> Iterator[Path]:
@@ -45,35 +47,77 @@ def writable_folder() -> Path:
     raise OSError("No folder for compiled kernels can be written. Set NUMBA_CACHE_DIR to one")
 
 
+def check_saved() -> None:
+    """Raise OSError, with the cause, unless every kernel compiled so far is on disk."""
+    if _failures:
+        raise OSError(f"The compiled kernels were not saved: {_failures[0]}")
+
+
+def attach_cache(
+    dispatcher: "numba.core.dispatcher.Dispatcher",
+    function: Callable[..., object],
+    needs_runtime: bool,
+) -> None:
+    """Have a compiled function look for its code on disk, and keep it there."""
+    try:
+        dispatcher._cache = KernelCache(function, needs_runtime, dispatcher._cache)
+    except AttributeError:
+        _failures.append(_UNKNOWN_NUMBA)
+
+
 class KernelCache:
     """It stands in for a Numba dispatcher's cache. Each file is named after all that made it."""
 
-    cache_path = None
-
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object], needs_runtime: bool, idle: object) -> None:
         self._module, self._name = function.__module__, function.__name__
+        self._needs_runtime, self._idle = needs_runtime, idle
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def __getattr__(self, name: str) -> object:
+        """Leave whatever else Numba asks to the cache that this replaced, which keeps nothing."""
+        return getattr(self._idle, name)
+
+    def load_overload(self, *args: object, **keywords: object) -> object:
+        with contextlib.suppress(Exception):
+            return self._load(*args, **keywords)
+        return None
+
+    def save_overload(self, *args: object, **keywords: object) -> None:
+        try:
+            self._save(*args, **keywords)
+        except OSError as error:  # With nowhere to write, each process compiles.
+            folder = f" in {os.path.dirname(error.filename)}" if error.filename else ""
+            _failures.append(f"{error.strerror or error}{folder}")
+        except Exception as error:
+            _failures.append(f"{_UNKNOWN_NUMBA} ({error!r})")
+
+    def _load(self, signature: object, context: "numba.core.base.BaseContext") -> object:
+        from numba.core.compiler import CompileResult
+
         for folder in cache_folders():
             with contextlib.suppress(OSError):
                 content = (folder / self._file_name(signature, context)).read_bytes()
                 if content[:4] == zlib.crc32(content[4:]).to_bytes(4):
+                    if self._needs_runtime:
+                        context.refresh()  # It defines the symbols that the code will call.
                     return CompileResult._rebuild(context, *pickle.loads(content[4:]))
         return None
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if result.library.has_dynamic_globals:
-            return
-        content = serialize.dumps(result._reduce())
-        with contextlib.suppress(OSError):  # With nowhere to write, each process compiles.
-            name = self._file_name(signature, result.target_context)
-            with replacing(writable_folder() / name) as file:
-                file.write(zlib.crc32(content).to_bytes(4) + content)
+    def _save(self, signature: object, result: "numba.core.compiler.CompileResult") -> None:
+        from numba.core import serialize
 
-    def _file_name(self, signature: Any, context: Any) -> str:
+        if result.library.has_dynamic_globals:
+            raise OSError(f"{self._name} holds addresses that only this process knows")
+        content = serialize.dumps(result._reduce())
+        name = self._file_name(signature, result.target_context)
+        with replacing(writable_folder() / name) as file:
+            file.write(zlib.crc32(content).to_bytes(4) + content)
+
+    def _file_name(self, signature: object, context: "numba.core.base.BaseContext") -> str:
+        if (processor := target_processor(context)) is None:
+            raise LookupError("It does not say which processor it compiles for.")
         source = _fingerprint(self._module)  # A frozen program has none, and so no cache.
         makers = numba.__version__, llvmlite.__version__, sys.implementation.cache_tag
-        settings = numba.config.BOUNDSCHECK, int(numba.config.OPT), context.codegen().magic_tuple()
+        settings = numba.config.BOUNDSCHECK, int(numba.config.OPT), self._needs_runtime, processor
         digest = hashlib.sha256(repr((source, makers, settings, signature)).encode()).hexdigest()
         return f"{self._module.removeprefix('earlyvote.')}.{self._name}-{digest[:20]}.kernel"
 

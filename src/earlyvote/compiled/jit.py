@@ -4,18 +4,25 @@ Compiled functions neither allocate nor check bounds. Callers hand them their wo
 whatever builds an array checks what the kernel will trust.
 """
 
+import contextlib
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import numba
-from numba.core.types import unliteral
+from numba.extending import is_jitted
 
-from earlyvote.compiled.cache import KernelCache
+from earlyvote.compiled.cache import attach_cache
+from earlyvote.compiled.errors import JitDisabledError
+from earlyvote.compiled.internals import known_options, without_literals, wrap_method
+from earlyvote.compiled.interrupts import compile_safely
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without Numba's runtime there is no reference counting, which would cost more than small helpers.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {"nogil": True, "error_model": "numpy"} | known_options(
+    _nrt=False, no_cfunc_wrapper=True
+)
 
 
 def helper(function: Function) -> Function:
@@ -29,20 +36,43 @@ def inlined(function: Function) -> Function:
 
 
 def _compile_helper(function: Function, forceinline: bool) -> Function:
-    compiled = numba.njit(no_cpython_wrapper=True, forceinline=forceinline, **_OPTIONS)(function)
+    options = known_options(no_cpython_wrapper=True, forceinline=forceinline)
+    compiled = numba.njit(**_OPTIONS, **options)(function)
+    if not is_jitted(compiled):
+        return _refusing(function)
     # Numba would compile it again for each constant that it is called with.
-    resolve = compiled.get_call_template
-    compiled.get_call_template = lambda args, kws: resolve(tuple(map(unliteral, args)), kws)
+    wrap_method(compiled, "get_call_template", without_literals)
     return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function on its first call from Python, and keep the result on disk."""
     compiled = numba.njit(**_OPTIONS)(function)
-    compiled._cache = KernelCache(function)
+    if not is_jitted(compiled):
+        return _refusing(function)
+    attach_cache(compiled, function, needs_runtime="_nrt" not in _OPTIONS)
+    # Numba calls this only for types that are new to the kernel, so other calls cost no more.
+    wrap_method(compiled, "_compile_for_args", compile_safely)
     return cast(Function, compiled)
 
 
-def entry_point(compiled: Any, *arguments: Any) -> Any:
+def entry_point(compiled: Function, *arguments: object) -> Function:
     """Give a kernel for arguments of just these types. Calling it checks none of them."""
-    return compiled.compile(tuple(map(numba.typeof, arguments)))
+    # Failing that, the kernel itself serves. It checks types, and raises any error of its own.
+    with contextlib.suppress(Exception):
+        signature = tuple(map(numba.typeof, arguments))
+        unchecked = compile_safely(compiled.compile, signature)  # type: ignore[attr-defined]
+        if callable(unchecked):
+            return cast(Function, unchecked)
+    return compiled
+
+
+def _refusing(function: Function) -> Function:
+    """Stand in for a function that Numba would not compile, so that imports still work."""
+
+    @functools.wraps(function)
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise JitDisabledError
+
+    refuse.py_func = function  # type: ignore[attr-defined]  # As on a compiled function.
+    return cast(Function, refuse)
