@@ -1,36 +1,69 @@
 """Writing a file so that it appears whole, or not at all."""
 
 import contextlib
+import io
 import os
 import secrets
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+STANDARD_OUTPUT = "standard output"
+
+
+@contextlib.contextmanager
+def naming_errors(name: str) -> Iterator[None]:
+    """Put a name on the block's OSError. That of a failed write comes without one."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), name) from None
+
+
+class _Output(io.FileIO):
+    """A file whose errors carry the user's name for it, unlike those of an input read meanwhile."""
+
+    def __init__(self, path: Path, mode: str, shown_name: str) -> None:
+        self._shown_name = shown_name
+        with naming_errors(shown_name):
+            super().__init__(path, mode)
+
+    def write(self, content: "ReadableBuffer", /) -> int:
+        with naming_errors(self._shown_name):
+            return super().write(content)
+
+    def close(self) -> None:
+        with naming_errors(self._shown_name):
+            super().close()
 
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Give a file that takes the place of ``path`` only if the block ends without an error."""
-    given = Path(path)
+    """Give a file that takes the place of ``path`` only if the block ends without an error.
+
+    Any failure to write it is an OSError that names ``path``.
+    """
+    given, name = Path(path), os.fspath(path)
     if given.exists() and not given.is_file():  # A pipe or a device cannot be replaced.
-        with given.open("wb") as file:
+        with io.BufferedWriter(_Output(given, "wb", name)) as file:
             yield file
         return
     target = given.resolve()  # Write through a link, as `open` does.
     draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
     try:
-        try:
-            file = draft.open("xb")
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-        with file:
+        with io.BufferedWriter(_Output(draft, "xb", name)) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            with naming_errors(name):
+                file.flush()
+                os.fsync(file.fileno())
         with contextlib.suppress(OSError):
             draft.chmod(stat.S_IMODE(target.stat().st_mode))
-        draft.replace(target)
+        with naming_errors(name):
+            draft.replace(target)
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()

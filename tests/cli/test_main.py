@@ -1,6 +1,7 @@
 """What all commands share: mistakes, exit codes, signals, and the safety of files."""
 
 import contextlib
+import errno
 import io
 import json
 import os
@@ -11,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+import joblib
 import pytest
 
 from earlyvote.cli import predict
@@ -53,6 +55,64 @@ def test_a_mistake_gets_a_message_and_changes_no_file(run, files, line, code, me
     assert (done.code, done.out) == (code, "")
     assert message in done.err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+WRITERS = [
+    "predict model.ev rows.csv -o out.csv",
+    "predict model.ev rows.csv -o out.csv.gz",
+    "predict model.ev rows.csv -o out.parquet",
+    "convert model.joblib -o out.ev",
+    "fit rows.csv --target label --ignore id -o out.ev",
+    "report model.ev rows.csv -o out.html",
+]
+
+
+@posix_only
+@pytest.mark.parametrize("line", WRITERS)
+def test_a_write_that_fails_names_the_output(files, pipeline, tmp_path, line):
+    joblib.dump(pipeline, tmp_path / "model.joblib")
+    before, output = set(tmp_path.iterdir()), line.split()[-1]
+    script = f"""
+import os, resource, sys
+import matplotlib.font_manager  # It may have a cache of its own to write.
+from earlyvote.cli.main import main
+os.chdir({str(tmp_path)!r})
+sys.stderr, sys.dont_write_bytecode = sys.stdout, True
+resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))
+print(main({line.split()!r}))
+"""
+    assert run_python("-c", script) == f"earlyvote: error: {output}: File too large.\n3\n"
+    assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize("step", ["os.fsync", "pathlib.Path.replace"])
+def test_a_failure_after_the_last_write_names_the_output(run, files, monkeypatch, step):
+    def fail(*_):
+        raise OSError(errno.EIO, "Lost")
+
+    monkeypatch.setattr(step, fail)
+    assert run(WRITERS[0]) == (3, "", "earlyvote: error: out.csv: Lost.\n")
+
+
+def test_a_read_that_fails_is_not_blamed_on_the_output(run, files, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EIO, "Lost")
+
+    monkeypatch.setattr(predict, "_decide", fail)
+    done = run(WRITERS[0])
+    assert done.code == 3
+    assert "out.csv" not in done.err
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="It needs a device that is full.")
+@pytest.mark.parametrize("line", ["predict model.ev rows.csv", "info model.ev"])
+def test_a_full_standard_output_is_named(run, files, line):
+    with open("/dev/full", "wb") as full:
+        command = [sys.executable, "-m", "earlyvote", *line.split()]
+        environment = os.environ | {"PYTHONUNBUFFERED": ""}
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, env=environment)
+    assert done.returncode == 3
+    assert done.stderr == b"earlyvote: error: standard output: No space left on device.\n"
 
 
 @posix_only

@@ -11,10 +11,12 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
+from earlyvote.atomic import STANDARD_OUTPUT
 from earlyvote.cli.parser import UsageError, make_parser
 from earlyvote.cli.paths import check_paths
 from earlyvote.cli.signals import Signals
 from earlyvote.cli.terminal import say
+from earlyvote.compiled.errors import JitDisabledError
 from earlyvote.extras import install_command
 
 _BAD_CONTENT, _BAD_USAGE, _BAD_ACCESS, _NO_PACKAGE, _BROKEN_PIPE = 1, 2, 3, 4, 141
@@ -58,11 +60,11 @@ def _run(given: Namespace) -> None:
 
 def _explain(error: BaseException) -> int:
     """Say what the user can mend, and give the exit code. Anything else is a bug of ours."""
-    if isinstance(error, OSError):
-        _abandon_unwritable_output()
+    if isinstance(error, OSError) and _abandon_unwritable_output():
+        error.filename = error.filename or STANDARD_OUTPUT
     if isinstance(error, BrokenPipeError):  # As under `head`: the reader has all that it wants.
         return _BROKEN_PIPE
-    if isinstance(error, UsageError):
+    if isinstance(error, UsageError | JitDisabledError):
         code, message = _BAD_USAGE, str(error)
     elif isinstance(error, OSError):
         code, message = _BAD_ACCESS, error.strerror or str(error)
@@ -79,13 +81,15 @@ def _explain(error: BaseException) -> int:
     return code
 
 
-def _abandon_unwritable_output() -> None:
-    """Python flushes it again as it exits, and would print that failure."""
+def _abandon_unwritable_output() -> bool:
+    """Say whether standard output fails. If so drop it, or Python would fail again as it exits."""
     try:
         sys.stdout.flush()
     except OSError:
         with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        return True
+    return False
 
 
 def _how_to_install(error: ImportError) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from earlyvote.atomic import replacing
+from earlyvote.atomic import STANDARD_OUTPUT, naming_errors, replacing
 from earlyvote.tables.spelling import ANY_NUMBER
 
 Write = Callable[[list[Any]], None]
@@ -46,7 +46,8 @@ def open_output(path: str | None, names: list[str], raw: bool) -> Iterator[Write
         if suffix in (".parquet", ".pq"):
             yield _parquet_writer(file, names, stack)
         else:
-            yield _text_writer(file, names, "\t" if suffix == ".tsv" else ",", raw)
+            write = _text_writer(file, names, "\t" if suffix == ".tsv" else ",", raw)
+            yield naming_errors(STANDARD_OUTPUT)(write) if path is None else write
 
 
 def _parquet_writer(file: Any, names: list[str], stack: contextlib.ExitStack) -> Write:
