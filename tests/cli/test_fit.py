@@ -1,10 +1,15 @@
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import earlyvote as ev
+from earlyvote.cli import fit
+from earlyvote.tables import training
+from earlyvote.tables.numbers import NumberReader
 
 
 @pytest.mark.parametrize(("kind", "work"), [("forest", "members"), ("knn", "stage")])
@@ -44,3 +49,40 @@ def test_a_tiny_table_keeps_its_rarest_class(run, kind):
     assert json.loads(run("info m.ev --json").out)["classes"] == ["a", "b", "c"]
     Path("rows.csv").write_text("x,y\n1,a\n2,b\n")
     assert "2 rows are too few" in run("fit rows.csv --target y -o m.ev").err
+
+
+def test_a_wide_table_is_neither_swollen_nor_read_column_by_column(run, monkeypatch):
+    n_columns, random = 3000, np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(20, n_columns)).round(2)).add_prefix("x")
+    table.assign(y=np.arange(20) % 2).to_csv("wide.csv", index=False)
+    monkeypatch.setattr(fit, "_TIMED_ROWS", 10_000)
+    with (
+        mock.patch.object(
+            ev.Predictor, "predict", autospec=True, side_effect=ev.Predictor.predict
+        ) as asks,
+        mock.patch.object(
+            NumberReader, "read", autospec=True, side_effect=NumberReader.read
+        ) as reads,
+    ):
+        assert run("fit wide.csv --target y -o m.ev").code == 0
+    assert max(call.args[1].size for call in asks.call_args_list) < 5_000_000
+    assert reads.call_count < 10
+    assert json.loads(run("info m.ev --json").out)["columns"] == list(table)
+
+
+@pytest.mark.parametrize("odd", ["", "NA", " 7 ", '"1,234.5"', "true", "1e39", "inf", "tall"])
+def test_columns_read_together_give_what_they_give_alone(run, monkeypatch, odd):
+    lines = [f"{row}.5,{'pq'[row % 2]},{row},,{row % 2}" for row in range(30)]
+    Path("rows.csv").write_text("\n".join(["a,b,c,d,y", *lines, f"1.5,p,{odd},,0"]))
+    results = []
+    for n_cells in (1, 1000):
+        monkeypatch.setattr(training, "_GROUP_CELLS", n_cells)
+        with mock.patch.object(fit, "train_forest", side_effect=ValueError("Read.")) as train:
+            results.append((run("fit rows.csv --target y -o m.ev"), train.call_args))
+    (alone, read_alone), (together, read_together) = results
+    assert together == alone
+    if odd in ("1e39", "inf", "tall"):
+        assert "row 32, column 'c'" in together.err
+    else:
+        assert list(read_together.args[0].X) == ["a", "b", "c", "d"]
+        pd.testing.assert_frame_equal(read_together.args[0].X, read_alone.args[0].X)

@@ -21,6 +21,7 @@ from earlyvote.tables.training import Training, read_training, training_places
 
 _ONE_IN, _MAX_HELD = 5, 20_000
 _FEWEST_TIMED, _TIMED_ROWS, _REPEATS = 2000, 10_000, 3
+_TIMED_CELLS, _ENOUGH_SECONDS = 1 << 22, 2.0
 
 
 def run(given: Namespace) -> None:
@@ -78,35 +79,38 @@ def _test(fast: Any, plain: Any, X: Any, y: NDArray[Any]) -> dict[str, Any]:
         began = time.perf_counter()
         labels.append(plain.predict(X))
         # Neighbours among millions of rows are slow, so time only about a second's worth.
-        n_timed = min(
-            max(round(len(y) / (time.perf_counter() - began)), _FEWEST_TIMED), _TIMED_ROWS
-        )
+        n_timed = max(round(len(y) / (time.perf_counter() - began)), _FEWEST_TIMED)
+        # Rows are repeated to fill a batch, but a wide table must not swell with that.
+        n_timed = min(n_timed, _TIMED_ROWS, max(len(y), _TIMED_CELLS // X.shape[1]))
         timed = X.iloc[np.arange(n_timed) % len(y)]
-        for _ in range(1 + _REPEATS):
+        fast.predict(timed)  # A batch of this size may have a kernel to compile.
+        bar.update()
+        while len(times[0]) < _REPEATS and sum(map(sum, times)) < _ENOUGH_SECONDS:
             for model, own in zip(models, times, strict=True):
                 began = time.perf_counter()
                 model.predict(timed)
                 own.append(time.perf_counter() - began)
             bar.update()
-    speeds = [n_timed / statistics.median(own[1:]) for own in times]  # The first compiles.
+    speeds = [n_timed / statistics.median(own) for own in times]
     return {
         "held_out_rows": len(y),
         "accuracy": float(np.mean(labels[0] == y)),
         "baseline_accuracy": float(np.mean(labels[1] == y)),
         "commonest_class_share": float(np.unique(y, return_counts=True)[1].max() / len(y)),
         "disagreement": float(np.mean(labels[0] != labels[1])),
-        "rows_per_second": round(speeds[0]),
-        "baseline_rows_per_second": round(speeds[1]),
+        "rows_per_second": max(round(speeds[0]), 1),
+        "baseline_rows_per_second": max(round(speeds[1]), 1),
     }
 
 
 def _print(facts: dict[str, Any], baseline: str) -> None:
     speed, categorical = facts["rows_per_second"], facts["categorical_columns"]
+    coded = set(categorical)
     print_facts(
         {
             "model": facts["model"],
             "classes": facts["classes"],
-            "numbers": [name for name in facts["columns"] if name not in categorical],
+            "numbers": [name for name in facts["columns"] if name not in coded],
             "categories": categorical,
             "rows": f"{facts['training_rows']:,} to train, {facts['held_out_rows']:,} held out",
             "accuracy": (

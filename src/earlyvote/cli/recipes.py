@@ -26,6 +26,7 @@ def train_forest(
         coded = [("categories", encoder, training.categorical)]
         steps.append(ColumnTransformer(coded, remainder="passthrough"))
         X = steps[0].fit_transform(X)
+    X = np.asarray(X, np.float32)  # Once, as scikit-learn would at each step, column by column.
     forest = RandomForestClassifier(n_jobs=n_jobs, random_state=0, warm_start=True)
     step = max(count_threads(n_jobs), 10)
     # Growing it in steps gives the same trees as at once, and shows progress.
@@ -33,6 +34,8 @@ def train_forest(
         for first in range(0, _TREES, step):
             forest.set_params(n_estimators=min(first + step, _TREES)).fit(X, training.y)
             bar.update(forest.n_estimators - first)
+    if not steps:
+        forest.feature_names_in_ = np.array(training.X.columns, object)
     plain = make_pipeline(*steps, forest)
     return accelerate(plain, confidence=confidence), plain
 

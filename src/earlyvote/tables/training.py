@@ -1,24 +1,28 @@
 """A file read for training: the type of each column follows from all of its cells."""
 
+import contextlib
 import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from earlyvote.tables.categories import distinct_texts, loose_key
-from earlyvote.tables.features import make_frame, other_places
+from earlyvote.tables.features import other_places
 from earlyvote.tables.names import find_columns, listing
-from earlyvote.tables.numbers import NumberReader
+from earlyvote.tables.numbers import NumberReader, find_numbers
 from earlyvote.tables.table import Chunk, Column, Table, TableError, as_mask
 from earlyvote.tables.whole import is_numeric, join_chunks, read_words
 
 MAX_CLASSES = 1000
+_GROUP_CELLS = 1 << 14
 _WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")  # Only those that print as they were written.
 _OR_CODES = " If the column holds codes, name it with --categorical, or with --ignore."
 
@@ -54,16 +58,15 @@ def read_training(
     if not columns:
         raise TableError(f"it has no column to learn from, besides {target.name!r}.")
     y, numbers = _read_labels(target.keep(labelled)), NumberReader(decimal, table.doubts_points)
-    numeric = {c.name: c for c in columns if c.name not in declared and is_numeric(c)}
-    numbers.weigh(numeric.values())
-    parts = [
-        _read_finite(column, numbers)
-        if column.name in numeric
-        else pd.Categorical(read_words(column))
-        for column in columns
-    ]
-    names = [column.name for column in columns]
-    return Training(make_frame(parts, names), y, [name for name in names if name not in numeric])
+    groups = _group([column for column in columns if column.name not in declared])
+    groups = [numeric for group in groups if (numeric := _keep_numeric(group))]
+    numbers.weigh(column for group in groups for column in group)
+    frame = _read_numbers(groups, numbers, len(y))
+    numeric_names = set(frame.columns)
+    words = {c.name: pd.Categorical(read_words(c)) for c in columns if c.name not in numeric_names}
+    if words:
+        frame = pd.concat([frame, pd.DataFrame(words)], axis=1)[[c.name for c in columns]]
+    return Training(frame, y, list(words))
 
 
 def warn_of_unlabelled(name: str, rows: NDArray[np.int64]) -> None:
@@ -102,6 +105,55 @@ def _read_labels(target: Column) -> NDArray[Any]:
     return np.array(texts, object).take(picks)
 
 
+def _group(columns: list[Column]) -> list[list[Column]]:
+    """Gather short columns of one type. Read singly, each would cost far more than its cells."""
+    groups = []
+    for _, run in groupby(columns, lambda column: (column.cells.type, column.stored is None)):
+        alike = list(run)
+        size = max(_GROUP_CELLS // len(alike[0].rows), 1)
+        groups += [alike[first : first + size] for first in range(0, len(alike), size)]
+    return groups
+
+
+def _stack(group: list[Column]) -> Column:
+    """Put columns end to end, as one. It has no name, so its errors are not for the user."""
+    stored = None if group[0].stored is None else pa.concat_arrays([c.stored for c in group])
+    cells = pa.concat_arrays([column.cells for column in group])
+    return Column("", cells, np.tile(group[0].rows, len(group)), stored)
+
+
+def _keep_numeric(group: list[Column]) -> list[Column]:
+    if len(group) == 1 or not group[0].is_text:
+        return [column for column in group if is_numeric(column)]
+    is_number, is_word = (mask.reshape(len(group), -1) for mask in find_numbers(_stack(group)))
+    n_numbers, n_words = is_number.sum(axis=1), is_word.sum(axis=1)
+    return [
+        column
+        for index, column in enumerate(group)
+        if n_words[index] == 0 or (n_numbers[index] > 0 and is_numeric(column))
+    ]
+
+
+def _read_numbers(groups: list[list[Column]], numbers: NumberReader, n_rows: int) -> pd.DataFrame:
+    """Give a frame that is one block of memory, which pandas need not copy column by column."""
+    names = [column.name for group in groups for column in group]
+    block, first = np.empty((len(names), n_rows)), 0
+    for group in groups:
+        block[first : first + len(group)] = _read_group(group, numbers)
+        first += len(group)
+    for index in np.flatnonzero(np.isnan(block).all(axis=1)):
+        warnings.warn(f"Column {names[index]!r} has no values.", stacklevel=1)
+    return pd.DataFrame(block.T, columns=names, copy=False)
+
+
+def _read_group(group: list[Column], numbers: NumberReader) -> NDArray[np.float64]:
+    """Give floats of shape (n_columns, n_rows)."""
+    if len(group) > 1:
+        with contextlib.suppress(TableError):  # Read singly, the cell at fault gets its name.
+            return _read_finite(_stack(group), numbers).reshape(len(group), -1)
+    return np.array([_read_finite(column, numbers) for column in group])
+
+
 def _read_finite(column: Column, numbers: NumberReader) -> NDArray[np.float64]:
     floats = numbers.read(column, _OR_CODES).astype(np.float64, copy=False)
     if (huge := np.abs(floats) > np.finfo(np.float32).max).any():
@@ -109,6 +161,4 @@ def _read_finite(column: Column, numbers: NumberReader) -> NDArray[np.float64]:
             f"{column.cite(int(huge.argmax()))}, which is too large to train on. Clip it, or "
             "leave the cell empty if it is missing."
         )
-    if np.isnan(floats).all():
-        warnings.warn(f"Column {column.name!r} has no values.", stacklevel=1)
     return floats
