@@ -100,7 +100,7 @@ def test_categories_are_recoded_by_name(settings):
     model = classifier(enable_categorical=True, **settings).fit(frame, y)
     fast = assert_same(model, frame)
     assert_same(model, recoded(frame))
-    as_text = frame.astype({"town": "str"})
+    as_text = frame.assign(town=frame["town"].astype("str").where(frame["town"].notna()))
     assert_array_equal(fast.predict(as_text), model.predict(frame))
     with pytest.raises(ValueError, match="'town' holds the category 'York'"):
         fast.predict(as_text.assign(town="York"))
@@ -138,6 +138,7 @@ def test_negative_and_unlisted_categories_go_left():
 def test_numbered_columns_a_pipeline_and_one_class():
     assert_same(classifier().fit(pd.DataFrame(X), y), pd.DataFrame(X))
     assert_same(make_pipeline(StandardScaler(), classifier()).fit(X, y), X)
+    pytest.importorskip("xgboost", minversion="3.2")  # Earlier ones cannot fit one class.
     assert_same(classifier().fit(X, 0 * y), X)
 
 

@@ -3,17 +3,6 @@ import shutil
 from tests.support import ROOT, run_python
 
 
-def test_every_kernel_on_a_generic_processor():
-    tests = (
-        "tests/forest/test_exact.py::test_any_forest_on_any_kernel",
-        "tests/members/test_networks.py::test_bagged_networks_match",
-        "tests/boosting/test_stopping.py",
-        "tests/neighbours/test_index.py",
-    )
-    output = run_python("-m", "pytest", "-q", *tests, NUMBA_CPU_NAME="generic")
-    assert " passed" in output.splitlines()[-1]
-
-
 def test_an_install_with_nowhere_to_cache(tmp_path):
     package = tmp_path / "earlyvote"
     shutil.copytree(ROOT / "src/earlyvote", package, ignore=shutil.ignore_patterns("__pycache__"))

@@ -149,7 +149,7 @@ def damaged(frame):
         (lambda f: f.assign(a=pd.Timestamp("2020-01-01")), "Timestamp at row 0, column 'a'"),
         (lambda f: f.to_numpy().astype("m8[s]"), "must hold numbers"),
         (lambda f: f.to_numpy() * 1j, "Complex"),
-        (lambda f: np.ma.masked_equal(f, 3), "masked"),
+        (lambda f: np.ma.masked_equal(f.to_numpy(), 3), "masked"),
         (lambda f: [[1, 2, 3, 4, 5], [1]], "each of its rows must be 5 numbers"),
         (lambda f: f.to_dict("records"), "dictionaries"),
         (lambda f: None, "got NoneType"),
