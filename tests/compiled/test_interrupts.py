@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="It needs signals and
 
 # `on_pass(n, action)` runs the action in the compiling thread, as the compiler's nth pass ends.
 PRELUDE = """
-import atexit, os, pickle, signal, sys, threading, time
+import atexit, os, pickle, signal, sys, threading, time, numpy
 from numba.core import event
 from earlyvote.compiled import interrupts
 
@@ -52,24 +52,21 @@ def test_a_predictor_works_after_ctrl_c(tmp_path, n_rows):
     code = f"""
 with open("tests/fixtures/forest-format-1.pkl", "rb") as file:
     fast, X, labels, _ = pickle.load(file)
-X, labels = [X[i % len(X)] for i in range({n_rows})], (labels * 40)[:{n_rows}]
-import numpy; X = numpy.array(X)
-heard = threading.Event()
+X, labels = numpy.tile(X, (40, 1))[:{n_rows}], (labels * 40)[:{n_rows}]
+heard = threading.Semaphore(0)
 
 def press():
     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-    heard.wait()
+    heard.acquire()
 
 def predict_until_interrupted():
-    heard.clear()
     try:
         fast.predict(X)
     except KeyboardInterrupt:
         print("interrupted")
-    heard.set()
-    for thread in threading.enumerate():
-        if thread.name == "earlyvote-compiler":
-            thread.join()
+    heard.release()
+    while any(thread.name == "earlyvote-compiler" for thread in threading.enumerate()):
+        time.sleep(0.01)
 
 # First amid the imports that fill Numba's registries, and then ever deeper in the compile.
 waiting = ["numba.np.arraymath"]

@@ -87,7 +87,7 @@ def test_bad_tables(table, labels, options, message):
 
 def test_sparse_rows_are_refused():
     with pytest.raises(TypeError, match="toarray"):
-        ev.Relief().fit(sparse.eye_array(4), [0, 1, 0, 1])
+        ev.Relief().fit(sparse.eye(4), [0, 1, 0, 1])
 
 
 def test_numbers_written_as_text_in_a_frame_warn():
