@@ -9,7 +9,14 @@ from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.numbers import Cell, CellError
 from earlyvote.inputs.schema import UNKNOWN, ColumnSpec, estimator_columns, with_names
 from earlyvote.model import Model
-from earlyvote.transforms.base import NotPlainError, Step, run_steps, traced, wants_of
+from earlyvote.transforms.base import (
+    NotPlainError,
+    Step,
+    run_steps,
+    traced,
+    wants_of,
+    with_names_for,
+)
 
 
 def plain_steps(model: Model, keep_foreign: bool = False) -> list[Step]:
@@ -19,7 +26,8 @@ def plain_steps(model: Model, keep_foreign: bool = False) -> list[Step]:
     from earlyvote.importers.sklearn_transformers import read_chain  # It imports scikit-learn.
 
     schema = model.engine.schema
-    return read_chain(model.transformers, schema.n_columns if schema and keep_foreign else None)
+    steps = read_chain(model.transformers, schema.n_columns if schema and keep_foreign else None)
+    return [*steps[:-1], *(with_names_for(last, schema) for last in steps[-1:])]
 
 
 def input_columns(model: Model) -> list[ColumnSpec]:

@@ -109,9 +109,10 @@ def test_an_imputer_that_fills_with_nan(assert_faithful):
 @pytest.mark.parametrize("model", [XGBClassifier(n_estimators=9), lightgbm(), forest()], ids=type)
 @pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_matrix, sparse.coo_matrix])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.filterwarnings("ignore:Converting data to scipy")
 def test_repeated_sparse_entries(model, form, dtype, assert_faithful):
     values = RANDOM.integers(1, 3, WORDS.size).astype(dtype)
-    X = sparse.csr_matrix((values, WORDS.ravel().copy(), np.arange(0, WORDS.size + 1, 8)), (400, 6))
+    X = sparse.csr_matrix((values, WORDS.ravel().copy(), np.arange(0, WORDS.size + 1, 8)), (400, 9))
     model.fit(sparse.csr_matrix(X.toarray()), X.toarray()[:, 0] > 1)
     assert_faithful(model, form(X))
 
@@ -131,6 +132,11 @@ def test_what_the_original_misreads_is_followed_with_a_warning():
     backwards = sparse.csc_matrix((tidy.data[::-1].copy(), tidy.indices[::-1].copy(), tidy.indptr))
     with pytest.warns(UserWarning, match="sort_indices"):
         assert_array_equal(ev.accelerate(model).predict(backwards), model.predict(backwards))
+
+    gaps = np.where(WORDS == 1, np.nan, WORDS)
+    model, frame = forest().fit(gaps, y), pd.DataFrame(gaps).astype(pd.SparseDtype(float, 0))
+    with pytest.warns(UserWarning, match="to_dense"):
+        assert_array_equal(ev.accelerate(model).predict_proba(frame), model.predict_proba(frame))
 
 
 def test_a_saved_pipeline_needs_no_frame_library_for_arrays(monkeypatch, tmp_path):

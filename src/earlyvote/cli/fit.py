@@ -67,7 +67,7 @@ def _hold_out(y: NDArray[Any]) -> NDArray[np.bool_]:
             f"its {len(y)} rows are too few. It needs {_ONE_IN} or more, and a class that recurs."
         )
     held = np.zeros(len(y), bool)
-    held[spare[(2 * np.arange(n_held) + 1) * len(spare) // (2 * n_held)]] = True
+    held[spare[(2 * np.arange(n_held, dtype=np.int64) + 1) * len(spare) // (2 * n_held)]] = True
     return held
 
 

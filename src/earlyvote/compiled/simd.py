@@ -20,6 +20,8 @@ from numba.core.datamodel import DataModelManager
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from earlyvote.compiled.internals import target_has_feature
+
 I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 
 Memory: TypeAlias = types.Array | types.CPointer
@@ -120,7 +122,7 @@ def emit(body: Callable[[Emitter], ir.Value | None]) -> CodeGenerator:
 
 def has_feature(e: Emitter, name: str) -> bool:
     """Whether the processor that is being compiled for has an extension."""
-    return f"+{name}" in e.context.codegen().magic_tuple()[2].split(",")
+    return target_has_feature(e.context, name)
 
 
 # Memory

@@ -49,6 +49,7 @@ def stack_networks(ensemble: MemberEnsemble) -> NetworkEngine | None:
     means, scales = np.empty((2, 0))
     if any(scaler is not None for scaler in scalers):
         means, scales = np.stack([_scaling(scaler, n_inputs) for scaler in scalers], axis=1)
+    narrow = not means.size or _rounds_first()
     networks = Networks(
         np.stack(features),
         means,
@@ -57,8 +58,15 @@ def stack_networks(ensemble: MemberEnsemble) -> NetworkEngine | None:
         nets[0].activation,
         ensemble.soft,
         ensemble.bagged,
+        narrow,
     )
     return NetworkEngine(schema, networks)
+
+
+def _rounds_first() -> bool:
+    """Whether this release's scaler rounds its mean to float32 before it subtracts it."""
+    scaler = StandardScaler(with_std=False).fit([[0.1]])
+    return bool(np.asarray(scaler.transform(np.array([[0.1]], np.float32)))[0, 0] == 0)
 
 
 def _split(model: Any) -> tuple[Any, Any]:

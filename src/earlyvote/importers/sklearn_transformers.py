@@ -24,7 +24,7 @@ from earlyvote.importers.importer import read_schema
 from earlyvote.inputs.categories import listed
 from earlyvote.inputs.containers import is_sparse
 from earlyvote.inputs.numbers import is_missing, is_null
-from earlyvote.transforms.base import NotPlainError, Output, Step
+from earlyvote.transforms.base import NotPlainError, Output, Step, numbered, with_names_for
 from earlyvote.transforms.compose import Branch, ByColumn
 from earlyvote.transforms.encoders import Lookup, OneHot
 from earlyvote.transforms.foreign import Foreign
@@ -66,7 +66,10 @@ def read_chain(transformers: Sequence[Any], width: int | None) -> list[Step]:
     """Read one transformer after another. ``width`` is as for `read_steps`."""
     steps: list[Step] = []
     for transformer in reversed(transformers):
-        steps = read_steps(transformer, width) + steps
+        earlier = read_steps(transformer, width)
+        if earlier and steps:
+            earlier[-1] = with_names_for(earlier[-1], steps[0].schema)
+        steps = earlier + steps
         width = steps[0].schema.n_columns if steps and width is not None else width
     return steps
 
@@ -103,18 +106,9 @@ def _read_output(transformer: BaseEstimator, width: int) -> Output | None:
     if (library := _output_library(transformer)) == "default":
         return None
     try:
-        names = transformer.get_feature_names_out()
-    except AttributeError:  # A FunctionTransformer, alone or in a branch, keeps the names it gets.
-        names = getattr(transformer, "feature_names_in_", None)
-        if hasattr(transformer, "_transformers_feature_names_out"):
-            names = _names_of_branches(transformer)
-    return Output(library, tuple(map(str, range(width) if names is None else names)))
-
-
-def _names_of_branches(transformer: ColumnTransformer) -> Any:
-    names = transformer._transformers_feature_names_out
-    spans = ((name, names[span]) for name, span in transformer.output_indices_.items())
-    return transformer._add_prefix_for_feature_names_out([pair for pair in spans if len(pair[1])])
+        return Output(library, tuple(map(str, transformer.get_feature_names_out())))
+    except AttributeError:  # A FunctionTransformer, alone or in a branch, does not tell.
+        return Output(library, numbered(width))
 
 
 def _read_scaler(scaler: BaseEstimator) -> Step:

@@ -65,6 +65,8 @@ def encode(
     codes = lookup.look_up(values, as_floats=is_number)
     if conventions.cuts_names and not all(_is_ascii(value) for value in values):
         codes = _recode_garbled(values, codes, lookup, column.is_pandas)
+    if conventions.joins_columns and column.kind == "object":  # Such a column may mix any types.
+        codes[codes == WRONG_TYPE] = UNKNOWN
     if schema.marks_own_codes:
         own_codes = np.arange(len(codes)) if column.kind == "category" else codes
         codes = np.where((own_codes == schema.missing_range[0]) & (own_codes >= 0), MISSING, codes)

@@ -121,7 +121,8 @@ class Column:
         if self.kind == "float" or not self._series.null_count():
             return np.asarray(self._series.to_numpy())
         filled = self._series.fill_null(False if self.kind == "boolean" else 0).to_numpy()
-        return np.where(self._series.is_null().to_numpy(), dtype(np.nan), filled.astype(dtype))
+        is_null = self._series.is_null().to_numpy()
+        return np.asarray(np.where(is_null, dtype(np.nan), filled.astype(dtype)))
 
     def factorise(self) -> Factors:
         """Give the distinct values. For the type "category", the indices are the column's codes."""

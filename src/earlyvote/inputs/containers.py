@@ -46,6 +46,8 @@ def as_array(X: Any, n_columns: int) -> NDArray[Any]:
         return np.empty((0, n_columns))
     try:
         array = np.asarray(X)
+    except UnicodeError:  # Bytes beside text.
+        array = np.asarray(X, object)
     except ValueError as error:
         raise ValueError(
             f"X is not a table: each of its rows must be {n_columns} numbers. ({error})"

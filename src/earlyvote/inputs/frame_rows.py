@@ -1,5 +1,6 @@
 """The adapter for frames of pandas, Polars and Arrow."""
 
+import warnings
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,8 +16,6 @@ from earlyvote.inputs.numbers import locator, refuse_non_finite
 from earlyvote.inputs.rows import Rows, keep_tiny
 from earlyvote.inputs.schema import Schema
 
-_SPARSE_NAN = "A frame of sparse columns is sparse input, which has none. Pass X.sparse.to_dense()."
-
 
 class FrameRows(Rows):
     def __init__(self, frame: Frame, schema: Schema) -> None:
@@ -26,7 +25,11 @@ class FrameRows(Rows):
         self._is_batch = is_instance(frame.native, "pyarrow", "RecordBatch")
         self._frame, self.names = frame, frame.names
         super().__init__(frame.native, schema, self._choose_precision(schema))
-        self._lookups = find_coded_columns(frame, schema)
+        self._lookups, conventions = find_coded_columns(frame, schema), schema.conventions
+        is_forest = conventions.to_float32 == "everything" and conventions.frames == "as one array"
+        takes_nan = is_forest and conventions.allow_nan and not frame.plain_types
+        self._sends_nan_right = takes_nan and is_all_sparse(frame.native)
+        self.may_hold_infinity |= self._sends_nan_right
 
     @classmethod
     def adapt(cls, X: object, schema: Schema) -> Self | None:
@@ -79,10 +82,13 @@ class FrameRows(Rows):
         if frame.library == "pandas":
             return columns
         if schema.conventions.joins_columns:
-            # Columns of categories become one array, whose type depends on them all. Text is safe.
+            # The categories become one array, and the rest another. Its type depends on them all.
             safe = ("text", "category") if is_polars else ("text",)
-            if any(columns[place].kind not in safe for place in coded):
-                for place, cells in zip(coded, np.asarray(frame.select(coded)).T, strict=True):
+            others = [place for place in range(len(columns)) if place not in self._lookups]
+            groups = [coded] * any(columns[place].kind not in safe for place in coded)
+            groups += [others] * any(columns[place].kind == "category" for place in others if coded)
+            for group in groups:
+                for place, cells in zip(group, np.asarray(frame.select(group)).T, strict=True):
                     columns[place] = Column(cells)
         elif is_polars:
             for place, lookup in self._lookups.items():
@@ -90,10 +96,16 @@ class FrameRows(Rows):
                     columns[place] = Column(columns[place].native.to_arrow())  # For its own codes.
         return columns
 
-    def check_values(self, block: NDArray[Any], start: int) -> None:
-        super().check_values(block, start)
-        conventions = self.schema.conventions
-        # scikit-learn's trees would let this NaN pass, and then forget where it should go.
-        is_trees = conventions.to_float32 == "everything" and conventions.joins_columns
-        if is_trees and is_all_sparse(self.X):
-            refuse_non_finite(block, _SPARSE_NAN, locator(self.names, start))
+    def block(self, start: int, stop: int) -> NDArray[Any]:
+        block = super().block(start, stop)
+        if not self._sends_nan_right:
+            return block
+        refuse_non_finite(block, None, locator(self.names, start))
+        if (is_nan := np.isnan(block)).any():
+            warnings.warn(
+                "X's columns are all sparse, so scikit-learn's trees send its NaN right at every "
+                "split, whatever they learned, and so do we. Pass X.sparse.to_dense().",
+                stacklevel=2,
+            )
+            block = np.where(is_nan, self.precision(np.inf), block)
+        return block

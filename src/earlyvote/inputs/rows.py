@@ -31,6 +31,8 @@ class Rows(ABC):
         That in which the values meet the model.
     names : list or None
         The user's own, for errors.
+    may_hold_infinity : bool
+        Whether a block that has passed `check_values` can.
     """
 
     names: Sequence[Hashable] | None = None
@@ -39,7 +41,7 @@ class Rows(ABC):
     def __init__(self, X: Any, schema: Schema, precision: type) -> None:
         schema.check_shape(X.shape)
         self.X, self.schema, self.precision, self.n_rows = X, schema, precision, int(X.shape[0])
-        self._lookups = {}
+        self._lookups, self.may_hold_infinity = {}, schema.conventions.allow_infinity
 
     @classmethod
     @abstractmethod
@@ -69,7 +71,7 @@ class Rows(ABC):
     def check_values(self, block: NDArray[Any], start: int) -> None:
         """Raise unless the original would take this block, which begins at row ``start``."""
         conventions = self.schema.conventions
-        if not conventions.allow_infinity:
+        if not self.may_hold_infinity:
             nan_refusal = None if conventions.allow_nan else _NO_NAN
             refuse_non_finite(block, nan_refusal, locator(self.names, start))
 

@@ -49,12 +49,15 @@ class NetworkStack(NamedTuple):
 
 
 class NetworkInputs(NamedTuple):
-    """What each member reads, in the rows' precision. Arrays are (n_members * n_inputs,)."""
+    """What each member reads. Arrays are (n_members * n_inputs,)."""
 
     features: NDArray[np.intp]
     means: NDArray[np.floating]
     scales: NDArray[np.floating]
-    """An input is ``(value - mean) / scale``. Both are empty where members scale nothing."""
+    """An input is ``(value - mean) / scale``. Both are empty where members scale nothing.
+
+    Each step is taken in their precision, and then rounded to the rows'.
+    """
 
 
 def exp_constants(dtype: DTypeLike) -> NDArray[np.floating]:
@@ -123,7 +126,8 @@ def add_network_votes(
                     place = member * sizes[0] + unit
                     values = load(tiles, (tile * n_features + features[place]) * LANES, LANES)
                     if len(means):
-                        values = (values - means[place]) / scales[place]
+                        centred = convert(convert(values, means.dtype) - means[place], X.dtype)
+                        values = convert(convert(centred, means.dtype) / scales[place], X.dtype)
                     store(here, unit * LANES, convert(values, weights.dtype))
                 layer = pointer(weights, member * weights.shape[1])
                 for depth in range(1, len(sizes)):

@@ -51,6 +51,8 @@ class Networks:
     soft: bool
     bagged: bool
     """Whether the original sums probabilities as float64, rather than in their own type."""
+    narrow: bool = True
+    """Whether means and scales are first rounded to the rows' precision. Releases differ."""
 
     def __post_init__(self) -> None:
         n_members, n_inputs = self.features.shape
@@ -76,9 +78,9 @@ class Networks:
         for member, features in enumerate(self.features):
             units = X[:, features]
             if self.means.size:
-                units = (units - self.means[member].astype(X.dtype)) / self.scales[member].astype(
-                    X.dtype
-                )
+                dtype = X.dtype if self.narrow else np.float64
+                units -= self.means[member].astype(dtype)
+                units /= self.scales[member].astype(dtype)
             *hidden, last = (layer[member] for layer in self.layers)
             for layer in hidden:
                 units = squash.get(self.activation, np.asarray)(units @ layer[1:] + layer[0])
@@ -186,10 +188,11 @@ class NetworkEngine(Engine):
         weights[np.abs(weights) < np.finfo(dtype).tiny / np.finfo(dtype).eps] = 0
         sizes = np.array([networks.features.shape[1], *(w.shape[2] for w in networks.layers)])
         activation = ACTIVATIONS.index(networks.activation)
+        scaling_type = row_type if networks.narrow else np.float64
         inputs = NetworkInputs(
             networks.features.astype(np.intp).ravel(),
-            networks.means.astype(row_type).ravel(),
-            networks.scales.astype(row_type).ravel(),
+            networks.means.astype(scaling_type).ravel(),
+            networks.scales.astype(scaling_type).ravel(),
         )
         stack = NetworkStack(weights, sizes, activation, networks.soft, exp_constants(dtype))
         return stack, inputs

@@ -74,7 +74,7 @@ _ENGINE.add(
         category_floor=FLOAT,
     ),
 )
-_ENGINE.add("networks", schema=_SCHEMA, networks=v1.NETWORKS)
+_ENGINE.add("networks", schema=_SCHEMA, networks=Record(**_kept(v1.NETWORKS), narrow=FLAG))
 _ENGINE.add(
     "members",
     skops=v1.BYTES,

@@ -54,6 +54,16 @@ MEMBERS = Record(
     batch_size=Maybe(Count(1, 2**63 - 1)),
 )
 
+NETWORKS = Record(
+    features=Array("int64", ndim=2),
+    means=Array("float64", ndim=(2, 1)),
+    scales=Array("float64", ndim=(2, 1)),
+    layers=Many(Array(*FLOATS, ndim=3), tuple),
+    activation=TEXT,
+    soft=FLAG,
+    bagged=FLAG,
+)
+
 _ENGINE = Kinds()
 _ENGINE.add(
     "forest",
@@ -89,15 +99,7 @@ _ENGINE.add(
 _ENGINE.add(
     "networks",
     columns=_COLUMNS,
-    networks=Record(
-        features=Array("int64", ndim=2),
-        means=Array("float64", ndim=(2, 1)),
-        scales=Array("float64", ndim=(2, 1)),
-        layers=Many(Array(*FLOATS, ndim=3), tuple),
-        activation=TEXT,
-        soft=FLAG,
-        bagged=FLAG,
-    ),
+    networks=NETWORKS,
 )
 _ENGINE.add(
     "members",
@@ -221,4 +223,3 @@ MODEL.add(
     names=NAMES,
 )
 MODEL.add("skops", skops=BYTES)
-NETWORKS = _ENGINE.records["networks"].fields["networks"]

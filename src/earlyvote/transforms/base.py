@@ -8,7 +8,7 @@ import importlib
 import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -126,6 +126,18 @@ def traced(error: CellError, steps: Sequence[Step]) -> CellError:
     return error
 
 
+def with_names_for(step: Step, reader: Schema | None) -> Step:
+    """Name a frame whose names the original would not tell, as what reads it next knows them."""
+    output = step.output
+    if output and reader and reader.names and output.names == numbered(reader.n_columns):
+        return replace(step, output=output._replace(names=reader.names))
+    return step
+
+
+def numbered(n_columns: int) -> tuple[str, ...]:
+    return tuple(map(str, range(n_columns)))
+
+
 def is_chain(steps: Sequence[Step], n_inputs: int, n_outputs: int | None = None) -> bool:
     """Whether each step takes as many columns as it is given."""
     given = [n_inputs, *(step.width for step in steps)]
@@ -166,7 +178,7 @@ def read_floats(X: Any, schema: Schema) -> Any:
     # Text must not be parsed on the way, so only numbers are converted by their own library.
     matrix = read_matrix(X, schema, dtype if frame is not None and frame.holds_numbers else None)
     if not is_sparse(matrix):
-        floats = to_floats(matrix, dtype, locate := locator(frame and frame.names))
+        floats = to_floats(matrix, dtype, locate := locator(frame.names if frame else None))
         refuse_non_finite(floats, None, locate)
         return floats.copy()
     matrix = matrix.astype(np.float32 if matrix.dtype == np.float32 else np.float64)

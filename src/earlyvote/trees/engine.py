@@ -45,7 +45,6 @@ class TreeEngine(Engine):
         self.n_members, self.n_scores = trees.n_members, trees.n_scores
         self.name = "forest" if trees.are_votes else "boosted trees"
         self._every_member = RuleArrays.asking(0, trees.n_members)
-        self._checked_values = Values.ANY if schema.conventions.allow_infinity else Values.NAN
 
     @cached_property
     def _sparse(self) -> tuple[KernelSet, UsedColumns]:
@@ -92,7 +91,8 @@ class TreeEngine(Engine):
             if not kernels.run(X, part, out):  # Only now is a look at the values worth its time.
                 if not isinstance(X, Entries):
                     rows.check_values(X, start)
-                kernels.run(X, part := part._replace(values=self._checked_values), out)
+                part = part._replace(values=Values.ANY if rows.may_hold_infinity else Values.NAN)
+                kernels.run(X, part, out)
             if break_ties is not None and out.verdicts.min() == NEAR_TIE:
                 # Rounding decides these, so repeat the original's own sums and its last steps.
                 tied = np.flatnonzero(out.verdicts == NEAR_TIE)
