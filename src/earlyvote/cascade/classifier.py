@@ -54,6 +54,7 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
         In place of the index: take the cheapest thresholds that lose no more accuracy than this
         against the last stage alone.
     cv : int or splitter, default=5
+        The folds that give those predictions.
     n_jobs : int, optional
         The number of folds fitted at once.
     random_state : int, NumPy generator or None, default=0
@@ -101,7 +102,17 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: RowsLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Fit the stages, and choose their thresholds. ``groups`` goes to a splitter in ``cv``."""
+        """Fit the stages, and choose their thresholds.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            The training rows.
+        y : array-like of shape (n_rows,)
+            Their labels.
+        groups : array-like of shape (n_rows,), optional
+            Passed to a splitter in ``cv``.
+        """
         self.__dict__.pop("thresholds_", None)  # A fit that fails must not leave half a model.
         given = self._check_parameters()
         costs = None if self.costs is None else check_costs(self.costs, len(self.stages))
@@ -135,11 +146,23 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: RowsLike) -> NDArray[Any]:
-        """Give each row's label, from the first stage that is sure of it."""
+        """Give each row's label, from the first stage that is sure of it.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the stages.
+        """
         return self.decide(X).labels
 
     def decide(self, X: RowsLike) -> CascadeDecision:
-        """Give the labels of `predict`, with each row's stage and the cost."""
+        """Give the labels of `predict`, with each row's stage and the cost.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the stages.
+        """
         winners, stage, _ = self._run(X, with_shares=False)
         paid = np.cumsum(self.costs_ * np.append(self.thresholds_ != NEVER, True))
         ratio = paid[stage].mean() / self.costs_[-1] if len(stage) else 1.0
@@ -147,11 +170,25 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
 
     @available_if(lambda self: hasattr(self.stages[-1], "predict_proba"))
     def predict_proba(self, X: RowsLike) -> NDArray[np.float64]:
-        """Give the probabilities of the stage that decides each row."""
+        """Give the probabilities of the stage that decides each row.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the stages.
+        """
         return self._run(X, with_shares=True)[2]
 
     def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
-        """Write one file for `earlyvote.load`. Stages other than trees need ``allow_skops``."""
+        """Write one file for `earlyvote.load`. Stages other than trees need ``allow_skops``.
+
+        Parameters
+        ----------
+        path : str or path
+            By custom it ends in ``.ev``.
+        allow_skops : bool, default=False
+            Whether scikit-learn parts that have no plain form may go through skops.
+        """
         build = partial(read_cascade, n_jobs=None, allow_skops=allow_skops)
         write_file(path, _write_cascade(self, allow_skops), build)
 
@@ -221,7 +258,13 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
         return tuple(given.tolist())
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Give the parameters. A stage's own are named like ``stages__0__C``."""
+        """Give the parameters. A stage's own are named like ``stages__0__C``.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include those of the stages.
+        """
         params: dict[str, Any] = super().get_params(deep)
         if deep and isinstance(self.stages, list | tuple):
             for place, stage in enumerate(self.stages):
@@ -230,7 +273,13 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
         return params
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters, those of the stages too."""
+        """Set parameters, those of the stages too.
+
+        Parameters
+        ----------
+        **params
+            Named as by `get_params`.
+        """
         nested = {name: params.pop(name) for name in list(params) if name.startswith("stages__")}
         super().set_params(**params)
         for name, value in nested.items():

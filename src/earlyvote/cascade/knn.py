@@ -45,6 +45,7 @@ class TwoStageKNNClassifier(Versioned, ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     n_neighbors : int, default=10
+        The number of neighbours that vote, in each stage.
     selector : {"ifn-relief", "ifn", "relief", "auto"}, selector or None, default="ifn-relief"
         What gives the first stage its features. "auto" searches subsets and projections for the
         quickest stage within ``max_accuracy_loss``. None is plain, one-stage nearest neighbours.
@@ -59,6 +60,7 @@ class TwoStageKNNClassifier(Versioned, ClassifierMixin, BaseEstimator):
     categorical_features : "auto", list of names or positions, mask or None, default="auto"
         The nominal columns. "auto" takes those of text or categories.
     n_jobs : int, optional
+        The number of threads; -1 is one per processor.
     random_state : int, NumPy generator or None, default=0
         Seeds that shuffle, and the samples of rows that choose the first stage.
 
@@ -104,7 +106,15 @@ class TwoStageKNNClassifier(Versioned, ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: RowsLike, y: ArrayLike) -> Self:
-        """Keep the rows, and choose the first stage and its threshold."""
+        """Keep the rows, and choose the first stage and its threshold.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+            The training rows.
+        y : array-like of shape (n_rows,)
+            Their labels.
+        """
         k, random = self._check_parameters(), check_random_state(self.random_state)
         self.__dict__.pop("summary_", None)  # A fit that fails must not leave half a model.
         given = read_training(self, X, y)
@@ -144,21 +154,47 @@ class TwoStageKNNClassifier(Versioned, ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: RowsLike) -> NDArray[Any]:
-        """Give each row's label, from the first stage that is sure of it."""
+        """Give each row's label, from the first stage that is sure of it.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+            Rows with the columns of the training.
+        """
         return self.decide(X).labels
 
     def decide(self, X: RowsLike) -> CascadeDecision:
-        """Give the labels of `predict`, with each row's stage. Where one stage runs, it is 0."""
+        """Give the labels of `predict`, with each row's stage. Where one stage runs, it is 0.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+            Rows with the columns of the training.
+        """
         winners, stage, _ = self._run(X, with_shares=False)
         accepted = np.mean(stage == 0) if self.n_stages_ == 2 and len(stage) else 0.0
         return CascadeDecision(self.classes_[winners], stage, float(self._complexity(accepted)))
 
     def predict_proba(self, X: RowsLike) -> NDArray[np.float64]:
-        """Give the classes' shares of each row's neighbours, in the stage that decided it."""
+        """Give the classes' shares of each row's neighbours, in the stage that decided it.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+            Rows with the columns of the training.
+        """
         return self._run(X, with_shares=True)[2]
 
     def trade_off(self, X: RowsLike, y: ArrayLike) -> TradeOff:
-        """Give the curve that ``curve_`` gives for the training rows, for other labelled rows."""
+        """Give the curve that ``curve_`` gives for the training rows, for other labelled rows.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+            Rows that did not train it.
+        y : array-like of shape (n_rows,)
+            Their labels.
+        """
         check_is_fitted(self, "summary_")
         if (first := self._first) is None:
             raise ValueError(f"There is no first stage, so there is no curve. {self.summary_}")
@@ -177,7 +213,15 @@ class TwoStageKNNClassifier(Versioned, ClassifierMixin, BaseEstimator):
         return self._curve(shares, *(self.classes_[winners] == labels[y]))
 
     def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
-        """Write one file for `earlyvote.load`. It holds the scaled training rows."""
+        """Write one file for `earlyvote.load`. It holds the scaled training rows.
+
+        Parameters
+        ----------
+        path : str or path
+            By custom it ends in ``.ev``.
+        allow_skops : bool, default=False
+            Not needed here. Every model's ``save`` takes it.
+        """
         write_file(path, write_knn(self), read_knn)
 
     @property

@@ -23,6 +23,7 @@ class CascadeDecision:
     Attributes
     ----------
     labels : ndarray of shape (n_rows,)
+        As from ``predict``.
     stage : ndarray of shape (n_rows,)
         Counted from 0.
     complexity_ratio : float
@@ -42,9 +43,13 @@ class TradeOff:
     Attributes
     ----------
     threshold : ndarray of shape (n_settings,), or (n_settings, n_stages - 1) past two stages
-    complexity_ratio, error_rate : ndarray of shape (n_settings,)
-    complexity_index, accuracy_index, performance_index, efficiency_ratio : ndarray
+        The top probability at which each early stage answers. Infinite for one that is not run.
+    complexity_ratio : ndarray of shape (n_settings,)
+        The cost, as a share of that of the last stage alone.
+    error_rate : ndarray of shape (n_settings,)
+        The share of wrong labels.
     alpha, beta : float
+        How much error and cost weigh in the indices.
     """
 
     threshold: NDArray[np.float64]
@@ -55,18 +60,22 @@ class TradeOff:
 
     @property
     def complexity_index(self) -> NDArray[np.float64]:
+        """Each setting's `earlyvote.complexity_index`."""
         return np.asarray(indices.complexity_index(self.complexity_ratio, self.beta))
 
     @property
     def accuracy_index(self) -> NDArray[np.float64]:
+        """Each setting's `earlyvote.accuracy_index`."""
         return np.asarray(indices.accuracy_index(self.error_rate, self.alpha))
 
     @property
     def performance_index(self) -> NDArray[np.float64]:
+        """Each setting's `earlyvote.performance_index`."""
         return np.minimum(self.complexity_index, self.accuracy_index)
 
     @property
     def efficiency_ratio(self) -> NDArray[np.float64]:
+        """Each setting's `earlyvote.efficiency_ratio`."""
         return np.asarray(indices.efficiency_ratio(self.complexity_ratio, self.error_rate))
 
     @property

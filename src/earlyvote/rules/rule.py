@@ -17,15 +17,13 @@ class Rule:
     Attributes
     ----------
     kind : {"bayesian", "exact", "calibrated"}
+        What the promise rests on: a prior, arithmetic, or a test on calibration rows.
     confidence : float
         1.0 for the exact rule. For a calibrated one, the probability that its budget holds.
-    n_members : int
-    checks : tuple of int
-        The numbers of members after which a row can stop.
-    order : tuple of int
-        The members' positions in the original, in the order in which they are asked.
-    decision_threshold : float or None
-        The score at which a binary model's label changes, where one was set.
+    notes : tuple of str
+        The sentences that follow the promise.
+    boundary, threshold
+        The rule as the kernels take it. Their types are not public.
     max_disagreement, n_rows, disagreement, bound : float, int, float, float, or None
         For a calibrated rule: its budget, the calibration rows, and the disagreement and its upper
         bound on those of them that tested it (in the worst class, for a budget per class).
@@ -43,18 +41,22 @@ class Rule:
 
     @property
     def n_members(self) -> int:
+        """The size of the ensemble."""
         return len(self.boundary.order)
 
     @property
     def checks(self) -> tuple[int, ...]:
+        """The numbers of members after which a row can stop."""
         return tuple(self.boundary.checks.tolist())
 
     @property
     def order(self) -> tuple[int, ...]:
+        """The members' positions in the original, in the order in which they are asked."""
         return tuple(self.boundary.order.tolist())
 
     @property
     def decision_threshold(self) -> float | None:
+        """The score at which a binary model's label changes, where one was set."""
         return None if self.threshold is None else self.threshold.value
 
     def __repr__(self) -> str:

@@ -72,7 +72,15 @@ class InfoFuzzyNetwork(ClassifierMixin, TableSelector):
         self.categorical_features = categorical_features
 
     def fit(self, X: RowsLike, y: ArrayLike) -> Self:
-        """Add layers until no feature is significant."""
+        """Add layers until no feature is significant.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+            The training rows.
+        y : array-like of shape (n_rows,)
+            Their labels.
+        """
         return self._fit(read_training(self, X, y))
 
     def _fit(self, training: Training) -> Self:
@@ -117,7 +125,13 @@ class InfoFuzzyNetwork(ClassifierMixin, TableSelector):
         return self
 
     def predict_proba(self, X: RowsLike) -> NDArray[np.float64]:
-        """Give the classes' shares of the training rows at each row's last node."""
+        """Give the classes' shares of the training rows at each row's last node.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+            Rows with the columns of the training.
+        """
         check_is_fitted(self)
         table = read_whole(X, self._schema)
         node = np.zeros(len(table), np.int64)
@@ -131,7 +145,13 @@ class InfoFuzzyNetwork(ClassifierMixin, TableSelector):
         return np.asarray(counts / counts.sum(axis=1, keepdims=True))
 
     def predict(self, X: RowsLike) -> NDArray[Any]:
-        """Give the most probable class at each row's last node."""
+        """Give the most probable class at each row's last node.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+            Rows with the columns of the training.
+        """
         winners = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[winners])
 

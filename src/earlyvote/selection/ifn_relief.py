@@ -53,7 +53,15 @@ class IFNRelief(TableSelector):
         self.random_state = random_state
 
     def fit(self, X: RowsLike, y: ArrayLike) -> Self:
-        """Fit both selectors."""
+        """Fit both selectors.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+            The training rows.
+        y : array-like of shape (n_rows,)
+            Their labels.
+        """
         return self._fit(read_training(self, X, y))
 
     def _fit(self, training: Training) -> Self:

@@ -31,6 +31,7 @@ class Relief(TableSelector):
     max_rows : int, optional
         Average over a sample of this many rows, whose neighbours still come from all of them.
     n_jobs : int, optional
+        The number of threads; -1 is one per processor.
     random_state : int, NumPy generator or None, default=0
         Seeds that sample.
 
@@ -60,7 +61,15 @@ class Relief(TableSelector):
         self.random_state = random_state
 
     def fit(self, X: RowsLike, y: ArrayLike) -> Self:
-        """Score every feature."""
+        """Score every feature.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+            The training rows.
+        y : array-like of shape (n_rows,)
+            Their labels.
+        """
         return self._fit(read_training(self, X, y))
 
     def _fit(self, training: Training) -> Self:
