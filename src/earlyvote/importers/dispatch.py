@@ -1,22 +1,27 @@
 """Reading any model that we support, and saying why another is refused."""
 
 import os
+import sys
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, is_regressor
 
 from earlyvote.heads.classes import ClassHead, Threshold
 from earlyvote.importers.files import import_file
-from earlyvote.importers.importer import Imported
+from earlyvote.importers.importer import SCIKIT_LEARN, Imported, Library
 from earlyvote.importers.members import check_classes, kind_of, read_list
 from earlyvote.importers.registry import IMPORTERS
 from earlyvote.importers.sklearn_ensembles import import_members
 from earlyvote.importers.wrappers import predicts_like, read_threshold, unwrap
 from earlyvote.inputs.containers import is_instance
 from earlyvote.members.ensemble import EnsembleEngine
+from earlyvote.members.member import Outputs
 from earlyvote.model import Model
 
 _RELABELLERS = {
@@ -30,22 +35,29 @@ _RELABELLERS = {
 class ListOptions(NamedTuple):
     """What a list of members cannot say for itself."""
 
-    classes: Any = None
+    classes: Sequence[object] | NDArray[Any] | None = None
     voting: str = "hard"
-    outputs: Any = None
-    weights: Any = None
+    outputs: Outputs = None
+    weights: ArrayLike | None = None
 
 
 def import_model(
-    original: Any, options: ListOptions, batch_size: int | None, decision_threshold: float | None
+    original: object, options: ListOptions, batch_size: int | None, decision_threshold: float | None
 ) -> tuple[Model, Imported]:
     """Give the model, and what else its importer learned."""
-    transformers: list[Any]
-    if isinstance(original, list | tuple) or is_instance(original, "torch.nn", "ModuleList"):
-        imported, transformers, labeller = _import_list(list(original), options), [], None
+    transformers: list[BaseEstimator]
+    if (members := as_members(original)) is not None:
+        imported, transformers, labeller = _import_list(members, options), [], None
+        majors, parts = {}, members
     else:
         inner, transformers, labeller = unwrap(original)
-        imported = _apply_options(_import_estimator(inner), options)
+        imported, library = _import_estimator(inner)
+        imported = _apply_options(imported, options)
+        majors = {library: imported.file_major or _installed_major(library)}
+        parts = [original]
+    if any(type(part).__module__.startswith("sklearn.") for part in parts):
+        majors[SCIKIT_LEARN] = _installed_major(SCIKIT_LEARN)
+    _warn_of_untested(majors)
     engine, head = imported.engine, imported.head
     if isinstance(engine, EnsembleEngine):
         engine = type(engine)(replace(engine.ensemble, batch_size=batch_size))
@@ -53,12 +65,37 @@ def import_model(
     return Model(engine, head, transformers), imported
 
 
-def _import_estimator(model: object) -> Imported:
+def as_members(original: Any) -> list[object] | None:
+    """Give the members of a list of any kind, or None for one model."""
+    is_list = isinstance(original, list | tuple) or is_instance(original, "torch.nn", "ModuleList")
+    return list(original) if is_list else None
+
+
+def _installed_major(library: Library) -> int:
+    version = getattr(sys.modules.get(library.module), "__version__", "0")  # A bare checkout's.
+    return int(version.partition(".")[0])
+
+
+def _warn_of_untested(majors: dict[Library, int]) -> None:
+    newer = [
+        f"{library.name} {major} (tested: up to {library.tested_major})"
+        for library, major in majors.items()
+        if major > library.tested_major
+    ]
+    if newer:
+        warnings.warn(
+            f"This model is from {' and '.join(newer)}, which earlyvote may misread. Check it on "
+            "your own rows, with audit(X, original=model) or earlyvote convert --verify FILE.",
+            stacklevel=4,
+        )
+
+
+def _import_estimator(model: object) -> tuple[Imported, Library]:
     if isinstance(model, str | os.PathLike):
         return import_file(Path(model))
     for importer in IMPORTERS:
         if any(predicts_like(model, kind) for kind in importer.classes()):
-            return importer.read(model)
+            return importer.read(model), importer.library
     raise TypeError(_why_refused(model))
 
 
@@ -74,7 +111,7 @@ def _apply_options(imported: Imported, options: ListOptions) -> Imported:
     return imported
 
 
-def _import_list(models: list[Any], options: ListOptions) -> Imported:
+def _import_list(models: list[object], options: ListOptions) -> Imported:
     classes, voting, outputs, weights = options
     if voting not in ("hard", "soft"):
         raise ValueError(f'voting must be "hard" or "soft"; got {voting!r}.')
@@ -85,7 +122,7 @@ def _import_list(models: list[Any], options: ListOptions) -> Imported:
     return import_members(ensemble, ensemble.labels)._replace(unlike=unlike, assumed_alike=True)
 
 
-def _choose_threshold(head: ClassHead, labeller: object, value: Any) -> Threshold | None:
+def _choose_threshold(head: ClassHead, labeller: object, value: float | None) -> Threshold | None:
     if labeller is None and value is None:
         return None
     name, place, on_margin = type(labeller).__name__, 1, False

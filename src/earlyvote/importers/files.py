@@ -1,42 +1,82 @@
 """Model files of other libraries, which need not be installed."""
 
-from collections.abc import Callable, Iterator
+import codecs
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from earlyvote.importers.importer import Imported
+from earlyvote.importers.importer import Ask, FileFormat, Imported, Library, OtherFileError
 from earlyvote.importers.registry import IMPORTERS
 
-_BEFORE_CONTENT = b"\xef\xbb\xbf \t\r\n"
+START_SIZE = 4096
+"""The bytes that show what kind of file it is."""
+_FORMATS = {importer.library: importer.files for importer in IMPORTERS if importer.files}
+_LOOKALIKES = {
+    **{start: what for files in _FORMATS.values() for start, what in files.lookalikes.items()},
+    rb'\ACBM1|"(features_info|oblivious_trees)"': "a CatBoost model, which is not supported.",
+}
+_NO_MODEL = (
+    "not an XGBoost (JSON or UBJSON) or LightGBM (text) model file. Load a pickle yourself, or a "
+    "saved predictor with earlyvote.load."
+)
 
 
 def is_model_file(start: bytes) -> bool:
-    """Whether a file that starts so could be a library's own."""
-    return _find_reader(start) is not None
+    """Whether a file that starts so is one that `import_file` reads, or refuses by its name."""
+    start = _tidy(start)
+    return _find_format(start) is not None or _what_else(start) != _NO_MODEL
 
 
-def _find_reader(start: bytes) -> Callable[[bytes], Imported] | None:
-    start = start.lstrip(_BEFORE_CONTENT)
-    return next((i.read_file for i in IMPORTERS if start.startswith(i.file_starts)), None)
+def import_file(path: Path) -> tuple[Imported, Library]:
+    library, files, content = _read(path)
+    with _reading(path, content):
+        return files.read(content)._replace(n_jobs=-1), library
 
 
-def import_file(path: Path) -> Imported:
+def open_original_file(path: Path) -> Ask:
+    """Have the file's own library open it."""
+    library, files, content = _read(path)
+    try:
+        return files.open_original(content)
+    except ImportError as error:
+        raise ImportError(
+            f"Comparing with {path} needs {library.name} itself: pip install {library.module}"
+        ) from error
+    except Exception as error:  # Each library has errors of its own.
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"The installed {library.name} cannot open {path}: {cause}") from error
+
+
+def _read(path: Path) -> tuple[Library, FileFormat, bytes]:
     with path.open("rb") as file:
-        if (read := _find_reader(content := file.read(64))) is None:
-            raise ValueError(
-                f"{path} is not an XGBoost (JSON or UBJSON) or LightGBM (text) model file. Load a "
-                "pickle yourself, or a saved predictor with earlyvote.load. Save a model in "
-                "XGBoost's old binary format again, as model.json."
-            )
-        content = (content + file.read()).lstrip(_BEFORE_CONTENT)
-    with _reading(path):
-        return read(content)._replace(n_jobs=-1)
+        start = file.read(START_SIZE)
+        if (library := _find_format(_tidy(start))) is None:
+            raise ValueError(f"{path} is {_what_else(_tidy(start))}")
+        return library, _FORMATS[library], _tidy(start + file.read())
+
+
+def _tidy(content: bytes) -> bytes:
+    """Undo what editors and shells do to text."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = content.decode("utf-16", "replace").encode()
+    return content.removeprefix(codecs.BOM_UTF8).lstrip()
+
+
+def _find_format(start: bytes) -> Library | None:
+    return next((name for name, files in _FORMATS.items() if re.match(files.start, start)), None)
+
+
+def _what_else(content: bytes) -> str:
+    return next((what for sign, what in _LOOKALIKES.items() if re.search(sign, content)), _NO_MODEL)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Path, content: bytes) -> Iterator[None]:
     try:
         yield
+    except OtherFileError:
+        raise ValueError(f"{path} is {_what_else(content)}") from None
     except ValueError as error:
         raise ValueError(f"Cannot use {path}: {error}") from error
     except (
@@ -48,6 +88,6 @@ def _reading(path: Path) -> Iterator[None]:
         MemoryError,
     ) as error:
         raise ValueError(
-            f"{path} is damaged, or is not a whole model ({type(error).__name__}: {error}). Write "
-            "it with the library's save_model, not dump_model."
+            f"{path} is damaged, or is from a newer release of its library than earlyvote knows "
+            f"({type(error).__name__}: {error})."
         ) from error

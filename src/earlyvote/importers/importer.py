@@ -1,18 +1,35 @@
 """What an importer is, and what it gives."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from earlyvote.aliases import RowsLike
 from earlyvote.heads.classes import ClassHead, MarginHead
-from earlyvote.heads.links import Link
+from earlyvote.heads.links import Floats, Link
 from earlyvote.inputs.schema import Conventions, Schema
 from earlyvote.rules.engine import Engine
+from earlyvote.trees.builder import LinkedTree
 from earlyvote.trees.engine import TreeEngine
 from earlyvote.trees.ensemble import TreeEnsemble
+
+MOST_IDLE_TREES = 100_000
+"""A bound on those that a small file can have us make."""
+_LabelBy: TypeAlias = Literal["probability", "margin", "margin_from_zero"]
+
+
+class Library(NamedTuple):
+    name: str
+    module: str
+    tested_major: int
+    """The newest major version that our tests run against."""
+
+
+SCIKIT_LEARN = Library("scikit-learn", "sklearn", 1)
 
 
 class Imported(NamedTuple):
@@ -26,6 +43,44 @@ class Imported(NamedTuple):
     """Why the members do not look exchangeable, if they do not."""
     assumed_alike: bool = False
     """Whether nothing shows how they were trained."""
+    file_major: int | None = None
+    """The major version of the library that wrote the file, if the model came from one."""
+
+
+class Answers(NamedTuple):
+    """What a library's own code says about some rows."""
+
+    winners: NDArray[np.intp]
+    """(n_rows,): each label's place among the classes."""
+    probabilities: Floats
+    """(n_rows, n_classes)"""
+
+    @classmethod
+    def from_probabilities(cls, given: Floats) -> "Answers":
+        """Where there is one for each row, it is that of the second class."""
+        shares = given.reshape(len(given), -1)
+        shares = np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
+        return cls(shares.argmax(axis=1), shares)
+
+
+Ask: TypeAlias = Callable[[RowsLike], Answers]
+
+
+class OtherFileError(ValueError):
+    """A file starts as a library's model does, but is something else."""
+
+
+class FileFormat(NamedTuple):
+    """A library's own model files. Their content is UTF-8 where it is text, with no BOM."""
+
+    start: bytes
+    """A pattern for how they begin."""
+    read: Callable[[bytes], Imported]
+    """It must work without the library."""
+    open_original: Callable[[bytes], Ask]
+    """Has the library itself open the content."""
+    lookalikes: dict[bytes, str]
+    """Patterns for the library's other files, each with what such a file is and what to do."""
 
 
 class Importer(NamedTuple):
@@ -34,22 +89,35 @@ class Importer(NamedTuple):
     classes: Callable[[], tuple[type, ...]]
     """Those that it reads. A subclass must have kept its base's way of predicting."""
     read: Callable[[Any], Imported]
-    file_starts: tuple[bytes, ...] = ()
-    """How the library's own files begin."""
-    read_file: Callable[[bytes], Imported] | None = None
+    library: Library = SCIKIT_LEARN
+    open_original: Callable[[Any], Ask] | None = None
+    """For those of its models that are not scikit-learn classifiers, and so give no labels."""
+    files: FileFormat | None = None
 
 
 def import_margins(
-    schema: Schema, trees: TreeEnsemble, link: Link, label_by: Any, classes: NDArray[Any] | None
+    schema: Schema, trees: TreeEnsemble, link: Link, label_by: str, classes: NDArray[Any] | None
 ) -> Imported:
     """Put a boosted model's parts together. Without ``classes``, they are numbered."""
     labels = np.arange(link.count_classes(trees.n_scores)) if classes is None else np.array(classes)
-    dtype: Any = trees.values.dtype.name
-    head = MarginHead(labels, link, label_by, trees.n_scores, dtype)
+    is_single = trees.values.dtype == np.float32
+    head = MarginHead(
+        labels,
+        link,
+        cast(_LabelBy, label_by),
+        trees.n_scores,
+        "float32" if is_single else "float64",
+    )
     return Imported(TreeEngine(schema, trees), head, has_labels=classes is not None)
 
 
-def read_schema(estimator: Any, conventions: Conventions | None = None) -> Schema:
+def idle_tree() -> LinkedTree:
+    """Give a tree of one leaf, which adds nothing to a margin."""
+    no_child, zero = np.array([-1]), np.zeros(1)
+    return LinkedTree(no_child, no_child, np.zeros(1, int), zero, np.zeros(1, bool), zero)
+
+
+def read_schema(estimator: BaseEstimator, conventions: Conventions | None = None) -> Schema:
     """Give a scikit-learn estimator's columns."""
     names = getattr(estimator, "feature_names_in_", None)
     names = None if names is None else tuple(map(str, names))

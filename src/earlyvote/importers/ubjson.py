@@ -1,7 +1,5 @@
 """Universal Binary JSON, as XGBoost writes it. Its own reader is not at hand for a bare file."""
 
-from typing import Any
-
 import numpy as np
 
 _NUMBERS = {
@@ -11,7 +9,7 @@ _NUMBERS = {
 _CONSTANTS = {ord("Z"): None, ord("T"): True, ord("F"): False}
 
 
-def parse_ubjson(content: bytes) -> Any:
+def parse_ubjson(content: bytes) -> object:
     """Arrays of one type of number become NumPy's."""
     return _Reader(content).value()
 
@@ -20,7 +18,7 @@ class _Reader:
     def __init__(self, content: bytes) -> None:
         self._content, self._at = content, 0
 
-    def value(self) -> Any:
+    def value(self) -> object:
         marker = self._take(1)[0]
         if marker in _NUMBERS:
             return np.frombuffer(self._take(_NUMBERS[marker].itemsize), _NUMBERS[marker]).item()
@@ -38,7 +36,7 @@ class _Reader:
             members[name] = self.value()
         return members
 
-    def _array(self) -> Any:
+    def _array(self) -> object:
         if self._skip(b"$"):
             dtype = _NUMBERS[self._take(2)[0]]
             return np.frombuffer(self._take(self._length() * dtype.itemsize), dtype)
@@ -50,7 +48,7 @@ class _Reader:
         return items
 
     def _text(self) -> str:
-        return self._take(self._length()).decode()
+        return self._take(self._length()).decode(errors="replace")
 
     def _length(self) -> int:
         return int.from_bytes(self._take(_NUMBERS[self._take(1)[0]].itemsize))

@@ -1,19 +1,42 @@
 """XGBoost's saved model."""
 
+import contextlib
 import itertools
 import json
-from typing import Any
+import tempfile
+import warnings
+from collections.abc import Hashable
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
-from earlyvote.aliases import Record
+from earlyvote.aliases import Record, RowsLike
 from earlyvote.heads.links import Link, log_odds
-from earlyvote.importers.importer import Imported, Importer, check_fitted, import_margins
+from earlyvote.importers.importer import (
+    MOST_IDLE_TREES,
+    Answers,
+    Ask,
+    FileFormat,
+    Imported,
+    Importer,
+    Library,
+    OtherFileError,
+    check_fitted,
+    idle_tree,
+    import_margins,
+)
 from earlyvote.importers.ubjson import parse_ubjson
 from earlyvote.importers.wrappers import loaded_classes
 from earlyvote.inputs.schema import Conventions, Schema
 from earlyvote.trees.builder import LinkedTree, build_ensemble
+
+if TYPE_CHECKING:
+    from xgboost import Booster, XGBClassifier
 
 _CONVENTIONS = Conventions(
     to_float32="everything",
@@ -35,34 +58,143 @@ _LINKS = {
     "multi:softprob": ("softmax", "probability"),
     "multi:softmax": ("softmax", "margin"),
 }
+_CLIPS_SINCE = [3, 2]  # From that release, base_score is kept away from 0 and 1.
 _BELOW_ZERO = -5e-324  # Unlike LightGBM, it gives -0.5 no category.
+_LOOKALIKES = {
+    # Before 1.3 it has no mark, but names its booster after a header of 136 bytes.
+    rb"(?s)\A(binf|CONFIG-offset:|.{136,200}\0{7}(gbtree|dart|gblinear))": (
+        "in XGBoost's old binary format, which XGBoost itself no longer reads. Load it with "
+        'XGBoost 3.0 or earlier, and call save_model("model.json").'
+    ),
+    rb'\A(booster\[0\]:|0:(\[|leaf=)|[\[{][\s\S]*"nodeid\\?")': (
+        "a dump of XGBoost's trees, which lacks the objective and the intercept. Write the model "
+        "with save_model, not dump_model."
+    ),
+    rb'"learner_train_param"': (
+        "XGBoost's configuration, which has no trees. Write the model with save_model, not "
+        "save_config."
+    ),
+}
 
 
-def _read(model: Any) -> Imported:
+def _read(model: "Booster | XGBClassifier") -> Imported:
     owner = type(model).__name__
     if not hasattr(model, "fit"):  # A Booster.
         return _read_saved(_parse(model.save_raw("ubj")), owner)._replace(n_jobs=-1)
-    check_fitted(model, model.__sklearn_is_fitted__())
-    saved = _parse(model.get_booster().save_raw("ubj"))
-    imported = _read_saved(saved, owner, model.missing, True, model.classes_)
-    return imported._replace(n_jobs=model.n_jobs or -1)
+    wrapper = cast("XGBClassifier", model)
+    check_fitted(wrapper, wrapper.__sklearn_is_fitted__())
+    saved = _parse(wrapper.get_booster().save_raw("ubj"))
+    imported = _read_saved(saved, owner, wrapper.missing, True, wrapper.classes_)
+    return imported._replace(n_jobs=wrapper.n_jobs or -1)
 
 
 def _read_file(content: bytes) -> Imported:
     saved = _parse(content)
-    by_wrapper = "scikit_learn" in saved["learner"]["attributes"]
-    return _read_saved(saved, "the XGBoost model", stop_at_best=by_wrapper)
+    if "Model" in saved and "Config" in saved:  # What a pickle or a checkpoint holds.
+        saved = saved["Model"]
+    learner = saved.get("learner")
+    if not isinstance(learner, dict) or "gradient_booster" not in learner:
+        raise OtherFileError
+    if "learner_train_param" in learner:  # The configuration alone.
+        raise OtherFileError
+    wrapper = learner["attributes"].get("scikit_learn")
+    # The answers are those of today's XGBoost, whichever wrote the file.
+    as_today = {**saved, "version": _CLIPS_SINCE}
+    imported = _read_saved(as_today, "the XGBoost model", stop_at_best=wrapper is not None)
+    if wrapper is not None:
+        with contextlib.suppress(ValueError, AttributeError):  # Users may set any attribute.
+            _warn_of_lost_settings(json.loads(wrapper), learner)
+    return imported._replace(file_major=int(saved.get("version", [1])[0]))
+
+
+def _warn_of_lost_settings(wrapper: Record, learner: Record) -> None:
+    """Before 2.0 the wrapper saved settings that XGBoost no longer reads back."""
+    lost, attributes = [], learner["attributes"]
+    if isinstance(missing := wrapper.get("missing"), int | float) and not np.isnan(missing):
+        lost.append(f"missing={missing}, so give NaN in the place of that value")
+    if "best_iteration" in attributes and "best_ntree_limit" in attributes:
+        n_trees = (int(attributes["best_iteration"]) + 1) * _count_parallel(_model_of(learner))
+        # Some releases multiplied the limit by the number of classes.
+        n_margins = max(int(learner["learner_model_param"]["num_class"]), 1)
+        limit = int(attributes["best_ntree_limit"])
+        if limit != n_trees and (limit != n_trees * n_margins or wrapper.get("num_parallel_tree")):
+            lost.append("num_parallel_tree, so it stops after too few trees")
+    if lost:
+        warnings.warn(
+            "This file's labels are those that today's XGBoost gives, not those of the release "
+            f"that wrote it. Today's ignores its {'; and its '.join(lost)}.",
+            stacklevel=7,
+        )
+
+
+def _open_original(booster: "Booster", n_rounds: int = 0) -> Ask:
+    """With no rounds, XGBoost takes them all."""
+    objective = json.loads(booster.save_config())["learner"]["objective"]["name"]
+    return partial(_ask, booster, (0, n_rounds), objective == "multi:softmax")
+
+
+def _ask(booster: "Booster", rounds: tuple[int, int], by_margin: bool, X: RowsLike) -> Answers:
+    try:
+        kind = "margin" if by_margin else "value"
+        scores = booster.inplace_predict(X, iteration_range=rounds, predict_type=kind)
+    except TypeError:  # Some containers cannot be read in place.
+        matrix = import_module("xgboost").DMatrix(X, enable_categorical=True)
+        scores = booster.predict(matrix, output_margin=by_margin, iteration_range=rounds)
+    if by_margin:  # That objective gives no probabilities.
+        return Answers(scores.argmax(axis=1), softmax(scores, axis=1))
+    return Answers.from_probabilities(scores)
+
+
+def _open_original_file(content: bytes) -> Ask:
+    booster = import_module("xgboost").Booster()
+    if "Config" in _parse(content):
+        booster.__setstate__({"handle": bytearray(content)})
+    else:
+        with tempfile.TemporaryDirectory() as folder:  # XGBoost tells the format by the suffix.
+            path = Path(folder, "model.ubj" if _is_ubjson(content) else "model.json")
+            path.write_bytes(content)
+            booster.load_model(path)
+    best = booster.attr("scikit_learn") and booster.attr("best_iteration")
+    return _open_original(booster, int(best) + 1 if best else 0)
 
 
 IMPORTER = Importer(
-    lambda: loaded_classes("xgboost", "XGBClassifier", "Booster"), _read, (b"{",), _read_file
+    lambda: loaded_classes("xgboost", "XGBClassifier", "Booster"),
+    _read,
+    Library("XGBoost", "xgboost", tested_major=3),
+    _open_original,
+    FileFormat(rb"\{", _read_file, _open_original_file, _LOOKALIKES),
 )
 
 
-def _parse(content: bytes | bytearray) -> Any:
-    if content[1:2] in (b"L", b"l", b"I", b"U", b"i"):  # The length of UBJSON's first name.
-        return parse_ubjson(bytes(content))
-    return json.loads(content)
+def _is_ubjson(content: bytes | bytearray) -> bool:
+    return content[1:2] in (b"L", b"l", b"I", b"U", b"i")  # The length of its first name.
+
+
+def _parse(content: bytes | bytearray) -> Record:
+    try:
+        if _is_ubjson(content):
+            saved = parse_ubjson(bytes(content))
+        else:  # Like XGBoost, allow any bytes in a name, and anything after the end.
+            saved, _ = json.JSONDecoder(strict=False).raw_decode(content.decode(errors="replace"))
+    except json.JSONDecodeError as error:
+        if b'"learner' not in content and b'"gradient_booster"' not in content:
+            raise OtherFileError from error
+        raise ValueError(f"The XGBoost model is damaged or cut short: {error}.") from error
+    if not isinstance(saved, dict):
+        raise OtherFileError
+    return saved
+
+
+def _model_of(learner: Record) -> Record:
+    booster = learner["gradient_booster"]
+    model: Record = booster.get("gbtree", booster)["model"]  # dart wraps a gbtree.
+    return model
+
+
+def _count_parallel(model: Record) -> int:
+    """Files from before 1.6 do not say, and XGBoost then counts one tree a round for a class."""
+    return int(model["gbtree_model_param"].get("num_parallel_tree", 1))
 
 
 def _read_saved(
@@ -73,51 +205,25 @@ def _read_saved(
     classes: NDArray[Any] | None = None,
 ) -> Imported:
     learner = saved["learner"]
-    booster, sizes, objective = (
-        learner["gradient_booster"],
-        learner["learner_model_param"],
-        learner["objective"]["name"],
-    )
-    _check_supported(booster, sizes, objective)
-    model = booster.get("gbtree", booster)["model"]
+    _check_supported(learner)
+    sizes, objective = learner["learner_model_param"], learner["objective"]["name"]
+    model = _model_of(learner)
     n_features, n_margins = int(sizes["num_feature"]), max(int(sizes["num_class"]), 1)
-    groups, per_round = (
-        np.array(model["tree_info"]),
-        int(model["gbtree_model_param"]["num_parallel_tree"]),
-    )
-    if not 0 < n_margins * per_round <= len(groups) == len(model["trees"]):
-        raise ValueError(
-            "The XGBoost model is damaged or empty: its header does not fit its trees."
-        )
-    intercept = np.resize(
-        np.array(sizes["base_score"].strip("[]").split(","), np.float32), n_margins
-    )
+    base_scores = np.array(sizes["base_score"].strip("[]").split(","), np.float32)
+    _check_header(model, n_margins)
+    intercept = np.resize(base_scores, n_margins)
     if _LINKS[objective][0] == "logistic":
-        intercept = log_odds(
-            intercept.clip(1e-6, np.float32(1) - np.float32(1e-6))
-            if saved["version"][:2] >= [3, 2]
-            else intercept
-        )
+        if saved["version"][:2] >= _CLIPS_SINCE:
+            intercept = intercept.clip(1e-6, np.float32(1) - np.float32(1e-6))
+        intercept = log_odds(intercept)
 
-    if stop_at_best and "best_iteration" in learner["attributes"]:
-        groups = groups[
-            : (int(learner["attributes"]["best_iteration"]) + 1) * n_margins * per_round
-        ]
-    if np.ptp(np.bincount(groups.clip(0, n_margins), minlength=n_margins)) or len(groups) % (
-        n_margins * per_round
-    ):
-        raise ValueError("The XGBoost model has rounds of unequal size, which is not supported.")
+    best = learner["attributes"].get("best_iteration") if stop_at_best else None
+    n_trees = len(model["trees"]) if best is None else _count_trees(model, int(best) + 1, n_margins)
+    trees = _read_trees(learner, n_trees, intercept)
+    per_margin, per_round = len(trees) // n_margins, _count_parallel(model)
     # A forest is one round of many trees, and its n_estimators counts those.
-    n_rounds = len(groups) // (n_margins * per_round)
-    n_rounds = per_round if n_rounds == 1 and "RF" in owner else n_rounds
-    weights = booster.get("weight_drop", model.get("weight_drop", ()))
-    trees = []
-    for index in np.argsort(groups, kind="stable").tolist():
-        tree = _read_tree(model["trees"][index])
-        if len(weights):  # dart scores each tree from the intercept, and then takes that off again.
-            start = intercept[groups[index]]
-            tree.leaf_values = (start + tree.leaf_values - start) * np.float32(weights[index])
-        trees.append(tree)
+    is_forest = per_margin == per_round and "RF" in owner
+    n_rounds = per_margin if is_forest or per_margin % per_round else per_margin // per_round
 
     places = [place for place, kind in enumerate(learner.get("feature_types", ())) if kind == "c"]
     stored = model.get("cats", {}).get("enc", ())
@@ -137,33 +243,69 @@ def _read_saved(
     return import_margins(schema, ensemble, Link(kind), label_by, classes)
 
 
-def _check_supported(booster: Record, sizes: Record, objective: str) -> None:
+def _check_supported(learner: Record) -> None:
+    booster, objective = learner["gradient_booster"], learner["objective"]["name"]
     if booster["name"] not in ("gbtree", "dart"):
         raise ValueError(
             f"XGBoost's booster {booster['name']!r} has no trees, and is not supported."
         )
     if objective not in _LINKS:
+        kind = "ranker" if objective.startswith("rank:") else "regressor"
         raise ValueError(
-            f"XGBoost's objective {objective!r} gives no classes. The supported ones are "
-            f"{', '.join(_LINKS)}."
+            f"XGBoost's objective {objective!r} is that of a {kind}, and gives no classes. The "
+            f"supported ones are {', '.join(_LINKS)}."
         )
-    if int(sizes.get("num_target", 1)) > 1:
+    if int(learner["learner_model_param"].get("num_target", 1)) > 1:
         raise ValueError(
             "This XGBoost model has several outputs, and multi-output models are not supported. "
             "Fit and accelerate one model for each output."
         )
-    trees = booster.get("gbtree", booster)["model"]["trees"]
-    if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees):
+    trees = _model_of(learner)["trees"]
+    if any(int(tree["tree_param"].get("size_leaf_vector", 0)) > 1 for tree in trees):
         raise ValueError(
             'XGBoost\'s multi_strategy="multi_output_tree" is not supported. Fit it with the '
             'default, "one_output_per_tree".'
         )
 
 
+def _check_header(model: Record, n_margins: int) -> None:
+    margins = np.array(model["tree_info"], int)
+    fits = len(margins) == len(model["trees"]) and n_margins <= max(len(margins), MOST_IDLE_TREES)
+    if not (fits and _count_parallel(model) > 0 and ((margins >= 0) & (margins < n_margins)).all()):
+        raise ValueError("The XGBoost model is damaged: its header does not fit its trees.")
+
+
+def _count_trees(model: Record, n_rounds: int, n_margins: int) -> int:
+    """Count those of the first rounds. Since 2.0, a file says where each round ends."""
+    if n_rounds < len(ends := model.get("iteration_indptr", ())):
+        return int(ends[n_rounds])
+    return len(model["trees"]) if len(ends) else n_rounds * n_margins * _count_parallel(model)
+
+
+def _read_trees(learner: Record, n_trees: int, intercept: NDArray[np.float32]) -> list[LinkedTree]:
+    """Give the first trees, margin by margin. Trees that add nothing make the counts equal."""
+    model = _model_of(learner)
+    weights = learner["gradient_booster"].get("weight_drop", model.get("weight_drop", ()))
+    # A tree's id gives its place, whatever the order in the file.
+    stored = sorted(model["trees"], key=lambda tree: int(tree["id"]))
+    by_margin: list[list[LinkedTree]] = [[] for _ in intercept]
+    for index, margin in enumerate(model["tree_info"][:n_trees]):
+        tree = _read_tree(stored[index])
+        if len(weights):  # dart scores each tree from the intercept, and then takes that off again.
+            start = intercept[margin]
+            tree.leaf_values = (start + tree.leaf_values - start) * np.float32(weights[index])
+        by_margin[margin].append(tree)
+    longest = max(1, *map(len, by_margin))
+    if longest * len(by_margin) > len(stored) + MOST_IDLE_TREES:
+        raise ValueError(
+            "The XGBoost model has rounds of very unequal size, which is not supported."
+        )
+    return [tree for trees in by_margin for tree in trees + [idle_tree()] * (longest - len(trees))]
+
+
 def _read_tree(saved: Record) -> LinkedTree:
-    numbers = np.array(
-        saved["split_conditions"], np.float32
-    )  # A split's threshold, a leaf's value.
+    # A split's threshold, or a leaf's value.
+    numbers = np.array(saved["split_conditions"], np.float32)
     with np.errstate(all="ignore"):
         below = np.nextafter(numbers, np.float32(-np.inf))  # It sends an equal value right.
     left = np.array(saved["left_children"], int)
@@ -184,7 +326,7 @@ def _read_tree(saved: Record) -> LinkedTree:
     return tree
 
 
-def _read_names(stored: Record) -> list[Any] | None:
+def _read_names(stored: Record) -> list[Hashable] | None:
     values = np.array(stored["values"])
     if "offsets" not in stored:
         return list(values.tolist())
