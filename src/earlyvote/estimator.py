@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
@@ -50,10 +50,7 @@ class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEs
     predictor_ : Predictor
         What predicts. It is smaller than this object, and can be deployed alone.
     classes_ : ndarray of shape (n_classes,)
-    rule_ : Rule
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Where the original has them.
+        The labels.
     """
 
     def __init__(
@@ -87,8 +84,18 @@ class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEs
         self.exchangeable = exchangeable
         self.batch_size = batch_size
 
-    def fit(self, X: RowsLike, y: ArrayLike, **fit_params: Any) -> Self:
-        """Fit the estimator, passing ``fit_params`` on to it, and accelerate the result."""
+    def fit(self, X: RowsLike, y: ArrayLike, **fit_params: object) -> Self:
+        """Fit the estimator, and accelerate the result.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            The training rows.
+        y : array-like of shape (n_rows,)
+            Their labels.
+        **fit_params
+            Passed on to the estimator's ``fit``.
+        """
         # A mistake should show before the training, not after it.
         checked = RuleOptions.checked(
             self.confidence,
@@ -124,40 +131,86 @@ class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEs
         return self
 
     def predict(self, X: RowsLike) -> NDArray[Any]:
-        """Give each row's label, asking only as many members as the rule needs."""
+        """Give each row's label, asking only as many members as the rule needs.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the original.
+        """
         return self._fitted().predict(X)
 
     def predict_proba(self, X: RowsLike) -> NDArray[np.float64]:
-        """Give the original's probabilities, from every member."""
+        """Give the original's probabilities, from every member.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the original.
+        """
         return self._fitted().predict_proba(X)
 
     def decide(self, X: RowsLike) -> Decision:
-        """Give the labels of `predict`, with the members asked and their votes."""
+        """Give the labels of `predict`, with the members asked and their votes.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the original.
+        """
         return self._fitted().decide(X)
 
-    def audit(self, X: RowsLike, max_rows: int | None = 10_000, random_state: Seed = 0) -> Audit:
-        """Compare the labels with the full model's, as `Predictor.audit` does."""
-        return self._fitted().audit(X, max_rows, random_state)
+    def audit(
+        self,
+        X: RowsLike,
+        max_rows: int | None = 10_000,
+        random_state: Seed = 0,
+        *,
+        original: object = None,
+    ) -> Audit:
+        """Compare the labels with the full model's, or the original's.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the original.
+        max_rows, random_state
+            As for `Predictor.audit`.
+        original : estimator, optional
+            Pass ``estimator_`` to compare with the labels that its own code gives.
+        """
+        return self._fitted().audit(X, max_rows, random_state, original=original)
 
     def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
-        """Save ``predictor_``, as `Predictor.save` does."""
+        """Save ``predictor_``, as `Predictor.save` does.
+
+        Parameters
+        ----------
+        path : str or path
+            By custom it ends in ``.ev``.
+        allow_skops : bool, default=False
+            Whether scikit-learn parts that have no plain form may go through skops.
+        """
         self._fitted().save(path, allow_skops=allow_skops)
 
     @property
     def rule_(self) -> Rule:
+        """When a row stops. Print it to read the promise."""
         return self._fitted().rule_
 
     @property
     def n_features_in_(self) -> int:
+        """The original's number of columns."""
         return int(self.estimator_.n_features_in_)
 
     @property
-    def feature_names_in_(self) -> Any:
-        return self.estimator_.feature_names_in_
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """The original's column names, where it has them."""
+        return np.asarray(self.estimator_.feature_names_in_)
 
     def _hold_out(
         self, X: RowsLike, y: ArrayLike, fit_params: dict[str, Any], random: Random
-    ) -> tuple[Any, ...]:
+    ) -> tuple[RowsLike, ArrayLike, dict[str, Any], RowsLike]:
         if isinstance(self.estimator, FrozenEstimator):
             return X, y, fit_params, X
         X = read_items(X)
@@ -183,13 +236,13 @@ class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEs
             check_is_fitted(self, "predictor_")
         return self.predictor_
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> MetadataRouter:
         """Say that `fit` passes metadata on to the estimator."""
         to_fit = MethodMapping().add(caller="fit", callee="fit")
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         return router.add(estimator=self.estimator, method_mapping=to_fit)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         # Only these: a frozen estimator's other tags would switch scikit-learn's checks off.
         tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)

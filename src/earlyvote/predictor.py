@@ -68,13 +68,6 @@ class Predictor:
         Its parts, which are not public. Call `accelerate`, and not this constructor.
     n_jobs : int, optional
         The number of threads, as in scikit-learn. It may be changed, as an attribute.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-        The labels.
-    rule_ : Rule
-        When a row stops. Print it to read the promise.
     """
 
     def __init__(
@@ -91,10 +84,12 @@ class Predictor:
 
     @property
     def rule_(self) -> Rule:
+        """When a row stops. Print it to read the promise."""
         return self._rule
 
     @property
     def classes_(self) -> NDArray[Any]:
+        """The labels, of shape (n_classes,)."""
         return self._model.head.classes
 
     @classes_.setter
@@ -174,8 +169,15 @@ class Predictor:
                 return self._gpu().predict_proba(rows, device)  # type: ignore[no-any-return]
             return self._on(device).probabilities(rows, check_n_jobs(self.n_jobs))
 
-    def audit(self, X: RowsLike, max_rows: int | None = 10_000, random_state: Seed = 0) -> "Audit":
-        """Compare the labels with the full model's, to watch for drift. It needs no true labels.
+    def audit(
+        self,
+        X: RowsLike,
+        max_rows: int | None = 10_000,
+        random_state: Seed = 0,
+        *,
+        original: object = None,
+    ) -> "Audit":
+        """Compare the labels with the full model's, or the original's. It needs no true labels.
 
         Parameters
         ----------
@@ -185,25 +187,41 @@ class Predictor:
             From more rows than this, a random sample is taken.
         random_state : int, NumPy generator or None, default=0
             Seeds that sample.
+        original : estimator, Booster, path or list, optional
+            What `accelerate` was given. Its own code then gives the labels to compare with, which
+            also checks our reading of the model and the rows. A path needs its library installed.
 
         Returns
         -------
         Audit
             With ``disagreement``, its 95% ``interval``, ``n_rows``, and the same ``by_class``.
+            With an original, ``misread_rows`` are the differences that no rule allows.
         """
         from earlyvote.calibration.audit import compare  # SciPy's functions are slow to import.
 
         if self._stays_on_gpu(X, None):
             raise ValueError(f"audit {_HOST_ONLY}")
-        X, options = read_items(X), RuleOptions.checked(1.0, random_state=random_state)
-        if (n_rows := count_items(X)) == 0:
+        items, options = read_items(X), RuleOptions.checked(1.0, random_state=random_state)
+        if (n_rows := count_items(items)) == 0:
             raise ValueError("X has no rows, so there is nothing to audit.")
+        rows = np.arange(n_rows)
         if max_rows is not None and check_integer("max_rows", max_rows, 1, "None") < n_rows:
-            X = pick_items(X, np.sort(options.random.permutation(n_rows)[:max_rows]))
+            rows = np.sort(options.random.permutation(n_rows)[:max_rows])
+            X = pick_items(items, rows)
         model, n_jobs = self._model, check_n_jobs(self.n_jobs)
-        X, rules = model.transform(X), (self._rule, choose_rule(model.info, options))
+        rules = self._rule, choose_rule(model.info, options)
+        # The original gets a copy, and goes first: a pipeline's steps may work in place.
+        if original is not None:
+            from earlyvote.importers.originals import Original  # It imports scikit-learn.
+
+            opened = original if isinstance(original, Original) else Original(original, model)
+            theirs = opened.winners(X)
+        X = model.transform(X)
         early, full = (model.decide(X, rule.boundary, n_jobs).verdicts for rule in rules)
-        return compare(early, full, self.classes_)
+        if original is None:
+            return compare(early, full, self.classes_)
+        misread = rows[(early if self._rule.kind == "exact" else full) != theirs]
+        return replace(compare(early, theirs, self.classes_), misread_rows=tuple(misread.tolist()))
 
     def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
         """Write one file for `earlyvote.load`. A failure leaves any earlier file whole.

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import skops.io
 import xgboost
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.pipeline import make_pipeline
@@ -47,7 +48,7 @@ def test_boosters_files_with_categories(run, files, people, name):
         model = xgboost.XGBClassifier(**options, enable_categorical=True).fit(X, y)
         model.save_model(name)
     X.iloc[:, ::-1].to_csv("rows.csv")
-    assert "exact rule" in run(f"convert {name} -o m.ev").out
+    assert "exact rule" in run(f"convert {name} --verify rows.csv -o m.ev").out
     assert labels(run("predict m.ev rows.csv")) == model.predict(X).astype(str).tolist()
 
 
@@ -94,3 +95,48 @@ def test_what_cannot_be_converted_says_why(run, files, content, code, message):
 
 def test_the_help_warns_of_pickles(run):
     assert "pickle or joblib file runs code" in " ".join(run("convert --help").out.split())
+
+
+@pytest.mark.parametrize("confidence", [1.0, 0.6])
+def test_verify_counts_what_stopping_early_changes(run, people, confidence):
+    X, noise = people[["height cm", "floor"]], np.random.default_rng(0).integers(2, size=200)
+    joblib.dump(model := RandomForestClassifier(31, random_state=0).fit(X[:200], noise), "original")
+    people.to_csv("rows.csv")
+    line = f"convert original --confidence {confidence} --verify rows.csv -o m.ev"
+    assert "All 400 rows get the original's label" in run(line).out
+    n_changed = np.sum(ev.load("m.ev").predict(X) != model.predict(X))
+    assert (n_changed > 0) == (confidence < 1)
+    expected = {"n_rows": 400, "n_changed": n_changed, "n_misread": 0, "misread_rows": []}
+    assert json.loads(run(line, "--json").out)["verify"] == expected
+
+
+def test_verify_finds_what_saving_broke(run, files, people, pipeline, monkeypatch):
+    other = clone(pipeline).fit(people.drop(columns="label"), np.roll(people["label"], 1))
+    rows = (np.flatnonzero(other.predict(people) != pipeline.predict(people)) + 2).tolist()
+    monkeypatch.setattr(convert, "load", lambda *_, **__: ev.accelerate(other))
+    joblib.dump(pipeline, "original")
+    done = run("convert original --verify rows.csv -o m.ev --json")
+    assert (done.code, Path("m.ev").exists(), json.loads(done.out)["output"]) == (1, False, None)
+    assert json.loads(done.out)["verify"]["misread_rows"] == rows[:10]
+    assert f"on {len(rows)} of 400 rows" in done.err
+    assert f"Rows: {rows[0]}, {rows[1]}," in done.err
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("original --verify absent.csv -o m.ev", 3, "absent.csv"),
+        ("original --verify rows.csv -o rows.csv", 2, "overwrite"),
+        ("original --verify empty.csv -o m.ev", 1, "no rows"),
+        ("accelerated --verify rows.csv -o m.ev", 1, "no original"),
+        ("dump.json -o m.ev", 1, "a dump of XGBoost"),
+    ],
+)
+def test_what_cannot_be_verified_says_why(run, files, people, pipeline, line, code, message):
+    joblib.dump(pipeline, "original")
+    joblib.dump(files, "accelerated")
+    people[:0].to_csv("empty.csv", index=False)
+    Path("dump.json").write_text('[\n  { "nodeid": 0, "leaf": 0.5 }\n]')
+    done = run(f"convert {line}")
+    assert (done.code, Path("m.ev").exists()) == (code, False)
+    assert message in done.err

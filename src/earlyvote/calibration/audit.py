@@ -1,5 +1,6 @@
 """Measuring how often a rule changes labels."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,7 @@ from earlyvote.pickling import public
 @public
 @dataclass(frozen=True)
 class Audit:
-    """A predictor's labels beside the full model's, on the same rows.
+    """A predictor's labels beside the full model's, or the original's, on the same rows.
 
     Attributes
     ----------
@@ -22,14 +23,19 @@ class Audit:
     interval : tuple of float
         An exact 95% interval for it.
     n_rows : int
+        The rows that were compared.
     by_class : dict
         An `Audit` for each label that the full model gave, over the rows that it gave it to.
+    misread_rows : tuple of int, or None
+        The positions in ``X`` where even the exact rule differs from the original. Stopping early
+        explains none of them, so there should be none. None if no original was given.
     """
 
     disagreement: float
     interval: tuple[float, float]
     n_rows: int
-    by_class: dict[Any, "Audit"] = field(default_factory=dict)
+    by_class: dict[Hashable, "Audit"] = field(default_factory=dict)
+    misread_rows: tuple[int, ...] | None = None
 
 
 def compare(early: NDArray[np.intp], full: NDArray[np.intp], classes: NDArray[Any]) -> Audit:

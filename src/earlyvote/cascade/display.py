@@ -11,12 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 from earlyvote.aliases import RowsLike
 from earlyvote.cascade.trade_off import TradeOff
 from earlyvote.extras import install_command
+from earlyvote.pickling import Versioned, public
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class TradeOffDisplay:
+@public
+class TradeOffDisplay(Versioned):
     """Draw a cascade's complexity, accuracy and performance indices against its threshold.
 
     Past two stages the horizontal axis is the complexity ratio. Use `from_estimator` to make one.

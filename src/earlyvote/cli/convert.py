@@ -1,18 +1,26 @@
 """``earlyvote convert``: another library's trained model, saved as ours."""
 
 import re
+import tempfile
+import warnings
 import zipfile
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 
+from earlyvote.aliases import Record
+from earlyvote.atomic import replacing
 from earlyvote.cli.parser import UsageError
+from earlyvote.cli.paths import check_paths
 from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
 from earlyvote.facts import describe
-from earlyvote.importers.files import is_model_file
-from earlyvote.predictor import accelerate
+from earlyvote.importers.files import START_SIZE, is_model_file
+from earlyvote.importers.originals import Original
+from earlyvote.loading import load
+from earlyvote.predictor import Predictor, accelerate, model_of
 from earlyvote.storage.skops_parts import load_skops
 
 MAX_CALIBRATION_ROWS = 1_000_000
@@ -20,26 +28,115 @@ MAX_CALIBRATION_ROWS = 1_000_000
 _PICKLE = re.compile(rb'\x80|ccopy_reg|x[\x01^\x9c\xda]|ZF0x|\x1f\x8b|BZh|\xfd7z|]\0|\x04"M')
 
 
+_ROWS_NAMED = 10
+
+
+class _Verified(NamedTuple):
+    """A saved model's labels beside the original's."""
+
+    n_rows: int
+    n_changed: int
+    n_misread: int
+    """The rows on which even the exact rule differs."""
+    misread_rows: list[int]
+    """The first of those, by their numbers in the file."""
+
+
 def run(given: Namespace) -> None:
     if (given.max_disagreement is None) != (given.data is None):
         raise UsageError("--max-disagreement and --calibration go together: give both, or neither.")
     if given.max_disagreement == 1:
         raise UsageError("--max-disagreement must be below 1. Write 1% as 0.01.")
+    if given.verify is not None:
+        if given.verify == given.data == "-":
+            raise UsageError("Only one of --calibration and --verify can read standard input.")
+        check_paths(_reading(given, given.verify))
     try:
-        fast = _make_fast(_open_model(given.model), given)
-        fast.save(given.output, allow_skops=given.allow_skops)
+        model = _open_model(given.model)
+        fast = _make_fast(model, given)
+        if given.verify is None:
+            fast.save(given.output, allow_skops=given.allow_skops)
+            verified = None
+        else:
+            verified = _save_if_verified(fast, model, given)
     except TypeError as error:  # That is how the library refuses a kind of model.
         raise ValueError(str(error)) from error
-    facts = describe(fast)
+    _print_result(describe(fast), verified, given)
+
+
+def _print_result(facts: Record, verified: _Verified | None, given: Namespace) -> None:
+    """Raise after the JSON is out, so that a script gets the rows too."""
+    output = None if verified and verified.n_misread else given.output
     if given.json:
-        print_json(facts | {"output": given.output})
-    else:
-        shown = {name: facts[name] for name in ("model", "classes", "promise") if name in facts}
-        print_facts(shown | {"wrote": given.output})
+        print_json(
+            facts | {"output": output} | ({"verify": verified._asdict()} if verified else {})
+        )
+    if verified and verified.n_misread:
+        more = ", ..." if verified.n_misread > _ROWS_NAMED else ""
+        raise ValueError(
+            f"The converted model differs from the original on {verified.n_misread:,} of "
+            f"{verified.n_rows:,} rows, even when it asks every member, so nothing was written. "
+            f"Rows: {', '.join(map(str, verified.misread_rows))}{more}"
+        )
+    if given.json:
+        return
+    shown: Record = {name: facts[name] for name in ("model", "classes", "promise") if name in facts}
+    if verified:
+        shown["verified"] = f"All {verified.n_rows:,} rows get the original's label" + (
+            f" from the exact rule. Stopping early changes {verified.n_changed:,} "
+            f"({verified.n_changed / verified.n_rows:.2%})."
+            if verified.n_changed
+            else "."
+        )
+    print_facts(shown | {"wrote": output})
 
 
-def _make_fast(model: Any, given: Namespace) -> Any:
-    if type(model).__module__ == "earlyvote" and hasattr(model, "save"):
+def _reading(given: Namespace, table: str) -> Namespace:
+    """Give the options as they would be for a command that reads this table."""
+    return Namespace(**vars(given) | {"data": table})
+
+
+def _save_if_verified(fast: Predictor, model: object, given: Namespace) -> _Verified:
+    # An EarlyVoteClassifier is the only one of our own models that keeps its original.
+    original = getattr(model, "estimator_", None) if model is fast else model
+    if original is None:
+        raise ValueError(
+            f"{given.model} holds a {type(model).__name__}, which has no original to compare "
+            "with. For --verify, convert the original model."
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        fast.save(draft := Path(folder, "model.ev"), allow_skops=given.allow_skops)
+        verified = _verify(load(draft, given.jobs, allow_skops=given.allow_skops), original, given)
+        if not verified.n_misread:
+            with replacing(given.output) as file:
+                file.write(draft.read_bytes())
+    return verified
+
+
+def _verify(loaded: Predictor, original: object, given: Namespace) -> _Verified:
+    # Only reading a table needs the extra.
+    from earlyvote.cli.reading import open_rows
+    from earlyvote.cli.refusals import ask
+    from earlyvote.tables.table import TableError
+
+    audit = partial(loaded.audit, max_rows=None, original=Original(original, model_of(loaded)))
+    n_rows = n_changed = n_misread = 0
+    named: list[int] = []
+    with open_rows(_reading(given, given.verify), loaded) as reader:
+        for batch in with_progress(reader, "Verifying"):
+            found = ask(audit, batch.X, batch.rows, reader.names)
+            misread = batch.rows[list(found.misread_rows or ())]
+            n_rows += found.n_rows
+            n_changed += round(found.disagreement * found.n_rows)
+            n_misread += len(misread)
+            named += misread[: _ROWS_NAMED - len(named)].tolist()
+        if n_rows == 0:
+            raise TableError("it has no rows of data.")
+    return _Verified(n_rows, n_changed, n_misread, named)
+
+
+def _make_fast(model: object, given: Namespace) -> Any:
+    if type(model).__module__ == "earlyvote" and hasattr(model, "decide"):
         if given.confidence or given.max_disagreement:
             raise ValueError(
                 f"{given.model} holds a {type(model).__name__}, which has its rule already. To "
@@ -52,7 +149,8 @@ def _make_fast(model: Any, given: Namespace) -> Any:
     from earlyvote.cli.reading import open_rows, sample_rows
     from earlyvote.cli.refusals import ask
 
-    exact = accelerate(model, confidence=1.0, n_jobs=given.jobs)
+    with warnings.catch_warnings(action="ignore"):  # The second call gives them again.
+        exact = accelerate(model, confidence=1.0, n_jobs=given.jobs)
     with open_rows(given, exact) as reader:
         parts = ([batch.X, batch.rows] for batch in with_progress(reader, "Reading"))
         (X, numbers), _ = sample_rows(parts, MAX_CALIBRATION_ROWS)
@@ -62,14 +160,14 @@ def _make_fast(model: Any, given: Namespace) -> Any:
         return accelerate(model, max_disagreement=budget, calibration=X, n_jobs=given.jobs)
 
 
-def _open_model(path: str) -> Any:
+def _open_model(path: str) -> object:
     """Give the model, or the path of a file that `accelerate` reads itself."""
     with open(path, "rb") as file:
-        start = file.read(64)
-    if is_model_file(start):
-        return path
+        start = file.read(START_SIZE)
     is_zip = start.startswith(b"PK")
-    if not (is_zip or _PICKLE.match(start)):
+    if not (is_zip or _PICKLE.match(start)):  # A pickle may hold a model file's bytes.
+        if is_model_file(start):
+            return path
         raise ValueError(
             f"{path} is not a joblib, pickle or skops file, or a model file of XGBoost (JSON or "
             "UBJSON) or LightGBM. To train on a table, use `earlyvote fit`."
@@ -90,7 +188,7 @@ def _open_model(path: str) -> Any:
         ) from error
 
 
-def _open_skops(path: str) -> Any:
+def _open_skops(path: str) -> object:
     with zipfile.ZipFile(path) as archive:
         if "schema.json" not in archive.namelist():
             raise ValueError(

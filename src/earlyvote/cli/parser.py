@@ -2,7 +2,6 @@
 
 import argparse
 import io
-from typing import Any
 
 from earlyvote import __version__
 
@@ -88,6 +87,12 @@ def _add_convert(convert: argparse.ArgumentParser) -> None:
         help=f"rows that did not train the model, to test that bound on: {_FORMATS}",
     )
     convert.add_argument(
+        "--verify",
+        metavar="FILE",
+        help="compare the saved model with the original on this table, and write nothing if they "
+        "differ by more than stopping early explains",
+    )
+    convert.add_argument(
         "--allow-skops",
         action="store_true",
         help="save scikit-learn parts that have no plain form through skops",
@@ -134,13 +139,13 @@ def _add_output(command: argparse.ArgumentParser, about: str, required: bool = T
     command.add_argument("-o", "--output", required=required, metavar="FILE", help=about)
 
 
-def _add_columns(command: Any, flag: str, about: str) -> None:
+def _add_columns(command: argparse._ActionsContainer, flag: str, about: str) -> None:
     command.add_argument(
         flag, action="append", default=[], metavar="COLUMN", help=f"{about} (may be repeated)"
     )
 
 
-def _add_confidence(command: Any) -> None:
+def _add_confidence(command: argparse._ActionsContainer) -> None:
     command.add_argument(
         "--confidence",
         type=_share,

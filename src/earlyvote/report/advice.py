@@ -61,6 +61,14 @@ class _Yardstick:
 
 
 def advise(findings: Findings) -> Advice:
+    if findings.n_misread:
+        reasons = [
+            f"Even when it asks every member, {findings.n_misread:,} of {findings.n_rows:,} labels "
+            "are not the original's, so no setting can mend that.",
+            "Check that the original is the model that was accelerated. If it is, earlyvote has "
+            "misread the model or the rows: audit(X, original=model).misread_rows gives those.",
+        ]
+        return Advice("change", "Do not use this model: it differs from the original.", reasons)
     yardstick = _Yardstick(findings)
     verdict, headline, judgement = _judge(findings, yardstick)
     reasons = [*_describe_current(findings), *judgement]

@@ -1,11 +1,13 @@
 """What a report measured, as numbers."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.aliases import Record
 from earlyvote.calibration.bounds import interval
 from earlyvote.cascade.trade_off import Loss, TradeOff
 from earlyvote.report.comparison import Comparison, Family, Trial
@@ -41,6 +43,15 @@ class Result:
     accuracy: float | None
     loss: Loss | None
 
+    def to_record(self) -> Record:
+        loss = self.loss and self.loss._asdict()
+        return {**vars(self), "changes": self.changes._asdict(), "loss": loss}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Result":
+        loss = record["loss"] and Loss(**record["loss"])
+        return cls(**{**record, "changes": Changes(**record["changes"]), "loss": loss})
+
     @property
     def is_exact(self) -> bool:
         """Whether no label can change, on any rows."""
@@ -63,16 +74,37 @@ class Findings:
     n_steps: int
     baseline: Result
     own: Result
-    """The model's current setting. Pickled reports hold it under this name."""
+    """The model's current setting. Old pickles hold it under this name."""
     others: list[Result]
     rows_by_step: NDArray[np.intp]
     """The rows that the model's own setting settled after 1, 2, ... members or stages."""
-    by_class: list[tuple[Any, Changes]]
+    by_class: list[tuple[Hashable, Changes]]
     """For each label that the baseline gave, the most changed first."""
     curve: TradeOff | None
     curve_is_measured: bool
     """Whether the curve is that of these rows, not that of the fit."""
     notes: list[str]
+    n_misread: int | None = None
+    """The rows on which the baseline differs from the original. None if that was not run."""
+
+    def to_record(self) -> Record:
+        return {
+            **vars(self),
+            "baseline": self.baseline.to_record(),
+            "own": self.own.to_record(),
+            "others": [result.to_record() for result in self.others],
+            "by_class": [(label, changes._asdict()) for label, changes in self.by_class],
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Findings":
+        parts = {
+            "baseline": Result.from_record(record["baseline"]),
+            "own": Result.from_record(record["own"]),
+            "others": [Result.from_record(result) for result in record["others"]],
+            "by_class": [(label, Changes(**changes)) for label, changes in record["by_class"]],
+        }
+        return cls(**{**record, **parts})
 
     @property
     def results(self) -> list[Result]:
@@ -84,8 +116,13 @@ class Findings:
 
 
 def measure(
-    comparison: Comparison, truth: NDArray[np.intp] | None, notes: list[str], model: "BaseEstimator"
+    comparison: Comparison,
+    truth: NDArray[np.intp] | None,
+    notes: list[str],
+    model: "BaseEstimator",
+    by_original: NDArray[np.intp] | None,
 ) -> Findings:
+    """``truth`` and ``by_original`` are class indices, of shape (n_rows,)."""
     trials, full = (
         [comparison.baseline, comparison.own, *comparison.others],
         comparison.baseline.winners,
@@ -118,12 +155,13 @@ def measure(
         curve=curve or comparison.curve,
         curve_is_measured=curve is not None,
         notes=[*notes, *comparison.notes],
+        n_misread=None if by_original is None else int(np.count_nonzero(by_original != full)),
     )
 
 
 def _by_class(
     winners: NDArray[np.intp], full: NDArray[np.intp], classes: NDArray[Any]
-) -> list[tuple[Any, Changes]]:
+) -> list[tuple[Hashable, Changes]]:
     sizes = np.bincount(full, minlength=len(classes)).tolist()
     changed = np.bincount(full[winners != full], minlength=len(classes)).tolist()
     changes = {c: Changes(changed[c], size) for c, size in enumerate(sizes) if size}

@@ -64,7 +64,7 @@ def render(findings: Findings, advice: Advice, title: str) -> str:
             "main",
             _tag("section", *verdict, id="recommendation", class_=advice.verdict),
             _key_figures(findings),
-            _tag("p", _BASELINES[findings.kind], id="baseline"),
+            _tag("p", _describe_baseline(findings), id="baseline"),
             _settings(findings),
             _own_setting(findings),
             _tag("section", _tag("h2", "How to read this"), _tag("ul", *notes), id="notes"),
@@ -82,6 +82,17 @@ def _introduce(findings: Findings) -> str:
     return (
         f"{what} of {_count(findings.n_steps, part)}, measured on "
         f"{_count(findings.n_rows, 'row')} {labels} true labels."
+    )
+
+
+def _describe_baseline(findings: Findings) -> str:
+    if findings.n_misread is None:
+        return _BASELINES[findings.kind]
+    n_same = findings.n_rows - findings.n_misread
+    return (
+        "The baseline is earlyvote itself asking every member. It gave the original model's own "
+        f"label on {n_same:,} of {_count(findings.n_rows, 'row')}. The original was not timed, so "
+        "no speed-up here is over its own library."
     )
 
 

@@ -21,6 +21,7 @@ def to_plain(findings: Findings, advice: Advice, title: str) -> dict[str, Any]:
         "promise": findings.promise,
         "verdict": advice.verdict,
         "recommendation": advice.text,
+        "n_misread": findings.n_misread,
         "baseline": _setting(findings.baseline, findings),
         "model": _setting(findings.own, findings),
         "alternatives": [_setting(result, findings) for result in findings.others],

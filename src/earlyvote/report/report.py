@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from earlyvote.aliases import PathLike, RowsLike
+from earlyvote.aliases import PathLike, Record, RowsLike
 from earlyvote.arguments import check_integer
 from earlyvote.atomic import replacing
 from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.items import count_items, pick_items, read_items
-from earlyvote.predictor import Predictor
+from earlyvote.pickling import Versioned, public
+from earlyvote.predictor import Predictor, model_of
 from earlyvote.report import plots
-from earlyvote.report.advice import advise
+from earlyvote.report.advice import Advice, advise
 from earlyvote.report.comparison import Comparison
 from earlyvote.report.ensembles import compare_ensemble
 from earlyvote.report.findings import Findings, measure
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
 
-class Report:
+@public
+class Report(Versioned):
     """Measure what a model gains in speed and risks in labels, beside its other settings.
 
     The baseline is every member, or a cascade's last stage, so the original model is not needed.
@@ -44,6 +46,9 @@ class Report:
         The page's heading.
     max_rows : int or None, default=20_000
         From more rows than this, one seeded sample is taken.
+    original : estimator, Booster, path or list, optional
+        What `accelerate` was given. If its own labels are not the baseline's, the report says so
+        first. An EarlyVoteClassifier has its own.
 
     Examples
     --------
@@ -66,6 +71,7 @@ class Report:
         *,
         title: str | None = None,
         max_rows: int | None = 20_000,
+        original: object = None,
     ) -> None:
         if not (title is None or isinstance(title, str)):
             raise TypeError(f"title must be text or None; got {title!r}.")
@@ -78,6 +84,7 @@ class Report:
             X, truth = pick_items(X, sample), None if truth is None else truth[sample]
             notes.append(f"The rows are a random sample of the {n_rows:,} that were given.")
         try:
+            by_original = _ask_original(model, original, X, notes)
             comparison = compare(X)
         except ValueError as error:
             if count_items(X) == n_rows or "row " not in str(error):
@@ -87,7 +94,7 @@ class Report:
                 "on all of X gives the true place.)"
             ) from error
         self._title = title or "earlyvote report"
-        self._findings = measure(comparison, truth, notes, model)
+        self._findings = measure(comparison, truth, notes, model, by_original)
         self._advice = advise(self._findings)
 
     @property
@@ -196,8 +203,40 @@ class Report:
         draw(self._findings, ax)
         return ax
 
+    def _pack(self, attributes: Record) -> Record:
+        parts = {"_findings": self._findings.to_record(), "_advice": self._advice._asdict()}
+        return attributes | parts
+
+    def _unpack(self, record: Record, version: int) -> Record:
+        if version == 0:  # It holds the objects themselves.
+            return record
+        findings, advice = Findings.from_record(record["_findings"]), Advice(**record["_advice"])
+        return record | {"_findings": findings, "_advice": advice}
+
     def __repr__(self) -> str:
         return f"<earlyvote.Report: {self.recommendation}>"
+
+
+def _ask_original(
+    model: "Predictor | BaseEstimator", original: object, X: RowsLike, notes: list[str]
+) -> NDArray[np.intp] | None:
+    """Give its class indices, if it is at hand. ``notes`` may gain one."""
+    if original is None and not hasattr(model, "estimator_"):
+        return None
+    from earlyvote.importers.originals import Original  # It imports scikit-learn.
+
+    predictor = getattr(model, "predictor_", model)
+    if not isinstance(predictor, Predictor):
+        raise TypeError("original is for an accelerated model. A cascade has none.")
+    if original is not None:
+        return Original(original, model_of(predictor)).winners(X)
+    try:
+        return Original(cast("BaseEstimator", model).estimator_, model_of(predictor)).winners(X)
+    except (TypeError, ValueError) as error:  # We take some rows that it does not.
+        notes.append(
+            f"The original refused these rows ({type(error.__cause__ or error).__name__})."
+        )
+        return None
 
 
 def _choose_comparison(model: "Predictor | BaseEstimator") -> Callable[[RowsLike], Comparison]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from earlyvote.arguments import check_confidence, check_integer, check_max_voted_classes
 from earlyvote.compiled.jit import kernel
+from earlyvote.pickling import Versioned, public
 from earlyvote.rules.agreement import check_counts, overturn_risk, risk_budget, risk_workspace
 from earlyvote.rules.pairwise import is_affordable, pairwise_risks
 
@@ -15,7 +16,8 @@ _MAX_ENTRIES = 5_000_000
 _MAX_WORK = 3e13  # Entries times the cost of Eq. 2 for one: about a minute.
 
 
-class StoppingTable:
+@public
+class StoppingTable(Versioned):
     """The votes that a leading class needs, for each way in which its rivals can stand.
 
     This is the paper's own table. `accelerate` does not need it, and has no limit of size.

@@ -1,0 +1,129 @@
+"""Asking an original model through its own code, to check our reading of it."""
+
+import copy
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+
+from earlyvote.aliases import RowsLike
+from earlyvote.heads.classes import ClassHead, Threshold
+from earlyvote.importers.dispatch import as_members
+from earlyvote.importers.files import open_original_file
+from earlyvote.importers.importer import Ask
+from earlyvote.importers.members import read_list
+from earlyvote.importers.registry import IMPORTERS
+from earlyvote.importers.wrappers import unwrap
+from earlyvote.members.engine import MembersEngine, is_module
+from earlyvote.members.ensemble import EnsembleEngine
+from earlyvote.model import Model
+from earlyvote.rules.votes import VoteInfo
+
+Winners: TypeAlias = NDArray[np.intp]
+"""(n_rows,): each label's place among our classes."""
+
+
+class Original:
+    """Anything that `accelerate` takes, beside the model that we made of it.
+
+    Our model supplies only what `accelerate` was told: a threshold, labels, or a way of voting.
+    """
+
+    def __init__(self, original: object, ours: Model) -> None:
+        self._winners = _choose_way(original, ours)
+
+    def winners(self, X: RowsLike) -> Winners:
+        try:
+            return self._winners(copy.deepcopy(X))  # A pipeline's steps may work in place.
+        except MemoryError:
+            raise
+        except Exception as error:  # Each library has errors of its own.
+            cause = str(error).partition("\nStack trace")[0]
+            raise ValueError(f"Cannot compare with the original: {cause}") from error
+
+
+def _choose_way(original: object, ours: Model) -> Callable[[RowsLike], Winners]:
+    if (members := as_members(original)) is not None:
+        return _poll_members(members, ours)
+    inner, transformers, labeller = unwrap(original)
+    if (ask := _open_unlabelled(inner)) is not None:
+        return partial(_ask_unlabelled, ask, transformers, ours.head)
+    name, threshold = type(original).__name__, ours.head.threshold
+    if isinstance(original, type) or not hasattr(original, "predict"):
+        raise TypeError(f"original must be the model that was accelerated; got a {name}.")
+    # Any other threshold than decision_threshold's can only have come from a wrapper.
+    if labeller is not None or threshold is None or threshold != Threshold(threshold.value):
+        return partial(_ask_labels, original, ours.head.classes)
+    if not hasattr(original, "predict_proba"):
+        raise TypeError(f"This {name} has no predict_proba to compare with decision_threshold.")
+    return lambda X: threshold.pick(np.asarray(original.predict_proba(X)))
+
+
+def _open_unlabelled(model: object) -> Ask | None:
+    """Open a file or a Booster. Give None for a model that has labels of its own."""
+    if isinstance(model, str | os.PathLike):
+        return open_original_file(Path(model))
+    for importer in () if hasattr(model, "fit") else IMPORTERS:
+        if importer.open_original and isinstance(model, importer.classes()):
+            return importer.open_original(model)
+    return None
+
+
+def _ask_unlabelled(
+    ask: Ask, transformers: list[BaseEstimator], head: ClassHead, X: RowsLike
+) -> Winners:
+    for transformer in transformers:
+        X = transformer.transform(X)
+    winners, probabilities = ask(X)
+    if len(head.classes) == 1:  # The libraries give such a model two columns.
+        return np.zeros_like(winners)
+    if (n_classes := probabilities.shape[1]) != len(head.classes):
+        raise ValueError(f"it has {n_classes} classes, and the predictor has {len(head.classes)}.")
+    return winners if head.threshold is None else head.threshold.pick(probabilities)
+
+
+def _ask_labels(original: BaseEstimator, classes: NDArray[Any], X: RowsLike) -> Winners:
+    labels, numbers = np.asarray(original.predict(X)), list(range(len(classes)))
+    if labels.shape[1:] == (2,):  # XGBoost's softmax over two classes marks the winner's column.
+        labels = labels.argmax(axis=1)
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    is_numbered = np.asarray(getattr(original, "classes_", ())).tolist() == numbers
+    if is_numbered and set(places) != set(numbers):  # Its file was given labels with classes=.
+        places = dict(zip(numbers, numbers, strict=True))
+    try:
+        return np.array([places[label] for label in labels.tolist()], np.intp)
+    except KeyError as error:
+        raise ValueError(
+            f"it gave the label {error.args[0]!r}, which is not among the predictor's classes."
+        ) from None
+
+
+def _poll_members(members: list[object], ours: Model) -> Callable[[RowsLike], Winners]:
+    """Call every member of a list, with none of the kernels that may stand in for them."""
+    engine, info, head = ours.engine, ours.info, ours.head
+    if not isinstance(info, VoteInfo) or len(members) != engine.n_members:
+        raise ValueError(
+            f"original is a list of {len(members)}, but the predictor was not made from that many "
+            "members."
+        )
+    if isinstance(engine, EnsembleEngine):
+        kept = engine.ensemble
+        ensemble = read_list(members, head.classes, kept.soft, kept.outputs, kept.weights)
+        ensemble = replace(ensemble, batch_size=kept.batch_size)
+    else:  # Kernels take no weights, and where all votes are whole, hard and soft agree.
+        ensemble = read_list(members, head.classes, not info.whole_votes, None, None)
+    by_own_code: EnsembleEngine
+    if all(map(is_module, members)):
+        from earlyvote.members.torch_engine import TorchEngine
+
+        by_own_code = TorchEngine(ensemble)
+    else:
+        by_own_code = MembersEngine(ensemble)
+    head = replace(ensemble.make_head(head.classes), threshold=head.threshold)
+    return lambda X: head.winners(by_own_code.scores(X, None))
