@@ -112,12 +112,13 @@ def _warn_of_lost_settings(wrapper: Record, learner: Record) -> None:
     lost, attributes = [], learner["attributes"]
     if isinstance(missing := wrapper.get("missing"), int | float) and not np.isnan(missing):
         lost.append(f"missing={missing}, so give NaN in the place of that value")
-    if "best_iteration" in attributes and "best_ntree_limit" in attributes:
-        n_trees = (int(attributes["best_iteration"]) + 1) * _count_parallel(_model_of(learner))
-        # Some releases multiplied the limit by the number of classes.
-        n_margins = max(int(learner["learner_model_param"]["num_class"]), 1)
-        limit = int(attributes["best_ntree_limit"])
-        if limit != n_trees and (limit != n_trees * n_margins or wrapper.get("num_parallel_tree")):
+    is_recorded = "num_parallel_tree" in _model_of(learner)["gbtree_model_param"]
+    if "best_iteration" in attributes and not is_recorded:
+        # A random forest's size shows only in the limit, which some releases count for all classes.
+        n_rounds = int(attributes["best_iteration"]) + 1
+        limits = n_rounds, n_rounds * int(learner["learner_model_param"]["num_class"])
+        is_forest = int(attributes.get("best_ntree_limit", n_rounds)) not in limits
+        if is_forest or (wrapper.get("num_parallel_tree") or 1) > 1:
             lost.append("num_parallel_tree, so it stops after too few trees")
     if lost:
         warnings.warn(
