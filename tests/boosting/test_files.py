@@ -80,6 +80,7 @@ AS_TEXT = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "trailing spaces": lambda text: text.replace("\n", "  \n").encode(),
     "blank lines": lambda text: f"\n\n{text}\n\n\n".encode(),
     "no last line end": lambda text: text.rstrip().encode(),
 }

@@ -76,7 +76,8 @@ def _read_file(content: bytes) -> Imported:
 
 
 def _decode(content: bytes) -> str:
-    return b"\n".join(content.splitlines()).decode(errors="replace").rstrip() + "\n"
+    lines = (line.rstrip(b" \t") for line in content.splitlines())
+    return b"\n".join(lines).decode(errors="replace").rstrip() + "\n"
 
 
 def _open_original(booster: "Booster") -> Ask:
@@ -94,7 +95,7 @@ IMPORTER = Importer(
     _read,
     Library("LightGBM", "lightgbm", tested_major=4),
     _open_original,
-    FileFormat(rb"tree[\r\n]+\w+=", _read_file, _open_original_file, _LOOKALIKES),
+    FileFormat(rb"tree[ \t]*[\r\n]+\w+=", _read_file, _open_original_file, _LOOKALIKES),
 )
 
 
