@@ -3,6 +3,10 @@
 import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
 
 from earlyvote.aliases import RowsLike
 from earlyvote.inputs.frames import as_frame
@@ -44,13 +48,23 @@ def input_columns(model: Model) -> list[ColumnSpec]:
 
 
 @contextlib.contextmanager
-def naming_cells(model: Model, X: RowsLike) -> Iterator[None]:
-    """Have an error about a value, raised inside, name the user's own row and column."""
+def naming_cells(
+    model: Model, X: RowsLike, sample: NDArray[np.intp] | None = None
+) -> Iterator[None]:
+    """Have an error about a value, raised inside, name the user's own row and column.
+
+    ``sample`` gives the places of X's rows among the user's, if X is not all of them.
+    """
     try:
-        yield
-    except ValueError as error:
-        raise_for_user(error, model, X)
-        raise
+        try:
+            yield
+        except ValueError as error:
+            raise_for_user(error, model, X)
+            raise
+    except CellError as error:
+        if sample is None:
+            raise
+        raise error.at(replace(error.cell, row=int(sample[error.cell.row]))) from None
 
 
 def raise_for_user(error: ValueError, model: Model, X: RowsLike) -> None:

@@ -216,8 +216,9 @@ class Predictor:
 
             opened = original if isinstance(original, Original) else Original(original, model)
             theirs = opened.winners(X)
-        X = model.transform(X)
-        early, full = (model.decide(X, rule.boundary, n_jobs).verdicts for rule in rules)
+        with naming_cells(model, X, rows):
+            X = model.transform(X)
+            early, full = (model.decide(X, rule.boundary, n_jobs).verdicts for rule in rules)
         if original is None:
             return compare(early, full, self.classes_)
         misread = rows[(early if self._rule.kind == "exact" else full) != theirs]

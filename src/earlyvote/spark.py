@@ -92,7 +92,7 @@ def _label_type(classes: NDArray[Any]) -> str:
 def _choose_columns(wanted: list[ColumnSpec], present: list[str], given: object) -> list[str]:
     # LightGBM stores a name's spaces as underscores.
     spellings = {stored_by_position(name): name for name in present} | {n: n for n in present}
-    known = [spellings.get(own.name, own.name) for own in wanted if own.name is not None]
+    known = [spellings.get(spec.name, spec.name) for spec in wanted if spec.name is not None]
     names = known or present
     if given is not None:
         names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []

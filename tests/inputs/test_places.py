@@ -70,3 +70,8 @@ def test_in_calibration_rows():
         ev.accelerate(
             fit(by_column()), max_disagreement=0.1, calibration=spoilt("pay", np.nan)[:50]
         )
+
+
+def test_in_the_sample_of_an_audit():
+    with pytest.raises(ValueError, match="row 41, column 'pay'"):
+        ev.accelerate(fit(by_column())).audit(spoilt("pay", np.nan), max_rows=55)

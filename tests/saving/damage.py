@@ -82,9 +82,10 @@ def damage_array(members, random):
 def fuzz(name, n_trials, seed, folder):
     """Each damaged file is refused, or predicts some class or refuses the rows. Count the first."""
     random, rows, n_refused = np.random.default_rng(seed), rows_for(name)[0], 0
-    original = unzip(FIXTURES / f"{name}.ev")
-    for _ in range(n_trials):
-        members = dict(original)
+    ev.load(FIXTURES / f"{name}.ev").save(folder / "today.ev")
+    versions = unzip(FIXTURES / f"{name}.ev"), unzip(folder / "today.ev")
+    for trial in range(n_trials):
+        members = dict(versions[trial % 2])
         with warnings.catch_warnings(action="ignore"):
             pick(random, [damage_document, damage_array])(members, random)
             try:

@@ -43,5 +43,7 @@ def compare(early: NDArray[np.intp], full: NDArray[np.intp], classes: NDArray[An
         return float(changed.mean()), interval(int(changed.sum()), len(changed)), len(changed)
 
     changed, labels = early != full, classes.tolist()
-    by_class = {labels[own]: Audit(*summarise(changed[full == own])) for own in np.unique(full)}
+    by_class = {
+        labels[index]: Audit(*summarise(changed[full == index])) for index in np.unique(full)
+    }
     return Audit(*summarise(changed), by_class)

@@ -121,7 +121,7 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
         labels, y = read_labels(y, count_items(X))
         self.stages_ = [clone(stage).fit(X, labels[y]) for stage in self.stages]
         known = [np.asarray(stage.classes_) for stage in self.stages_]
-        if len({isinstance(own.tolist()[0], str) for own in (labels, *known)}) > 1:
+        if len({isinstance(classes.tolist()[0], str) for classes in (labels, *known)}) > 1:
             raise ValueError(
                 "A frozen stage's classes are not of the same type as the labels in y."
             )
@@ -205,12 +205,14 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
                 continue
             stage = self.stages_[place]
             by_shares = with_shares or threshold >= 0
-            own, confidence, own_shares = ask(stage, self.classes_, by_shares, pick_items(X, rows))
+            leaders, confidence, stage_shares = ask(
+                stage, self.classes_, by_shares, pick_items(X, rows)
+            )
             sure = confidence >= threshold
-            winners[rows[sure]], deciders[rows[sure]] = own[sure], place
+            winners[rows[sure]], deciders[rows[sure]] = leaders[sure], place
             if with_shares:
                 columns = np.searchsorted(self.classes_, stage.classes_)
-                shares[np.ix_(rows[sure], columns)] = own_shares[sure]
+                shares[np.ix_(rows[sure], columns)] = stage_shares[sure]
             rows = rows[~sure]
         return winners, deciders, shares
 
@@ -268,8 +270,8 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
         params: dict[str, Any] = super().get_params(deep)
         if deep and isinstance(self.stages, list | tuple):
             for place, stage in enumerate(self.stages):
-                own = stage.get_params() if isinstance(stage, BaseEstimator) else {}
-                params |= {f"stages__{place}__{name}": value for name, value in own.items()}
+                inner = stage.get_params() if isinstance(stage, BaseEstimator) else {}
+                params |= {f"stages__{place}__{name}": value for name, value in inner.items()}
         return params
 
     def set_params(self, **params: Any) -> Self:
@@ -283,10 +285,10 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
         nested = {name: params.pop(name) for name in list(params) if name.startswith("stages__")}
         super().set_params(**params)
         for name, value in nested.items():
-            place, _, own = name.removeprefix("stages__").partition("__")
-            if not (place.isdecimal() and int(place) < len(self.stages) and own):
+            place, _, parameter = name.removeprefix("stages__").partition("__")
+            if not (place.isdecimal() and int(place) < len(self.stages) and parameter):
                 raise ValueError(f"Invalid parameter {name!r}. A stage's is like stages__0__C.")
-            self.stages[int(place)].set_params(**{own: value})
+            self.stages[int(place)].set_params(**{parameter: value})
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -294,8 +296,10 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
         with contextlib.suppress(AttributeError, TypeError):  # `fit` explains wrong stages.
             inputs = [get_tags(stage).input_tags for stage in self.stages]
             for name in ("allow_nan", "sparse", "string"):
-                setattr(tags.input_tags, name, all(getattr(own, name) for own in inputs))
-            tags.input_tags.positive_only = any(own.positive_only for own in inputs)
+                setattr(
+                    tags.input_tags, name, all(getattr(stage_tags, name) for stage_tags in inputs)
+                )
+            tags.input_tags.positive_only = any(stage_tags.positive_only for stage_tags in inputs)
         return tags
 
 

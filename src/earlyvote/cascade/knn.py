@@ -301,8 +301,10 @@ class TwoStageKNNClassifier(Versioned, ClassifierMixin, BaseEstimator):
             named = IFNRelief(**options), InfoFuzzyNetwork(), Relief(**options)
             selector = named[_SELECTORS.index(selector)]
         if isinstance(selector, TableSelector):  # It shares our reading of the columns.
-            own, schema = selector.categorical_features, given.schema
-            if not is_auto(own) and check_nominal(own, schema) != sorted(schema.categories):
+            declared, schema = selector.categorical_features, given.schema
+            if not is_auto(declared) and check_nominal(declared, schema) != sorted(
+                schema.categories
+            ):
                 raise ValueError(
                     "The selector's categorical_features differ from the classifier's. Set them on "
                     "the TwoStageKNNClassifier, which reads the columns for both."

@@ -98,7 +98,7 @@ def _rows_fit(training: Training, scaler: Scaler) -> bool:
     return bool(
         rows.shape == (len(training.y), schema.n_columns)
         and are_places(training.y, len(training.classes))
-        and all(own.shape == rows.shape[1:] for own in vars(scaler).values())
+        and all(array.shape == rows.shape[1:] for array in vars(scaler).values())
         and np.isfinite(scaler.low).all()
         and (scaler.span > 0).all()
         and (np.abs(scaler.fill) <= LARGEST_VALUE).all()

@@ -86,12 +86,12 @@ def _test(fast: Any, plain: Any, X: Any, y: NDArray[Any]) -> dict[str, Any]:
         fast.predict(timed)  # A batch of this size may have a kernel to compile.
         bar.update()
         while len(times[0]) < _REPEATS and sum(map(sum, times)) < _ENOUGH_SECONDS:
-            for model, own in zip(models, times, strict=True):
+            for model, taken in zip(models, times, strict=True):
                 began = time.perf_counter()
                 model.predict(timed)
-                own.append(time.perf_counter() - began)
+                taken.append(time.perf_counter() - began)
             bar.update()
-    speeds = [n_timed / statistics.median(own) for own in times]
+    speeds = [n_timed / statistics.median(taken) for taken in times]
     return {
         "held_out_rows": len(y),
         "accuracy": float(np.mean(labels[0] == y)),

@@ -36,7 +36,7 @@ def sample_rows(parts: Iterable[list[Any]], limit: int) -> tuple[list[Any], int]
     for part in parts:
         n_rows += len(part[0])
         held.append([*part, random.random(len(part[0]))])
-        if sum(len(own[-1]) for own in held) > 2 * limit:
+        if sum(len(kept[-1]) for kept in held) > 2 * limit:
             held = [_lowest_keys(held, limit)]
     if n_rows == 0:
         raise TableError("it has no rows of data.")

@@ -21,7 +21,7 @@ _MOST_ROWS, _MOST_CELLS = 1 << 15, 1 << 23
 def run(given: Namespace) -> None:
     model, folder = load(given.model, allow_skops=given.allow_skops), writable_folder()
     wanted = wanted_columns(model)
-    if not wanted or any(own.kind == "unknown" for own in wanted):
+    if not wanted or any(spec.kind == "unknown" for spec in wanted):
         raise ValueError(
             "This model has steps whose input we cannot make up. To fill the cache, run "
             "`earlyvote predict` on one row, and on some thousands."

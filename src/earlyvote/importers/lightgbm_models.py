@@ -126,7 +126,7 @@ def _read_text(text: str, owner: str, classes: NDArray[Any] | None = None) -> Im
     scored = [
         _read_tree(tree, modes) for margin in range(n_margins) for tree in trees[margin::n_margins]
     ] or [idle_tree()] * n_margins
-    if any(len(own) > 1 for own in modes.values()):
+    if any(len(seen) > 1 for seen in modes.values()):
         raise ValueError(
             "LightGBM's zero_as_missing was changed between rounds, which is not supported."
         )
@@ -147,7 +147,7 @@ def _read_text(text: str, owner: str, classes: NDArray[Any] | None = None) -> Im
         conventions=_CONVENTIONS,
         categories=placed,
         ordered_categories=in_order,
-        missing_columns=sorted(feature for feature, own in modes.items() if True in own),
+        missing_columns=sorted(feature for feature, seen in modes.items() if True in seen),
         missing_range=(-_ZERO, _ZERO),
     )
     if classes is not None:  # The wrapper turns objects into float64 first.
@@ -198,10 +198,10 @@ def _read_tree(fields: dict[str, str], modes: dict[int, set[bool]]) -> LinkedTre
         numbers("split_feature"),
     )
     cut, is_categorical, mode = numbers("threshold", float), kinds & 1 > 0, kinds >> 2 & 3
-    for column, own in set(
+    for column, node_mode in set(
         zip(feature[~is_categorical].tolist(), mode[~is_categorical].tolist(), strict=True)
     ):
-        modes.setdefault(column, set()).add(own == _ZERO_MISSING)
+        modes.setdefault(column, set()).add(node_mode == _ZERO_MISSING)
     missing_right = np.where(mode == _NOTHING_MISSING, cut < 0, kinds & 2 == 0) | is_categorical
     # Tiny values count as zero, so no threshold may pass between them.
     outside = np.where(cut < 0, np.nextafter(-_ZERO, -1), _ZERO)

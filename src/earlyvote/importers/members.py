@@ -69,12 +69,12 @@ def read_list(
     index = {label: place for place, label in enumerate(labels.tolist())}
     members = []
     for name, model, method in zip(names, models, methods, strict=True):
-        own = [] if method == "__call__" else np.asarray(getattr(model, "classes_", [])).tolist()
-        if unknown := [label for label in own if label not in index]:
+        known = [] if method == "__call__" else np.asarray(getattr(model, "classes_", [])).tolist()
+        if unknown := [label for label in known if label not in index]:
             raise ValueError(
                 f"Member {name} has the class {unknown[0]!r}, which is not in classes."
             )
-        places = np.array([index[label] for label in own]) if own and soft else None
+        places = np.array([index[label] for label in known]) if known and soft else None
         members.append(Member(model, name, method, None, places))
     return _make_ensemble(members, labels, soft, outputs, weights)
 
@@ -141,10 +141,10 @@ def _infer_classes(names: list[str], models: Sequence[Any]) -> NDArray[Any]:
                 f"Member {name} does not say what its classes are. Pass classes=[...], in the "
                 "order of the members' scores."
             )
-    own = [np.asarray(model.classes_) for model in models]
-    if len({isinstance(labels.tolist()[0], str) for labels in own}) > 1:
+    by_member = [np.asarray(model.classes_) for model in models]
+    if len({isinstance(labels.tolist()[0], str) for labels in by_member}) > 1:
         raise ValueError("Some members' classes are text, and others' are not. Fit them alike.")
-    return np.unique(np.concatenate(own))
+    return np.unique(np.concatenate(by_member))
 
 
 def check_classes(classes: Any) -> NDArray[Any]:

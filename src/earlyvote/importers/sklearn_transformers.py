@@ -95,7 +95,7 @@ def _read_plain(transformer: BaseEstimator, keep_foreign: bool) -> Step | None:
 
 def _has_own_transform(kind: type) -> bool:
     subclasses = kind.__mro__[: kind.__mro__.index(SelectorMixin)]
-    return any({"transform", "_transform"} & set(vars(own)) for own in subclasses)
+    return any({"transform", "_transform"} & set(vars(subclass)) for subclass in subclasses)
 
 
 def _output_library(transformer: BaseEstimator) -> Any:
@@ -118,7 +118,7 @@ def _read_scaler(scaler: BaseEstimator) -> Step:
     else:
         means = scaler.mean_ if getattr(scaler, "with_mean", False) else None
         operations = {"subtract": getattr(scaler, "center_", means), "divide": scaler.scale_}
-    operations = {name: own for name, own in operations.items() if own is not None}
+    operations = {name: operand for name, operand in operations.items() if operand is not None}
     limits = (float(clip[0]), float(clip[1])) if getattr(scaler, "clip", False) else None
     sparse: Any = "csr" if kind is preprocessing.StandardScaler else "csr or csc"
     if kind is preprocessing.MinMaxScaler or getattr(scaler, "with_mean", False):
@@ -129,9 +129,9 @@ def _read_scaler(scaler: BaseEstimator) -> Step:
     n_rows = max(2, 4096 // step.width)
     rows = np.random.default_rng(0).normal(size=(n_rows, step.width)).astype(np.float32)
     expected = _ask(scaler, rows.copy())
-    for own in (step, replace(step, narrow=True)):
-        if np.array_equal(own.transform(rows), expected, equal_nan=True):
-            return own
+    for candidate in (step, replace(step, narrow=True)):
+        if np.array_equal(candidate.transform(rows), expected, equal_nan=True):
+            return candidate
     raise NotPlainError(kind.__name__)
 
 
@@ -175,8 +175,8 @@ def _read_encoder(encoder: BaseEstimator) -> Step:
         special = zip((np.nan, None, _UNKNOWN), allowed[-1], strict=True)
         questions.append([*categories[-1], *(value if ok else fitted[0] for value, ok in special)])
     rows = np.empty((max(map(len, questions)), len(questions)), object)
-    for column, own in enumerate(questions):
-        rows[:, column] = own + own[:1] * (len(rows) - len(own))
+    for column, values in enumerate(questions):
+        rows[:, column] = values + values[:1] * (len(rows) - len(values))
     answers, known = _ask(encoder, rows), (read_schema(encoder), categories, np.array(allowed))
 
     if type(encoder) is not preprocessing.OneHotEncoder:
@@ -186,7 +186,7 @@ def _read_encoder(encoder: BaseEstimator) -> Step:
     places = np.full(rows.shape, -1, np.int64)
     asked, outputs = answers.nonzero()
     places[asked, owners[outputs]] = outputs
-    tables = tuple(places[: len(own), column].copy() for column, own in enumerate(questions))
+    tables = tuple(places[: len(values), column].copy() for column, values in enumerate(questions))
     return OneHot(*known, tables, len(owners), answers.dtype.name, bool(encoder.sparse_output))
 
 

@@ -48,17 +48,17 @@ def gather_trees(ensemble: MemberEnsemble) -> TreeEngine | None:
     if ensemble.schema is None or not all(predicts_like(m, DecisionTreeClassifier) for m in models):
         return None
     places = [class_places(member, ensemble) for member in ensemble.members]
-    if any(own is None for own in places):
+    if any(indices is None for indices in places):
         return None
 
     def read_trees() -> Iterator[LinkedTree]:
-        for member, model, own in zip(ensemble.members, models, places, strict=True):
+        for member, model, indices in zip(ensemble.members, models, places, strict=True):
             tree = _read_votes(model)
             votes = tree.leaf_values
             if not ensemble.soft:
                 votes = votes.argmax(axis=1)[:, None] == np.arange(votes.shape[1])
             values = np.zeros((len(votes), len(ensemble.labels)))
-            values[:, own] = votes
+            values[:, indices] = votes
             if member.features is not None:
                 tree.feature = member.features[np.maximum(tree.feature, 0)]
             tree.leaf_values = values
@@ -74,11 +74,11 @@ def class_places(member: Member, ensemble: MemberEnsemble) -> NDArray[np.intp] |
     """Give the class index of each of an estimator's own classes, if all have one."""
     if member.places is not None:
         return member.places
-    own, labels = member.model.classes_.tolist(), ensemble.labels.tolist()
+    known, labels = member.model.classes_.tolist(), ensemble.labels.tolist()
     if ensemble.soft:
-        return np.arange(len(own)) if len(own) == len(labels) else None
+        return np.arange(len(known)) if len(known) == len(labels) else None
     index = {label: place for place, label in enumerate(labels)}
-    return np.array([index[label] for label in own]) if set(own) <= set(index) else None
+    return np.array([index[label] for label in known]) if set(known) <= set(index) else None
 
 
 def _takes_nan(member: DecisionTreeClassifier) -> bool:

@@ -25,7 +25,7 @@ _FULL_VOTE: tuple[str, Family] = "every member", "baseline"
 
 
 def compare_ensemble(model: Predictor, X: RowsLike) -> Comparison:
-    parts, own, n_jobs = model_of(model), model.rule_, check_n_jobs(model.n_jobs)
+    parts, current, n_jobs = model_of(model), model.rule_, check_n_jobs(model.n_jobs)
     info = parts.info
 
     def attempt(rule: Rule, fair_rows: NDArray[np.intp] | slice, is_full: bool = False) -> Trial:
@@ -43,18 +43,18 @@ def compare_ensemble(model: Predictor, X: RowsLike) -> Comparison:
     doubt = _why_no_confidence(model)
     confidences = (1.0,) if doubt else (1.0, *_CONFIDENCES[::-1])
     rules = [choose_rule(info, RuleOptions.checked(confidence)) for confidence in confidences]
-    others = [attempt(rule, _EVERY_ROW) for rule in rules if _name(rule) != _name(own)]
+    others = [attempt(rule, _EVERY_ROW) for rule in rules if _name(rule) != _name(current)]
     calibrated, unused_rows, notes = _calibrate_on_half(model, X, is_alike=doubt is None)
     others += [attempt(rule, unused_rows) for rule in calibrated]
     return Comparison(
         kind="ensemble",
-        promise=_sentence(repr(own).removeprefix("<").removesuffix(">")),
+        promise=_sentence(repr(current).removeprefix("<").removesuffix(">")),
         classes=model.classes_,
         n_steps=info.n_members,
         baseline=baseline,
-        own=attempt(own, _EVERY_ROW),
+        own=attempt(current, _EVERY_ROW),
         others=others,
-        budget=own.max_disagreement,
+        budget=current.max_disagreement,
         notes=[f"No confidence below 1 was tried: {doubt}.", *notes] if doubt else notes,
     )
 
@@ -87,11 +87,11 @@ def _calibrate_on_half(
     model: Predictor, X: RowsLike, is_alike: bool
 ) -> tuple[list[Rule], NDArray[np.intp], list[str]]:
     """Give the rules, the rows that did not calibrate them, and notes for the reader."""
-    parts, n_rows, own = model_of(model), count_items(X), model.rule_
+    parts, n_rows, current = model_of(model), count_items(X), model.rule_
     shuffled = np.random.default_rng(0).permutation(n_rows)
     used, unused = map(np.sort, np.split(shuffled, [n_rows // 2]))
     rules, notes = [], []
-    for share in (share for share in _BUDGETS if share != own.max_disagreement):
+    for share in (share for share in _BUDGETS if share != current.max_disagreement):
         needed = _SPARE * rows_needed(share, _CALIBRATION_CONFIDENCE)
         if len(used) < needed:
             notes.append(f"Trying max_disagreement={share} takes {2 * needed:,} rows or more.")

@@ -218,10 +218,10 @@ class Labels:
         return self.record.write({"dtype": dtype, "values": value.tolist()}, arrays)
 
     def read(self, saved: Any, fetch: Fetch) -> Any:
-        own = self.record.read(saved, fetch)
-        values, longest = own["values"], max((len(str(v)) for v in own["values"]), default=0)
+        record = self.record.read(saved, fetch)
+        values, longest = record["values"], max((len(str(v)) for v in record["values"]), default=0)
         _require(0 < len(values) == len(set(values)), "a list of distinct labels")
         _require(len(values) * longest < 1 << 27, "of a size that fits the memory")
-        labels = np.array(values, own["dtype"])
+        labels = np.array(values, record["dtype"])
         _require(labels.tolist() == values, f"of type {own['dtype']}")
         return labels

@@ -25,7 +25,7 @@ class Batch(NamedTuple):
 
 
 def names_in(wanted: Sequence[ColumnSpec]) -> list[str]:
-    return [own.name for own in wanted if own.name is not None and own.kind != "unused"]
+    return [spec.name for spec in wanted if spec.name is not None and spec.kind != "unused"]
 
 
 def other_places(table: Table, names: Sequence[str]) -> list[int]:
@@ -49,7 +49,7 @@ class FeatureReader:
         self._wanted, self._places = _match(table, wanted, [*carried, *ignored])
         places = iter(self._places)
         self.names = [
-            "" if own.kind == "unused" else table.names[next(places)] for own in self._wanted
+            "" if spec.kind == "unused" else table.names[next(places)] for spec in self._wanted
         ]
         self._carried = [find_columns(table, [name])[0] for name in carried]
         # As they were asked for, so that an output's header does not vary with the file's spelling.
@@ -62,7 +62,7 @@ class FeatureReader:
     def __iter__(self) -> Iterator[Batch]:
         chunks = self._table.chunks([*self._places, *self._carried])
         # Where the model does not say what a column is, only all of its cells can.
-        if any(own.kind == "unknown" for own in self._wanted):
+        if any(spec.kind == "unknown" for spec in self._wanted):
             chunks = iter([join_chunks(chunks)])
         for chunk in chunks:
             if len(chunk.rows):
@@ -70,7 +70,7 @@ class FeatureReader:
                 yield Batch(self._read(chunk), carried, chunk.rows, chunk.share)
 
     def _read(self, chunk: Chunk) -> Any:
-        used = [index for index, own in enumerate(self._wanted) if own.kind != "unused"]
+        used = [index for index, spec in enumerate(self._wanted) if spec.kind != "unused"]
         columns = dict(zip(used, chunk.columns, strict=False))
         numeric = [
             index
@@ -84,7 +84,7 @@ class FeatureReader:
         self._warn_of_empty_row(list(read.values()), chunk.rows)
         unused = np.zeros(len(chunk.rows), np.float32)
         parts = [read.get(index, unused) for index in range(len(self._wanted))]
-        names = [own.name for own in self._wanted] if names_in(self._wanted) else None
+        names = [spec.name for spec in self._wanted] if names_in(self._wanted) else None
         # A step's precision follows its own columns' types, so beside float32 all keep theirs.
         is_narrow = [read[index].dtype == np.float32 for index in numeric]
         if any(is_narrow) and not all(is_narrow):
@@ -110,14 +110,14 @@ class FeatureReader:
             )
 
     def _read_text(self, index: int, column: Column) -> Any:
-        own = self._wanted[index]
-        if own.kind == "unknown":
+        spec = self._wanted[index]
+        if spec.kind == "unknown":
             return read_words(column)
         if index not in self._categories:
-            blank = None if own.blank_is_none else np.nan
-            self._categories[index] = CategoryReader(own.values, self._decimal, blank)
+            blank = None if spec.blank_is_none else np.nan
+            self._categories[index] = CategoryReader(spec.values, self._decimal, blank)
         reader = self._categories[index]
-        return reader.read_typed(column) if own.typed else reader.read(column)
+        return reader.read_typed(column) if spec.typed else reader.read(column)
 
 
 def make_frame(parts: Sequence[Any], names: Sequence[Any] | None) -> Any:
@@ -137,7 +137,7 @@ def _match(
     if not wanted:  # The model does not even say how many columns it takes.
         return [ColumnSpec(table.names[place], "unknown") for place in places], places
     if len(places) == len(wanted):
-        return wanted, [p for p, own in zip(places, wanted, strict=True) if own.kind != "unused"]
+        return wanted, [p for p, spec in zip(places, wanted, strict=True) if spec.kind != "unused"]
     cause = "the model's columns have no names" if table.has_header else "there is no header"
     way_out = " Leave out the others with --ignore." if len(places) > len(wanted) else ""
     raise TableError(
