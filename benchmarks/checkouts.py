@@ -23,8 +23,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
 
-from benchmarks import data, report, shapes
-from benchmarks.costs import FIRST_LABEL
+from benchmarks import data, report
+from benchmarks.timing import FIRST_LABEL
 
 WORKER = """
 import pickle, statistics, sys, time, warnings, earlyvote as ev
@@ -84,8 +84,8 @@ def tasks(given) -> Iterator[tuple[str, dict, str, list[str]]]:
     setup = "fast = ev.TwoStageKNNClassifier(selector=None).fit(split[0][:5000], split[2][:5000])"
     yield "neighbours", rows, setup, BATCHES[::3]
 
-    for name in shapes.WIDE:
-        split = shapes.load(name, given.data_dir)
+    for name in data.WIDE:
+        split = data.split_numbers(name, given.data_dir)
         forest = RandomForestClassifier(101, random_state=0, n_jobs=-1).fit(*split[::2])
         objects = {"model": forest, "X": data.draw_rows(split, given.rows)[0]}
         yield f"{name}, forest", objects, ACCELERATE, ["fast.predict(X)", "exact.predict(X)"]

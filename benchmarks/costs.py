@@ -18,13 +18,12 @@ from sklearn.ensemble import RandomForestClassifier
 import earlyvote as ev
 from benchmarks import data, report
 from benchmarks.forests import SETS, TREES
-from benchmarks.timing import median_seconds
+from benchmarks.timing import FIRST_LABEL, median_seconds
 
 HASWELL = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+popcnt,+sse4.2",
 }
-FIRST_LABEL = "import {0}; {0}.load('{1}').predict([[0.0] * {2}])"
 TIME_ROWS = """
 import timeit, statistics, earlyvote, numpy
 fast, X = earlyvote.load('model.ev'), numpy.load('rows.npy')

@@ -9,6 +9,8 @@ import pandas as pd
 from sklearn.datasets import fetch_openml
 from sklearn.model_selection import train_test_split
 
+from benchmarks import generated
+
 OPENML_IDS = {
     "adult": 1590,
     "chess": 3,
@@ -30,6 +32,8 @@ OPENML_IDS = {
     "wine": 187,
 }
 _COVERTYPE_ROWS = 92_962
+_GENERATED = {"pictures": generated.pictures, "texts": generated.texts}
+WIDE = ["optdigits-orig", *_GENERATED]
 
 
 class Split(NamedTuple):
@@ -77,8 +81,12 @@ def _fetch(name: str) -> tuple[pd.DataFrame, pd.Series]:
 
 def split_numbers(name: str, data_dir: Path | None, seed: int = 0) -> Split:
     """Give float32 rows, with a third held out."""
-    X, y = load_frame(name, data_dir)
-    return Split(*train_test_split(as_numbers(X), y, test_size=1 / 3, random_state=seed))
+    if name in _GENERATED:
+        X, y = _GENERATED[name](18_000, np.random.default_rng(0))
+    else:
+        frame, y = load_frame(name, data_dir)
+        X = as_numbers(frame)
+    return Split(*train_test_split(X.astype(np.float32), y, test_size=1 / 3, random_state=seed))
 
 
 def as_numbers(frame: pd.DataFrame) -> np.ndarray:

@@ -9,7 +9,7 @@ from lightgbm import LGBMClassifier
 from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote as ev
-from benchmarks import data, report, shapes
+from benchmarks import data, report
 from benchmarks.timing import median_seconds
 from earlyvote.compiled.simd import full, load, maximum, pointer, select, store
 from earlyvote.predictor import model_of
@@ -65,7 +65,7 @@ def main() -> None:
     given = data.make_parser(__doc__).parse_args()
 
     def forest_on(name: str, **settings):
-        split = shapes.load(name, given.data_dir)
+        split = data.split_numbers(name, given.data_dir)
         forest = RandomForestClassifier(TREES, random_state=0, n_jobs=-1, **settings)
         fast = ev.accelerate(forest.fit(*split[::2]), confidence=1.0, check_every=TREES, n_jobs=1)
         trees, X = model_of(fast).engine.trees, data.draw_rows(split, ROWS)[0]

@@ -4,23 +4,14 @@ from functools import partial
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.model_selection import train_test_split
 
 import earlyvote as ev
-from benchmarks import data, generated, report
+from benchmarks import data, report
 from benchmarks.peers.forests import PEERS, ForestPeers, add_compile_limit
 from benchmarks.timing import median_seconds
 
-SETS = ["satellite", "magic", "letter", "optdigits-orig", "pictures", "texts"]
-WIDE = SETS[3:]
+SETS = ["satellite", "magic", "letter", *data.WIDE]
 SETTINGS = [{"n_estimators": 500}, {"min_samples_leaf": 5}, {"max_depth": 10}]
-
-
-def load(name: str, folder) -> data.Split:
-    if not hasattr(generated, name):
-        return data.split_numbers(name, folder)
-    X, y = getattr(generated, name)(18_000, np.random.default_rng(0))
-    return data.Split(*train_test_split(X.astype(np.float32), y, test_size=1 / 3, random_state=0))
 
 
 def measure(name: str, split: data.Split, settings: dict, given) -> list[str]:
@@ -52,8 +43,9 @@ def main() -> None:
     add_compile_limit(parser, 150_000)
     given, rows = parser.parse_args(), []
     for name in given.sets:
-        split = load(name, given.data_dir)
-        rows += [measure(name, split, own, given) for own in ([{}] if name in WIDE else SETTINGS)]
+        split = data.split_numbers(name, given.data_dir)
+        settings = [{}] if name in data.WIDE else SETTINGS
+        rows += [measure(name, split, own, given) for own in settings]
     header = ["forest", "speed-up", "ns per row", "fastest peer", "disagreement"]
     table = report.table([*header, "accuracy, original / ours"], rows)
     report.publish(given.out, "shapes", [f"Measured on {report.describe_machine()}.", table])

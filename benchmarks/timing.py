@@ -8,6 +8,8 @@ from typing import TypeVar
 from tqdm import tqdm
 
 Key = TypeVar("Key", bound=Hashable)
+# A program to time whole. It takes the module that loads, the file and the number of columns.
+FIRST_LABEL = "import {0}; {0}.load('{1}').predict([[0.0] * {2}])"
 
 
 def median_seconds(

@@ -220,7 +220,7 @@ FITTED = RidgeClassifier().fit(*TRAIN)
         ([FITTED], {"exchangeable": "yes"}, ValueError, "exchangeable"),
         ([FITTED], {"batch_size": 0}, ValueError, "batch_size"),
         (BaggingClassifier(), {}, NotFittedError, "not fitted"),
-        (BaggingClassifier(), {"classes": [1, 2]}, ValueError, "classes is for a list"),
+        (BaggingClassifier().fit(X, y), {"classes": [1, 2]}, ValueError, "classes is for a list"),
     ],
 )
 def test_refusals(model, options, error, message):

@@ -223,5 +223,5 @@ class Labels:
         _require(0 < len(values) == len(set(values)), "a list of distinct labels")
         _require(len(values) * longest < 1 << 27, "of a size that fits the memory")
         labels = np.array(values, record["dtype"])
-        _require(labels.tolist() == values, f"of type {own['dtype']}")
+        _require(labels.tolist() == values, f"of type {record['dtype']}")
         return labels
