@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import polars as pl
 from lightgbm import LGBMClassifier
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -79,7 +81,8 @@ def tasks(given) -> Iterator[tuple[str, dict, str, list[str]]]:
             )
 
     network = make_pipeline(StandardScaler(), MLPClassifier([16], max_iter=5))
-    networks = BaggingClassifier(network, 21, max_samples=500).fit(*split[::2])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        networks = BaggingClassifier(network, 21, max_samples=500).fit(*split[::2])
     yield "networks", rows | {"model": networks}, ACCELERATE, ["fast.predict(X)", BATCHES[0]]
     setup = "fast = ev.TwoStageKNNClassifier(selector=None).fit(split[0][:5000], split[2][:5000])"
     yield "neighbours", rows, setup, BATCHES[::3]
