@@ -7,9 +7,11 @@ import numpy as np
 
 from earlyvote.aliases import Random
 
+_INTEGERS = int, numbers.Integral  # Testing for the second alone is slow.
+
 
 def is_integer(value: object) -> TypeGuard[int]:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return isinstance(value, _INTEGERS) and not isinstance(value, bool)
 
 
 def is_auto(value: object) -> bool:

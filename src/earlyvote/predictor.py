@@ -239,7 +239,7 @@ class Predictor:
 
     def _stays_on_gpu(self, X: RowsLike, device: str | None) -> bool:
         # Members other than trees may take rows wherever they are.
-        if not (isinstance(self._model.engine, TreeEngine) and is_on_gpu(X)):
+        if not (is_on_gpu(X) and isinstance(self._model.engine, TreeEngine)):
             return False
         if device == "cpu":
             raise ValueError(f'device="cpu" {_HOST_ONLY}')

@@ -45,6 +45,8 @@ def count_threads(n_jobs: int | None, useful: int = _MAX_THREADS) -> int:
 
 def split_rows(n_rows: int, largest: int, n_threads: int) -> list[tuple[int, int]]:
     """Cut rows into equal blocks of at most ``largest``, the same number for each thread."""
+    if n_threads == 1 and 0 < n_rows <= largest:
+        return [(0, n_rows)]
     n_blocks = -(-n_rows // (largest * n_threads)) * n_threads
     size = max(1, -(-n_rows // max(1, n_blocks)))
     return [(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]

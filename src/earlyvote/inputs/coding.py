@@ -71,14 +71,13 @@ def encode(
         own_codes = np.arange(len(codes)) if column.kind == "category" else codes
         codes = np.where((own_codes == schema.missing_range[0]) & (own_codes >= 0), MISSING, codes)
 
-    known = lookup.values[0] if lookup.values else None
-    advice = "Text never equals a number: give it the type that it had."
-    _refuse(
-        codes == WRONG_TYPE,
-        factors,
-        locate,
-        f"but was fitted on values such as {known!r}. {advice}",
-    )
+    if codes[codes.argmin()] == WRONG_TYPE:
+        known, advice = (
+            lookup.values[0],
+            "Text never equals a number: give it the type that it had.",
+        )
+        cause = f"but was fitted on values such as {known!r}. {advice}"
+        _refuse(codes == WRONG_TYPE, factors, locate, cause)
     if conventions.unknown_category is None:
         cause = (
             f"which {schema.owner} does not know. Give the column the categories that "

@@ -31,13 +31,35 @@ class Factors(NamedTuple):
     codes: NDArray[np.integer]
 
 
+class ColumnType(NamedTuple):
+    kind: Kind
+    name: str
+    """As in "float32", whatever the library."""
+
+
+_TYPES: dict[tuple[type, object], ColumnType] = {}
+"""By a library's own type. Asking Narwhals takes longer than a request's whole prediction."""
+
+
 class Column:
     """One column: a NumPy array, or a series of pandas, Polars or Arrow."""
 
     def __init__(self, native: Any) -> None:
         self.native, self.is_pandas = native, hasattr(native, "iloc")
-        dtype = getattr(native, "dtype", None)
+        dtype = native.dtype if hasattr(native, "dtype") else native.type
         self._numpy_type = dtype if isinstance(dtype, np.dtype) else None
+        self.kind, self.type_name = self._read_type(dtype)
+
+    def _read_type(self, dtype: Any) -> ColumnType:
+        if self._numpy_type is not None:
+            name = dtype.type.__name__ if dtype.isnative else dtype.str
+            return ColumnType(_NUMPY_KINDS.get(dtype.kind, "other"), name)
+        # Hashing a type itself would read all its categories.
+        key = type(dtype), dtype.name if self.is_pandas else getattr(dtype, "id", None)
+        if key not in _TYPES:
+            found = self._series.dtype
+            _TYPES[key] = ColumnType(_kind_of(found), type(found).__name__.lower())
+        return _TYPES[key]
 
     @cached_property
     def _series(self) -> Any:
@@ -51,24 +73,12 @@ class Column:
             return narwhals.from_native(pyarrow.chunked_array([self.native]), series_only=True)
         return narwhals.from_native(self.native, series_only=True)
 
-    @cached_property
-    def kind(self) -> Kind:
-        if self._numpy_type is not None:
-            return _NUMPY_KINDS.get(self._numpy_type.kind, "other")
-        return kind_of(self._series.dtype)
-
-    @property
-    def is_float32(self) -> bool:
-        if self._numpy_type is not None:
-            return bool(self._numpy_type == np.float32)
-        return str(self._series.dtype) == "Float32"
-
     @property
     def holds_numbers(self) -> bool:
         """Whether the type alone shows that every cell is a number, or missing."""
         if self.kind == "category":
             return all(isinstance(value, int | float) for value in self.factorise().values[:-1])
-        is_decimal = self.kind == "other" and not self.is_pandas and self._series.dtype.is_decimal()
+        is_decimal = self.type_name == "decimal" and not self.is_pandas
         return self.kind in NUMBER_KINDS or is_decimal
 
     @property
@@ -89,11 +99,9 @@ class Column:
         return np.nan if self.kind in ("float", "integer") else None
 
     def part(self, start: int, stop: int) -> "Column":
-        if stop - start == len(self.native):
+        if start == 0 and stop >= len(self.native):
             return self
-        part = Column((self.native.iloc if self.is_pandas else self.native)[start:stop])
-        part.kind = self.kind
-        return part
+        return Column((self.native.iloc if self.is_pandas else self.native)[start:stop])
 
     def cells(self) -> NDArray[Any]:
         """Give an array: of numbers if the column is plainly that, and otherwise of objects."""
@@ -101,7 +109,7 @@ class Column:
             return self.native
         if self.is_pandas:
             is_plain = self._numpy_type is not None and self._numpy_type.kind in "fiub"
-            return np.asarray(self.native.to_numpy(None if is_plain else object))
+            return np.asarray(self.native.values if is_plain else self.native.to_numpy(object))
         is_whole = self.kind in ("integer", "boolean") and not self._series.null_count()
         if self.kind == "float" or is_whole:
             return np.asarray(self._series.to_numpy())
@@ -141,7 +149,7 @@ class Column:
         return Factors([*values, self.null], index)
 
 
-def kind_of(dtype: "DType") -> Kind:
+def _kind_of(dtype: "DType") -> Kind:
     import narwhals.stable.v2 as narwhals
 
     if dtype.is_float():
@@ -156,11 +164,11 @@ def kind_of(dtype: "DType") -> Kind:
 
 
 def _factorise_pandas(series: Any) -> tuple[list[Any], NDArray[np.integer]]:
-    if hasattr(series.array, "codes"):
-        return series.array.categories.tolist(), series.array.codes
+    if hasattr(array := series.array, "codes"):
+        return array.categories.tolist(), array.codes
     if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "index_type"):
-        return _factorise_arrow(series.array.__arrow_array__())
-    index, values = series.factorize()
+        return _factorise_arrow(array.__arrow_array__())
+    index, values = array.factorize()
     return values.tolist(), index
 
 

@@ -28,10 +28,10 @@ def is_sparse(X: object) -> bool:
 
 
 def is_on_gpu(X: Any) -> bool:
-    if is_instance(X, "torch", "Tensor"):  # One that needs gradients raises at the question below.
-        return bool(X.is_cuda)
     if type(X) is np.ndarray or frame_library(X):  # A frame answers to its columns' names.
         return False
+    if is_instance(X, "torch", "Tensor"):  # One that needs gradients raises at the question below.
+        return bool(X.is_cuda)
     return hasattr(X, "__cuda_array_interface__") or bool(getattr(X, "__cuda_ndarray__", False))
 
 

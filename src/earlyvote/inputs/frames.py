@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.inputs.column import NUMBER_KINDS, Column, kind_of
+from earlyvote.inputs.column import NUMBER_KINDS, Column
 from earlyvote.inputs.containers import frame_library
 
 
@@ -37,22 +37,21 @@ class Frame:
     def plain_types(self) -> set[str]:
         """The names of the columns' types, if all are plain numbers. Otherwise none."""
         if self.library == "pandas":  # Narwhals would take longer than one row's whole prediction.
-            dtypes = set(self.native.dtypes.tolist())
+            dtypes = self.native.dtypes.values
             is_plain = all(isinstance(d, np.dtype) and d.kind in "fiub" for d in dtypes)
-            return {dtype.type.__name__ for dtype in dtypes if is_plain}
+            return {dtype.type.__name__ for dtype in set(dtypes)} if is_plain else set()
         if self.library == "polars":
-            import narwhals.stable.v2 as narwhals
-
-            dtypes = set(narwhals.from_native(self.native).schema.dtypes())
-            is_plain = all(kind_of(dtype) in NUMBER_KINDS for dtype in dtypes)
-            return {str(dtype).lower() for dtype in dtypes if is_plain}
+            one_each = {type(dtype): place for place, dtype in enumerate(self.native.dtypes)}
+            columns = [Column(self.native.to_series(place)) for place in one_each.values()]
+            is_plain = all(column.kind in NUMBER_KINDS for column in columns)
+            return {column.type_name for column in columns if is_plain}
         return set()
 
     @property
     def is_float32(self) -> bool:
         if self.plain_types:
             return self.plain_types == {"float32"}
-        return all(column.is_float32 for column in self.columns)
+        return all(column.type_name == "float32" for column in self.columns)
 
     @cached_property
     def holds_numbers(self) -> bool:

@@ -7,13 +7,14 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.frame_rows import FrameRows
+from earlyvote.inputs.frames import Frame
 from earlyvote.inputs.rows import ArrayRows, Rows
 from earlyvote.inputs.schema import Schema
 from earlyvote.inputs.sparse import SparseRows
 
 ADAPTERS: tuple[type[Rows], ...] = (FrameRows, SparseRows)
 """Tried in order. What none of them takes is left to NumPy."""
-_PLAIN = "?efd" + np.typecodes["AllInteger"]
+_PLAIN = {type(np.dtype(char)) for char in "?efd" + np.typecodes["AllInteger"]}
 
 
 def read_rows(X: object, schema: Schema) -> Rows:
@@ -34,14 +35,18 @@ class PlainRows:
         self._schema, self._most_rows, self._width = schema, most_rows, schema.n_columns
         self._names = schema.names and list(schema.names)
         self._precisions: dict[np.dtype[Any], np.dtype[Any]] = {}
+        self._is_whole = schema.conventions.joins_columns
+        self._has_categories = bool(schema.categories or schema.ordered_categories)
         looks_up = schema.categories and schema.conventions.categories == "by value"
         if looks_up or len(schema.missing_columns):
             self._most_rows = 0
 
     def read(self, X: Any) -> NDArray[Any] | None:
-        """Give a fresh C-contiguous array of floats, or None."""
-        if type(X) is not np.ndarray and (X := self._as_array(X)) is None:
-            return None
+        """Give an aligned, C-contiguous array of floats, or None."""
+        if type(X) is not np.ndarray:
+            X = self._from_list(X) if type(X) is list else self._from_frame(X)
+            if X is None:
+                return None
         shape, dtype = X.shape, X.dtype
         if len(shape) != 2 or shape[1] != self._width or not 0 < shape[0] <= self._most_rows:
             return None
@@ -49,34 +54,44 @@ class PlainRows:
             if dtype.kind not in "fiub" or not dtype.isnative:
                 return None
             precision = self._precisions[dtype] = np.dtype(self._schema.precision_of(dtype))
-        return X.copy() if dtype is precision else _cast(X, precision)
+        if dtype != precision:
+            return _cast(X, precision)
+        return X if X.flags.carray else X.copy()  # type: ignore[no-any-return]
 
-    def _as_array(self, X: Any) -> NDArray[Any] | None:
-        schema, is_whole = self._schema, self._schema.conventions.joins_columns
-        if type(X) is list and 0 < len(X) <= self._most_rows and type(X[0]) is list:
-            try:
-                values = np.array(X)
-            except ValueError:
-                return None
-            # Huge integers round by the way that they take, so the adapter has the last word.
-            is_huge = is_whole and values.dtype.kind in "iu" and abs(values).max(initial=0) > 2**53
-            return None if is_huge else values
-        if not is_instance(X, "pandas", "DataFrame") or len(X.index) > self._most_rows:
+    def _from_list(self, X: list[Any]) -> NDArray[Any] | None:
+        if not (0 < len(X) <= self._most_rows and type(X[0]) is list):
             return None
-        if schema.categories or schema.ordered_categories:
+        try:
+            values = np.array(X)
+        except ValueError:
             return None
-        if self._names and X.columns.tolist() != self._names:
+        # Huge integers round by the way that they take, so the adapter has the last word.
+        may_round = self._is_whole and values.dtype.kind in "iu"
+        return None if may_round and abs(values).max(initial=0) > 2**53 else values
+
+    def _from_frame(self, X: Any) -> NDArray[Any] | None:
+        if self._has_categories:
+            return None
+        if not is_instance(X, "pandas", "DataFrame"):
+            return self._from_polars(X) if is_instance(X, "polars", "DataFrame") else None
+        if len(X.index) > self._most_rows or (self._names and X.columns.tolist() != self._names):
             return None
         # These libraries read a column of categories by its codes, even if it holds numbers.
-        if not is_whole and not all(
-            isinstance(d, np.dtype) and d.char in _PLAIN for d in X.dtypes.tolist()
-        ):
+        if not (self._is_whole or _PLAIN.issuperset(map(type, X.dtypes.values))):
             return None
-        if schema.conventions.to_float32 == "everything":
-            return np.asarray(X.values) if is_whole else _frame_as(X, np.float32)
+        if self._schema.conventions.to_float32 == "everything":
+            return np.asarray(X.values) if self._is_whole else _frame_as(X, np.float32)
         values = np.asarray(X.values)
         # A frame's integers are not an odd array's: they keep their precision.
         return values.astype(np.float64) if values.dtype.kind in "iub" else values
+
+    def _from_polars(self, X: Any) -> NDArray[Any] | None:
+        if len(X) > self._most_rows or (self._names and X.columns != self._names):
+            return None
+        if Frame(X, "polars").plain_types not in ({"float32"}, {"float64"}):
+            return None
+        values, zero = np.asarray(X.to_numpy()), self._schema.conventions.dense_zero
+        return None if zero and (values == -zero).any() else values  # See `rows.keep_tiny`.
 
 
 @np.errstate(all="ignore")

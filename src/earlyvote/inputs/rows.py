@@ -79,6 +79,7 @@ class Rows(ABC):
         self.check_values(block := self.block(start, stop), start)
         return block
 
+    @np.errstate(all="ignore")  # What overflows becomes infinity.
     def _by_column(self, columns: Sequence[Column], start: int, stop: int) -> NDArray[Any]:
         lookups = self._lookups
         table: NDArray[Any] = np.empty((len(columns), stop - start), self.precision)
@@ -86,9 +87,10 @@ class Rows(ABC):
             column, locate = whole.part(start, stop), locator(self.names, start, place)
             if place in lookups:
                 table[place] = encode(column, lookups[place], self.schema, locate)
+            elif (cells := column.numbers(self.precision)).dtype.kind in "fiub":
+                table[place] = cells
             else:
-                cells = column.numbers(self.precision)[:, None]
-                table[place] = to_floats(cells, self.precision, locate)[:, 0]
+                table[place] = to_floats(cells[:, None], self.precision, locate)[:, 0]
         return table.T
 
 

@@ -56,7 +56,7 @@ class MembersEngine(EnsembleEngine):
                     rule.refinement(n_classes),
                     out,
                 )
-                if len(tied := np.flatnonzero(out.verdicts == NEAR_TIE)):
+                if len(tied := out.rows_with(NEAR_TIE)):
                     full_vote = self._full_vote(block, tied)
                     out.verdicts[tied] = break_ties(full_vote)
 

@@ -1,6 +1,10 @@
 """Many small networks of one shape, with their weights stacked for one kernel."""
 
+from __future__ import annotations  # Otherwise each call works out its inner functions' types.
+
 import itertools
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -8,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.aliases import Record, RowsLike
+from earlyvote.compiled.jit import entry_point
 from earlyvote.compiled.scratch import scratch
 from earlyvote.heads.classes import ClassHead
 from earlyvote.inputs.read import read_rows
@@ -107,7 +112,9 @@ class NetworkEngine(Engine):
             raise ValueError("The networks are damaged: they read columns that do not exist.")
         self.networks, self.schema = networks, schema
         self.n_members, _, self.n_scores = networks.layers[-1].shape
+        self._n_products = sum(layer[0].size for layer in networks.layers)
         self._layouts: dict[type, tuple[NetworkStack, NetworkInputs]] = {}
+        self._entry_points: dict[type, Callable[..., None]] = {}
 
     def describe(self, head: ClassHead) -> VoteInfo:
         sizes, is_hard = (self.n_members, self.n_scores), not self.networks.soft
@@ -145,13 +152,14 @@ class NetworkEngine(Engine):
             tallies = self._vote(
                 block, arrays, rule.refinement(self.n_scores) if rule else None, out
             )
-            if np.isnan(tallies[:, 0]).any():
-                row = start + np.isnan(tallies[:, 0]).argmax()
-                raise ValueError(f"The networks overflow on row {row}. Scale its values down.")
-            if break_ties and len(tied := np.flatnonzero(out.verdicts == NEAR_TIE)):
+            if math.isnan(tallies[(row := tallies[:, 0].argmax()), 0]):  # NaN counts as largest.
+                raise ValueError(
+                    f"The networks overflow on row {start + row}. Scale its values down."
+                )
+            if break_ties and len(tied := out.rows_with(NEAR_TIE)):
                 out.verdicts[tied] = break_ties(self.networks.mean_probabilities(block[tied]))
 
-        products = sum(layer[0].size for layer in self.networks.layers) * int(arrays.checks[0])
+        products = self._n_products * int(arrays.checks[0])
         n_threads = count_threads(n_jobs, rows.n_rows * products // _THREAD_WORK)
         largest = min(_BLOCK_ROWS, max(_BLOCK_BYTES // (8 * self.schema.n_columns), 1))
         run_blocks(run_block, split_rows(rows.n_rows, largest, n_threads), n_threads)
@@ -166,12 +174,15 @@ class NetworkEngine(Engine):
         stack, inputs = self._layouts[dtype]
         units = (LANES * (int(stack.sizes.max()) + PANEL), stack.weights.dtype.type)
         group, n_classes = min(GROUP, len(X) + -len(X) % LANES), self.n_scores
-        request = (group * X.shape[1], dtype), (group * n_classes, np.float64), units, units
+        memory = scratch((group * X.shape[1], dtype), (group * n_classes, np.float64), units, units)
 
         def add_votes(
             members: NDArray[np.int32], rows: NDArray[np.intp], tallies: NDArray[np.float64]
         ) -> None:
-            add_network_votes(X, stack, inputs, members, rows, tallies, *scratch(*request))
+            arguments = X, stack, inputs, members, rows, tallies, *memory
+            if dtype not in self._entry_points:  # Checking types at each call would cost the most.
+                self._entry_points[dtype] = entry_point(add_network_votes, *arguments)
+            self._entry_points[dtype](*arguments)
 
         return run_vote(add_votes, n_classes, rule, refinement, out)
 
@@ -202,5 +213,5 @@ class NetworkEngine(Engine):
         return {"kind": "networks", "schema": self.schema.to_record(), "networks": networks}
 
     @classmethod
-    def from_record(cls, record: Record) -> "NetworkEngine":
+    def from_record(cls, record: Record) -> NetworkEngine:
         return cls(Schema.from_record(record["schema"]), Networks(**record["networks"]))

@@ -178,7 +178,7 @@ class _BlockVote:
         counts = self._wait(tallies.ravel()).reshape(tallies.shape).astype(np.float64)
         out = Outcome.empty(len(counts), 0, with_scores=False)
         rows, refinement = np.arange(len(counts), dtype=np.intp), rule.refinement(counts.shape[1])
-        n_open = settle(counts, rows, check, rule.arrays, refinement, out)
+        n_open = settle(counts, rows, check, rule.arrays, refinement, out.verdicts, out.n_members)
         return self._send(out.verdicts), n_open
 
     def _votes(self, index: int, rows: torch.Tensor) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_NO_SCORES = np.empty((0, 0))
+_NO_SCORES, _NO_ROWS = np.empty((0, 0)), np.empty(0, np.intp)
 
 
 class Outcome(NamedTuple):
@@ -22,8 +22,16 @@ class Outcome(NamedTuple):
         return cls(np.empty(n_rows, np.intp), np.empty(n_rows, np.intp), scores)
 
     def part(self, start: int, stop: int) -> "Outcome":
+        if stop - start == len(self.verdicts):
+            return self
         span = slice(start, stop)
         return Outcome(self.verdicts[span], self.n_members[span], self.scores[span])
+
+    def rows_with(self, verdict: int) -> NDArray[np.intp]:
+        """Give the rows that have a verdict below zero, which is rare. There must be rows."""
+        verdicts = self.verdicts
+        may_have = verdicts[verdicts.argmin()] <= verdict  # The quickest test, for few rows.
+        return np.flatnonzero(verdicts == verdict) if may_have else _NO_ROWS
 
     def put(self, rows: NDArray[np.intp], other: "Outcome") -> None:
         self.verdicts[rows], self.n_members[rows] = other.verdicts, other.n_members

@@ -95,8 +95,14 @@ class StopRule:
 
     @cached_property
     def arrays(self) -> RuleArrays:
+        """Kernels trust that every rule's arrays have these types and this layout."""
         cuts = _NO_CUTS if self.cuts is None else self.cuts
-        return RuleArrays(self.order, self.checks, self.margins, self.enough, self.max_voted, cuts)
+        order, checks, enough = (
+            np.ascontiguousarray(array, np.int32)
+            for array in (self.order, self.checks, self.enough)
+        )
+        margins, cuts = (np.ascontiguousarray(array, np.float64) for array in (self.margins, cuts))
+        return RuleArrays(order, checks, margins, enough, self.max_voted, cuts)
 
     def refinement(self, n_classes: int) -> Refinement | None:
         """Give one for each thread. None compiles Eq. 2 out of the kernels."""

@@ -26,7 +26,7 @@ def run_vote(
     tallies = np.zeros((len(rows), n_classes))
     for check, end in enumerate(rule.checks.tolist()):
         add_votes(rule.order[asked:end], rows, tallies)
-        n_open = settle(tallies, rows, check, rule, refinement, out)
+        n_open = settle(tallies, rows, check, rule, refinement, out.verdicts, out.n_members)
         if n_open == 0:
             break
         rows, asked = rows[:n_open], end
@@ -42,7 +42,8 @@ def settle(
     check: int,
     rule: RuleArrays,
     refinement: Refinement | None,
-    out: Outcome,
+    verdicts: NDArray[np.intp],
+    n_members: NDArray[np.intp],
 ) -> int:
     """Test ``rows`` of ``tallies`` (n_rows, n_classes), filling their verdicts and member counts.
 
@@ -51,6 +52,6 @@ def settle(
     n_classes, n_open = tallies.shape[1], 0
     for row in rows:
         found = verdict(pointer(tallies, row * n_classes), n_classes, check, rule, refinement)
-        out.verdicts[row], out.n_members[row], rows[n_open] = found, rule.checks[check], row
+        verdicts[row], n_members[row], rows[n_open] = found, rule.checks[check], row
         n_open += found == OPEN
     return n_open

@@ -51,11 +51,16 @@ class _Encoder(Step):
             absent="refused", unknown_category=-1.0, missing_category=-1.0
         )
 
+    @cached_property
+    def _is_taken(self) -> list[NDArray[np.bool_]]:
+        """For each column, which rows of its table are no error."""
+        pairs = zip(self.categories, self.allowed, strict=True)
+        return [np.append(np.ones(len(known), bool), allowed) for known, allowed in pairs]
+
     def _look_up(self, X: RowsLike) -> Iterator[NDArray[Any]]:
         rows = read_rows(X, self._coding)
         for place, codes in enumerate(rows.block(0, rows.n_rows).T.astype(np.intp)):
-            is_known = np.ones(len(self.categories[place]), bool)
-            if not (taken := np.append(is_known, self.allowed[place])[codes]).all():
+            if not (taken := self._is_taken[place][codes]).all():
                 row = int(taken.argmin())
                 value = split_columns(rows.X)[place].part(row, row + 1).cells().tolist()[0]
                 raise CellError(

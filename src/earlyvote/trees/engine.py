@@ -79,23 +79,23 @@ class TreeEngine(Engine):
         with_scores: bool,
     ) -> Outcome:
         outcome = Outcome.empty(rows.n_rows, self.n_scores, with_scores)
-        kernels = self._sparse[0] if isinstance(rows, SparseRows) else self.kernels
+        sparse = rows if type(rows) is SparseRows else None
+        kernels = self.kernels if sparse is None else self._sparse[0]
 
         def run_block(start: int, stop: int) -> None:
             part, out = job.for_rows(slice(start, stop)), outcome.part(start, stop)
             X: Block
-            if isinstance(rows, SparseRows):
-                X = rows.entries(start, stop, self._sparse[1])
-            else:
+            if sparse is None:
                 X = rows.block(start, stop)
+            else:
+                X = sparse.entries(start, stop, self._sparse[1])
             if not kernels.run(X, part, out):  # Only now is a look at the values worth its time.
                 if not isinstance(X, Entries):
                     rows.check_values(X, start)
                 part = part._replace(values=Values.ANY if rows.may_hold_infinity else Values.NAN)
                 kernels.run(X, part, out)
-            if break_ties is not None and out.verdicts.min() == NEAR_TIE:
+            if break_ties is not None and len(tied := out.rows_with(NEAR_TIE)):
                 # Rounding decides these, so repeat the original's own sums and its last steps.
-                tied = np.flatnonzero(out.verdicts == NEAR_TIE)
                 again = Outcome.empty(len(tied), self.n_scores, with_scores=True)
                 full = part.for_rows(tied)._replace(arrays=self._every_member, rule=None)
                 kernels.run(X[tied], full, again)
@@ -113,7 +113,7 @@ class TreeEngine(Engine):
         """Give the blocks, and the number of threads that should share them."""
         cost, sizes = kernels.estimate(rows.n_rows, job)
         row_bytes = 4 * self.schema.n_columns
-        if isinstance(rows, SparseRows):
+        if type(rows) is SparseRows:
             row_bytes = 8 * rows.X.nnz // rows.n_rows
         fitting = _BLOCK_BYTES // (row_bytes + 8 * self.n_scores) // sizes.step * sizes.step
         n_threads = count_threads(n_jobs, int(cost // _THREAD_NANOSECONDS))

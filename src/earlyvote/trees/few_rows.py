@@ -54,7 +54,6 @@ class FewRows:
         assert isinstance(walk, Walk)
         function, arguments = walk.prepare_call(self._most_rows, job)
         spare = Outcome.empty(self._most_rows, 0, with_scores=False)
-        block.flags.writeable = (
-            False  # As on the long way, so that one compiled kernel serves both.
-        )
+        block = block.view()
+        block.flags.writeable = False  # As on the long way, so that one compiled kernel serves.
         return entry_point(function, block, *spare, *arguments), spare, arguments

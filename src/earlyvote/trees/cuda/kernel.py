@@ -148,7 +148,10 @@ def _apply_eq2(device: Device, job: Job, out: DeviceOutcome, stage: Stage) -> in
     scores = device.download(take_rows(device, out.scores, listed)).astype(np.float64)
     on_host, rows = Outcome.empty(len(scores), 0, False), np.arange(len(scores), dtype=np.intp)
     refinement = job.refinement(scores.shape[1])
-    n_open = settle(scores, rows, stage.end_check - 1, job.arrays, refinement, on_host)
+    check = stage.end_check - 1
+    n_open = settle(
+        scores, rows, check, job.arrays, refinement, on_host.verdicts, on_host.n_members
+    )
     put(device, out.verdicts, listed, device.upload(on_host.verdicts))
     if n_open:
         still_open = device.download(listed)[rows[:n_open]]

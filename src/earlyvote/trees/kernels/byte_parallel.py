@@ -100,8 +100,8 @@ class ByteParallel(Kernel):
         assert steps is not None
         request = self._request(steps, len(X))
         memory = scratch(*request, *binning_request(X.shape[1], X.dtype.type))
-        start = job.starting_scores(self.trees)
-        return _score_tiles(X, steps.binning, steps.trees, start, job.arrays, out, memory)
+        arguments = steps.binning, steps.trees, job.starting_scores(self.trees), job.arrays
+        return self._typed(job, _score_tiles, X, *arguments, out, memory)
 
     def _request(self, steps: Steps, n_rows: int) -> Request:
         """Size a `_Work`, for whole tiles."""

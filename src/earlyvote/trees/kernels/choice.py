@@ -1,7 +1,7 @@
 """The list of kernels, and running the cheapest of them on a block."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,9 @@ KERNELS: list[type[Kernel]] = [KeyWalk, FloatWalk, Treetops, BitParallel, BytePa
 
 _DENSE_CELLS = 1 << 21  # Sparse rows are made dense this many cells at a time.
 _DENSE_CELL_COST = 0.2
-_MOST_CHOICES = 256
+_MOST_REMEMBERED = 256
 
+Result = TypeVar("Result")
 Block = NDArray[Any] | Entries
 MakeKernels = Callable[[TreeEnsemble], list[Kernel]]
 
@@ -38,7 +39,19 @@ class KernelSet:
 
     def __init__(self, trees: TreeEnsemble, make_kernels: MakeKernels) -> None:
         self.trees, self.kernels = trees, make_kernels(trees)
-        self._choices: dict[tuple[Any, ...], Kernel] = {}
+        self._memory: dict[tuple[Any, ...], Any] = {}
+
+    def _remembered(self, work: Callable[[int, Job], Result], n_rows: int, job: Job) -> Result:
+        """Comparing costs takes as long as a hundred rows, so near sizes share one answer."""
+        step = 1 << max(n_rows.bit_length() - 4, 0)
+        n_rows += -n_rows % step
+        n_members, is_fresh = len(job.arrays.order), job.start is None
+        key = work.__name__, n_rows, job.rule, n_members, job.precision, job.values, is_fresh
+        if (result := self._memory.get(key)) is None:
+            if len(self._memory) > _MOST_REMEMBERED:
+                self._memory.clear()
+            result = self._memory[key] = work(n_rows, job)
+        return result
 
     def walk(self, job: Job) -> Kernel:
         """Give the cheapest kernel that always works. On a CPU that is a walk."""
@@ -47,12 +60,7 @@ class KernelSet:
 
     def choose(self, n_rows: int, job: Job) -> Kernel:
         """Give the kernel for a dense block."""
-        key = n_rows, job.rule, len(job.arrays.order), job.precision, job.values, job.start is None
-        if (choice := self._choices.get(key)) is None:
-            if len(self._choices) > _MOST_CHOICES:
-                self._choices.clear()
-            choice = self._choices[key] = self._compare(n_rows, job)
-        return choice
+        return self._remembered(self._compare, n_rows, job)
 
     def _compare(self, n_rows: int, job: Job) -> Kernel:
         walk = self.walk(job)
@@ -72,9 +80,13 @@ class KernelSet:
 
     def estimate(self, n_rows: int, job: Job) -> tuple[float, range]:
         """Give the rough cost of so many dense rows, and the sizes of block that would suit."""
+        row_cost, sizes = self._remembered(self._cheapest, n_rows, job)
+        return n_rows * row_cost, sizes
+
+    def _cheapest(self, n_rows: int, job: Job) -> tuple[float, range]:
         costs = self._costs(n_rows, job)
         cheapest = min(costs, key=costs.__getitem__)
-        return costs[cheapest], cheapest.block_rows
+        return costs[cheapest] / n_rows, cheapest.block_rows
 
     def choose_sparse(self, X: Entries, job: Job) -> Kernel | None:
         """Give a kernel that takes the entries as they are, unless dense rows are quicker."""
@@ -98,7 +110,7 @@ class KernelSet:
         kernel = self.choose(len(X), job)
         if not kernel.run(X, job, out):
             return False
-        if kernel.always_works or len(left := np.flatnonzero(out.verdicts == OPEN)) == 0:
+        if kernel.always_works or len(left := out.rows_with(OPEN)) == 0:
             return True
         rest, part = X[left], Outcome.empty(len(left), self.trees.n_scores, len(out.scores) > 0)
         rest.flags.writeable = False

@@ -93,7 +93,7 @@ class FloatWalk(Walk):
 
     def run(self, X: NDArray[np.floating], job: Job, out: Outcome) -> bool:
         arguments = self._arguments(job, scratch(*self._request(_BATCH)))
-        return _walk_floats(X, out.verdicts, out.n_members, out.scores, *arguments) >= 0
+        return self._typed(job, _walk_floats, X, *out, *arguments) >= 0
 
     def prepare_call(self, n_rows: int, job: Job) -> tuple[Callable[..., int], tuple[object, ...]]:
         return _walk_floats, self._arguments(job, allocate(self._request(n_rows)))

@@ -1,16 +1,20 @@
 """What every kernel is, and the job that it is given."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.compiled.jit import entry_point
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import Refinement, RuleArrays, StopRule
 from earlyvote.trees.ensemble import TreeEnsemble
+
+Result = TypeVar("Result")
 
 
 class Values(IntEnum):
@@ -79,6 +83,17 @@ class Kernel(ABC):
 
     def __init__(self, trees: TreeEnsemble) -> None:
         self.trees = trees
+        self._entry_points: dict[tuple[object, ...], Callable[..., Any]] = {}
+
+    def _typed(self, job: Job, function: Callable[..., Result], *arguments: object) -> Result:
+        """Call the kernel's one compiled function, without Numba's check of the arguments' types.
+
+        That check takes as long as ten rows. The types may depend on nothing but this key.
+        """
+        key = job.precision, job.values, job.rule is None or job.rule.too_few_below is None
+        if (call := self._entry_points.get(key)) is None:
+            call = self._entry_points[key] = entry_point(function, *arguments)
+        return call(*arguments)
 
     @abstractmethod
     def supports(self, job: Job) -> bool:

@@ -21,7 +21,7 @@ from earlyvote.trees.kernels.work import Request, WorkArrays, allocate
 
 _MAX_ROWS, _MAX_SLOTS = 2048, 2048
 _CACHE_BYTES = 1 << 19  # For one group of rows' keys and tallies.
-_PER_SLOT = _MAX_SLOTS + SPARE_SLOTS, np.uint32
+_N_SLOTS = _MAX_SLOTS + SPARE_SLOTS
 
 
 class KeyWalk(Walk):
@@ -34,7 +34,7 @@ class KeyWalk(Walk):
     def run(self, X: NDArray[np.float32], job: Job, out: Outcome) -> bool:
         trees = key_layout(self.trees, job.values is Values.NAN)
         refinement, memory = job.refinement(trees.n_scores), scratch(*_request(trees, len(X)))
-        return _walk_keys(X, *out, trees, job.arrays, refinement, memory) >= 0
+        return self._typed(job, _walk_keys, X, *out, trees, job.arrays, refinement, memory) >= 0
 
     def prepare_call(self, n_rows: int, job: Job) -> tuple[Callable[..., int], tuple[object, ...]]:
         trees = key_layout(self.trees, job.values is Values.NAN)
@@ -51,10 +51,8 @@ class _Work(NamedTuple):
     """(n_rows,)"""
     live: NDArray[np.uint32]
     """(group,) The places in the group of its rows that are still open."""
-    at: NDArray[np.uint32]
-    """(n_slots,) This and the next two are as `descend` takes them."""
-    first_keys: NDArray[np.uint32]
-    moving: NDArray[np.uint32]
+    slots: NDArray[np.uint32]
+    """(3 * n_slots,) ``at``, ``first_keys`` and ``moving``, as `descend` takes them."""
 
 
 def _request(trees: KeyTrees, n_rows: int) -> Request:
@@ -63,7 +61,7 @@ def _request(trees: KeyTrees, n_rows: int) -> Request:
     group = min(n_rows, _MAX_ROWS, max(fitting, 4))
     keys, tallies = (group * trees.n_keys, np.uint32), (n_rows * trees.tally_width + 2, np.float64)
     open_rows, live = (n_rows, np.uint32), (group, np.uint32)
-    return keys, tallies, open_rows, live, _PER_SLOT, _PER_SLOT, _PER_SLOT
+    return keys, tallies, open_rows, live, (3 * _N_SLOTS, np.uint32)
 
 
 @kernel
@@ -84,7 +82,8 @@ def _walk_keys(
     work = _Work(*memory)
     nodes, starts, n_keys, width = trees.nodes, trees.starts, trees.n_keys, trees.tally_width
     order, checks, keys, tallies = rule.order, rule.checks, work.keys, work.tallies
-    live, at, first_keys = pointer(work.live, 0), pointer(work.at, 0), pointer(work.first_keys, 0)
+    live, at = pointer(work.live, 0), pointer(work.slots, 0)
+    first_keys, moving = pointer(at, _N_SLOTS), pointer(at, 2 * _N_SLOTS)
     group, pair, n_ties = len(work.live), pointer(tallies, len(tallies) - 2), 0
     for row in range(len(X)):
         work.open_rows[row] = row
@@ -115,7 +114,7 @@ def _walk_keys(
                     for index in range(n_live):
                         at[tree * n_live + index] = root
                         first_keys[tree * n_live + index] = live[index] * n_keys
-                n_slots, moving = n_trees * n_live, pointer(work.moving, 0)
+                n_slots = n_trees * n_live
                 descend(nodes, keys, at, first_keys, moving, n_slots, trees.n_levels)
                 for index in range(n_live):
                     tally = pointer(tallies, rows[live[index]] * width)

@@ -5,6 +5,8 @@ the rest of its values were zero. The splits are taken from the top down, and ea
 rows with an entry in its column: one that holds the split's own leaf and turns off gets another.
 """
 
+from __future__ import annotations  # Otherwise each call works out its inner functions' types.
+
 from functools import cached_property
 from typing import NamedTuple
 
