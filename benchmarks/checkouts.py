@@ -110,6 +110,7 @@ class Checkout:
     def __init__(self, root: Path, folder: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=folder))
         self.environment = os.environ | {"PYTHONPATH": str(root.resolve() / "src")}
+        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has bytecode.
         self._worker = subprocess.Popen(
             [sys.executable, "-c", WORKER],
             stdin=subprocess.PIPE,

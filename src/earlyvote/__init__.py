@@ -1,5 +1,6 @@
 """Make trained classifiers predict many times faster: ``fast = earlyvote.accelerate(model)``."""
 
+import gc as _gc
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
@@ -91,7 +92,13 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'earlyvote' has no attribute {name!r}")
-    globals()[name] = value = getattr(_import_module(f"earlyvote.{_HOMES[name]}"), name)
+    was_collecting = _gc.isenabled()
+    _gc.disable()  # Imports leave little garbage, and looking for it takes a tenth of their time.
+    try:
+        globals()[name] = value = getattr(_import_module(f"earlyvote.{_HOMES[name]}"), name)
+    finally:
+        if was_collecting:
+            _gc.enable()
     return value
 
 

@@ -46,7 +46,7 @@ class FrameRows(Rows):
             return schema.precision_of(np.asarray(frame.native).dtype, is_array=False)
         types = frame.plain_types
         if frame.library == "pandas" and not types:
-            types = {dtype.type.__name__ for dtype in frame.native.dtypes.tolist()}
+            types = {dtype.type.__name__ for dtype in frame.dtypes}
         return np.float32 if "longdouble" in types else np.float64
 
     def _cells(self, start: int, stop: int) -> NDArray[Any]:

@@ -34,14 +34,19 @@ class Frame:
         return list(map(Column, self.native.get_columns() if is_polars else self.native.columns))
 
     @cached_property
+    def dtypes(self) -> list[Any]:
+        """The library's own types. pandas takes longer to list them than we take for a row."""
+        return list(self.native.dtypes.values if self.library == "pandas" else self.native.dtypes)
+
+    @cached_property
     def plain_types(self) -> set[str]:
         """The names of the columns' types, if all are plain numbers. Otherwise none."""
         if self.library == "pandas":  # Narwhals would take longer than one row's whole prediction.
-            dtypes = self.native.dtypes.values
+            dtypes = self.dtypes
             is_plain = all(isinstance(d, np.dtype) and d.kind in "fiub" for d in dtypes)
             return {dtype.type.__name__ for dtype in set(dtypes)} if is_plain else set()
         if self.library == "polars":
-            one_each = {type(dtype): place for place, dtype in enumerate(self.native.dtypes)}
+            one_each = {type(dtype): place for place, dtype in enumerate(self.dtypes)}
             columns = [Column(self.native.to_series(place)) for place in one_each.values()]
             is_plain = all(column.kind in NUMBER_KINDS for column in columns)
             return {column.type_name for column in columns if is_plain}

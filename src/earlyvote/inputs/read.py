@@ -34,7 +34,7 @@ class PlainRows:
     def __init__(self, schema: Schema, most_rows: int) -> None:
         self._schema, self._most_rows, self._width = schema, most_rows, schema.n_columns
         self._names = schema.names and list(schema.names)
-        self._precisions: dict[np.dtype[Any], np.dtype[Any]] = {}
+        self._casts: dict[np.dtype[Any], type | None] = {}
         self._is_whole = schema.conventions.joins_columns
         self._has_categories = bool(schema.categories or schema.ordered_categories)
         looks_up = schema.categories and schema.conventions.categories == "by value"
@@ -50,12 +50,13 @@ class PlainRows:
         shape, dtype = X.shape, X.dtype
         if len(shape) != 2 or shape[1] != self._width or not 0 < shape[0] <= self._most_rows:
             return None
-        if (precision := self._precisions.get(dtype)) is None:
+        if dtype not in self._casts:
             if dtype.kind not in "fiub" or not dtype.isnative:
                 return None
-            precision = self._precisions[dtype] = np.dtype(self._schema.precision_of(dtype))
-        if dtype != precision:
-            return _cast(X, precision)
+            precision = self._schema.precision_of(dtype)
+            self._casts[dtype] = None if dtype == precision else precision
+        if (cast := self._casts[dtype]) is not None:
+            return _cast(X, cast)
         return X if X.flags.carray else X.copy()  # type: ignore[no-any-return]
 
     def _from_list(self, X: list[Any]) -> NDArray[Any] | None:
@@ -66,7 +67,7 @@ class PlainRows:
         except ValueError:
             return None
         # Huge integers round by the way that they take, so the adapter has the last word.
-        may_round = self._is_whole and values.dtype.kind in "iu"
+        may_round = values.dtype.kind in "iu" and self._is_whole
         return None if may_round and abs(values).max(initial=0) > 2**53 else values
 
     def _from_frame(self, X: Any) -> NDArray[Any] | None:
@@ -100,5 +101,5 @@ def _frame_as(X: Any, dtype: type) -> NDArray[Any]:
 
 
 @np.errstate(all="ignore")
-def _cast(X: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _cast(X: NDArray[Any], dtype: type) -> NDArray[Any]:
     return X.astype(dtype, "C")

@@ -172,7 +172,7 @@ def read_floats(X: Any, schema: Schema) -> Any:
         given = getattr(X, "dtype", None)
     else:  # Of all frames, only pandas's show a type, and only with NumPy's own.
         is_typed = frame.library == "pandas" and frame.plain_types
-        given = np.result_type(*X.dtypes.tolist()) if is_typed else None
+        given = np.result_type(*frame.dtypes) if is_typed else None
     is_kept = isinstance(given, np.dtype) and given.isnative and given.char in "ef"
     dtype = np.dtype(given if is_kept else np.float64).type
     # Text must not be parsed on the way, so only numbers are converted by their own library.

@@ -28,6 +28,7 @@ from earlyvote.trees.kernels.kernel import Job, Values
 _BLOCK_BYTES = 1 << 23
 _THREAD_NANOSECONDS = 100_000  # The work that a thread must have to be worth waking.
 _UNPLANNED_ROWS = 8
+_FEW_ROWS = range(16, 129)  # The limits that the short path may have.
 
 
 class TreeEngine(Engine):
@@ -124,7 +125,13 @@ class TreeEngine(Engine):
         job, conventions = self.job(rule, np.float32), self.schema.conventions
         if conventions.allow_nan and conventions.allow_infinity:  # Then nothing needs a check.
             job = job._replace(values=Values.ANY)
-        return FewRows(self.schema, self.kernels, job).answer
+        most_rows, walk = _FEW_ROWS.start, self.kernels.walk(job)
+        while 2 * most_rows in _FEW_ROWS:  # Until another kernel or a second thread would pay.
+            cheapest, _ = self.kernels.estimate(2 * most_rows, job)
+            if walk.cost(2 * most_rows, job) > min(1.01 * cheapest, 2 * _THREAD_NANOSECONDS):
+                break
+            most_rows *= 2
+        return FewRows(self.schema, self.kernels, job, most_rows).answer
 
     def running_scores(
         self, X: RowsLike, rule: StopRule, n_jobs: int | None

@@ -12,7 +12,7 @@ from earlyvote.rules.outcome import Outcome
 from earlyvote.trees.kernels.choice import KernelSet
 from earlyvote.trees.kernels.kernel import Job, Walk
 
-_MOST_ROWS, _MOST_CELLS = 16, 1 << 16
+_MOST_CELLS = 1 << 16
 
 
 class FewRows:
@@ -21,10 +21,10 @@ class FewRows:
     Anything unusual, such as a near tie, gives None and goes the long way, where the errors are.
     """
 
-    def __init__(self, schema: Schema, kernels: KernelSet, job: Job) -> None:
+    def __init__(self, schema: Schema, kernels: KernelSet, job: Job, most_rows: int) -> None:
         self._kernels, self._job, self._n_scores = kernels, job, kernels.trees.n_scores
         self._has_rule = job.rule is not None
-        self._most_rows = min(_MOST_ROWS, max(_MOST_CELLS // schema.n_columns, 1))
+        self._most_rows = min(most_rows, max(_MOST_CELLS // schema.n_columns, 1))
         self._reader = PlainRows(schema, self._most_rows)
         # By the size of a float: a prepared call for each thread that has been here at once.
         self._idle: dict[int, list[tuple[Any, Outcome, tuple[Any, ...]]]] = {4: [], 8: []}
