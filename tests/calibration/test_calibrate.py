@@ -17,6 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import earlyvote as ev
 from earlyvote.calibration import bounds, calibrate
+from earlyvote.rules.votes import VoteInfo
 from tests.support import blobs, replay
 
 ROWS, LABELS = blobs(24_500, noise=0.1)
@@ -118,7 +119,7 @@ def test_a_budget_per_class_protects_a_rare_one():
 
 
 def test_where_nothing_passes_the_exact_rule_runs(monkeypatch):
-    monkeypatch.setattr(calibrate, "unlearned_family", lambda gates, *_: [0 * gates.asked])
+    monkeypatch.setattr(VoteInfo, "untrained_leads", lambda self, rule, asked, _: [0 * asked])
     with pytest.warns(UserWarning, match="exact rule runs"):
         fast = ev.accelerate(FOREST, max_disagreement=0.01, calibration=X[:299])
     assert (fast.rule_.kind, "No boundary" in repr(fast.rule_)) == ("exact", True)
