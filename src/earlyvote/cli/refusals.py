@@ -26,6 +26,7 @@ def ask(
             else repr(names[cell.column])
         )
         cause = f"{error.before} column {column}{error.after}".removeprefix("In X, ")
+        cause = cause.replace("X contains NaN at", "it has no value in", 1)
         cause = cause.replace("X contains", "it has", 1).replace("X must", "it must", 1)
         raise TableError(f"the model refuses row {numbers[cell.row]}: {cause}") from None
     except ValueError as error:  # Other code names no row, so halving finds it.

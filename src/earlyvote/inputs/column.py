@@ -93,6 +93,8 @@ class Column:
     @property
     def null(self) -> Hashable:
         """What a null becomes on its way to scikit-learn, which tells None, NaN and NA apart."""
+        if self.is_pandas and self.kind == "other":  # Such as decimals. pandas's releases differ.
+            return np.asarray(self.native.array.take([-1], allow_fill=True))[0]  # type: ignore[no-any-return]
         if self.is_pandas:
             is_number = self.kind in NUMBER_KINDS
             return np.nan if is_number else getattr(self.native.dtype, "na_value", np.nan)
