@@ -58,6 +58,8 @@ def probabilities_by_library(path, X):
 
 @pytest.mark.parametrize("name", OPENED)
 def test_an_old_file_answers_as_todays_library_does(name, tmp_path):
+    if "extreme" in name and xgb.__version__.startswith("3.1."):
+        pytest.skip("Files are read as XGBoost 3.2 reads them, which keeps base_score from 0.")
     X = rows(as_frame="categories" in name)
     expected = probabilities_by_library(FOLDER / name, X)
     with warnings.catch_warnings(record=True, action="always") as caught:

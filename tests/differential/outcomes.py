@@ -115,13 +115,23 @@ def _run_case(seed, fitted, predictors):
     questions = [("batch", case.batch, ["predict", "predict_proba"])]
     questions += [(f"row {i}", row, ["predict"]) for i, row in enumerate(case.single_rows)]
     for how, X, methods in questions:
-        expected = _ask(fitted.original, X, methods)
+        expected = _has_no_answer(fitted, X) or _ask(fitted.original, X, methods)
         for who, predictor in predictors.items():
             verdict, kind, detail = judge(expected, _ask(predictor, X, methods), tolerance)
             if verdict == WRONG:
                 kind = f"{who}: {fitted.library.split()[0]}, {fitted.shape}, {case.container}"
             checks.append(Check(who, how, verdict, kind, detail))
     return Outcome(seed, case.fingerprint, case.description, checks)
+
+
+def _has_no_answer(fitted, X):
+    """Give an error where the original would answer from memory that is not the rows'."""
+    if fitted.library.startswith("XGBoost") and getattr(X, "dtype", None) == np.longdouble:
+        steps = getattr(fitted.estimator, "steps", None)
+        X = _attempt(fitted.estimator[:-1].transform, X) if steps else X
+        if isinstance(X, np.ndarray) and X.dtype == np.longdouble and not X.flags.c_contiguous:
+            return ValueError("XGBoost mistakes the strides of long doubles.")
+    return None
 
 
 def _attempt(function, *arguments):

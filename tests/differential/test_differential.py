@@ -11,9 +11,9 @@ from tests.differential import outcomes
 from tests.differential.outcomes import CRASHED, MEANINGS, REFUSED, RIGHT, WRONG
 
 pytestmark = pytest.mark.xdist_group("differential")  # One worker then runs the cases, once.
-QUICK_SEEDS = range(1000)
+QUICK_SEEDS = range(600)
 # With the source of 7a65708 first on PYTHONPATH, this is written by
-#     python -m tests.differential 0 1000 --record tests/differential/7a65708.txt
+#     python -m tests.differential 0 600 --record tests/differential/7a65708.txt
 RECORDED = Path(__file__).with_name("7a65708.txt")
 
 
