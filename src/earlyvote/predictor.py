@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -13,9 +13,10 @@ from earlyvote.aliases import PathLike, Record, RowsLike, Seed
 from earlyvote.arguments import check_batch_size, check_decision_threshold, check_integer
 from earlyvote.inputs.containers import is_on_gpu
 from earlyvote.inputs.items import count_items, pick_items, read_items
+from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.model import Model
 from earlyvote.pickling import public, split_version, versioned
-from earlyvote.pipelines import naming_cells, raise_for_user
+from earlyvote.pipelines import input_columns, naming_cells, raise_for_user
 from earlyvote.predictor_records import read_parts, write_parts
 from earlyvote.rules.choose import RuleOptions, choose_rule, why_not_exchangeable
 from earlyvote.rules.rule import Rule
@@ -25,6 +26,8 @@ from earlyvote.threads import check_n_jobs
 from earlyvote.trees.engine import TreeEngine
 
 if TYPE_CHECKING:
+    from sklearn.utils import Tags
+
     from earlyvote.calibration.audit import Audit
     from earlyvote.trees.cuda.runner import DeviceRunner
 
@@ -96,6 +99,24 @@ class Predictor:
     def classes_(self, classes: NDArray[Any]) -> None:
         head = replace(self._model.head, classes=np.asarray(classes))
         self._model, self._runner = replace(self._model, head=head), None
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns that the model was fitted on, where it takes a table."""
+        if not self._columns:
+            raise AttributeError("This model does not say how many columns it takes.")
+        return len(self._columns)
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """The names of those columns, of shape (n_features_in_,), where the model knows them."""
+        if not self._columns or self._columns[0].name is None:
+            raise AttributeError("This model was not fitted on named columns.")
+        return np.array([column.name for column in self._columns], object)
+
+    @cached_property
+    def _columns(self) -> list[ColumnSpec]:
+        return input_columns(self._model)
 
     def predict(self, X: RowsLike, *, device: str | None = None) -> NDArray[Any]:
         """Give each row's label, asking only as many members as the rule needs.
@@ -262,6 +283,13 @@ class Predictor:
 
             self._runner = DeviceRunner(engine, self._model.head)
         return self._runner
+
+    def __sklearn_tags__(self) -> "Tags":
+        """scikit-learn's scorers and displays ask this, to learn that it is a classifier."""
+        from sklearn.utils import ClassifierTags, Tags, TargetTags
+
+        targets, tags = TargetTags(required=False), ClassifierTags()
+        return Tags("classifier", targets, classifier_tags=tags, requires_fit=False)
 
     def __repr__(self) -> str:
         rule = self._rule
