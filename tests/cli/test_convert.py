@@ -37,6 +37,18 @@ def test_each_kind_of_file_is_converted(run, files, people, pipeline, kind):
     assert labels(run("predict m.ev rows.csv")) == ev.accelerate(pipeline).predict(people).tolist()
 
 
+def test_a_decision_threshold_is_saved_and_verified(run, files, people, pipeline):
+    model = clone(pipeline).fit(people.drop(columns="label"), people["floor"] * people.index > 400)
+    joblib.dump(model, "original")
+    options = "--decision-threshold 0.2 --confidence 1 --verify rows.csv"
+    assert run(f"convert original -o m.ev {options}").code == 0
+    expected = model.predict_proba(people)[:, 1] >= 0.2
+    assert (expected != model.predict(people)).any()
+    assert labels(run("predict m.ev rows.csv")) == list(map(str, expected))
+    joblib.dump(pipeline, "three")
+    assert "two classes" in run("convert three -o m.ev --decision-threshold 0.2").err
+
+
 @pytest.mark.parametrize("name", ["model.json", "model.ubj", "model.txt"])
 def test_boosters_files_with_categories(run, files, people, name):
     X = people[["height cm", "region", "floor"]].replace("Ås", "AS").astype({"region": "category"})

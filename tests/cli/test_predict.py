@@ -52,6 +52,18 @@ def test_a_file_of_predictions_and_its_summary(run, files, people, pipeline):
     assert (summary["rows"], summary["predictions"]) == (400, labels.value_counts().to_dict())
 
 
+def test_probabilities_are_the_originals_to_the_last_bit(run, files, people, pipeline):
+    names = [f"probability_{label}" for label in pipeline.classes_]
+    printed = as_frame(run("predict model.ev rows.csv --id id --proba --members").out)
+    assert list(printed) == ["id", "prediction", *names, "members"]
+    assert run("predict model.ev rows.csv --proba -o out.parquet").code == 0
+    for written in (printed, pd.read_parquet("out.parquet")):
+        shares = written[names].map(float).to_numpy()
+        np.testing.assert_array_equal(shares, pipeline.predict_proba(people))
+    people[:0].to_csv("none.csv", index=False)
+    assert run("predict model.ev none.csv --proba").out == ",".join(["prediction", *names]) + "\n"
+
+
 def test_formulas_are_escaped_unless_raw(run, files):
     Path("rows.csv").write_text("id,height cm,region,floor\n=1+1,170,EU,1\n")
     assert run("predict model.ev rows.csv --id id").out == "id,prediction\n'=1+1,-1\n"

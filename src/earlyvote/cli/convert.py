@@ -137,27 +137,27 @@ def _verify(loaded: Predictor, original: object, given: Namespace) -> _Verified:
 
 def _make_fast(model: object, given: Namespace) -> Any:
     if type(model).__module__ == "earlyvote" and hasattr(model, "decide"):
-        if given.confidence or given.max_disagreement:
+        if given.confidence or given.max_disagreement or given.decision_threshold:
             raise ValueError(
                 f"{given.model} holds a {type(model).__name__}, which has its rule already. To "
                 "choose another, convert the original model."
             )
         return model
+    make = partial(accelerate, decision_threshold=given.decision_threshold, n_jobs=given.jobs)
     if given.data is None:
-        return accelerate(model, confidence=given.confidence or "auto", n_jobs=given.jobs)
+        return make(model, confidence=given.confidence or "auto")
     # Only this needs the extra.
     from earlyvote.cli.reading import open_rows, sample_rows
     from earlyvote.cli.refusals import ask
 
     with warnings.catch_warnings(action="ignore"):  # The second call gives them again.
-        exact = accelerate(model, confidence=1.0, n_jobs=given.jobs)
+        exact = make(model, confidence=1.0)
     with open_rows(given, exact) as reader:
         parts = ([batch.X, batch.rows] for batch in with_progress(reader, "Reading"))
         (X, numbers), _ = sample_rows(parts, MAX_CALIBRATION_ROWS)
         ask(exact.predict, X, numbers, reader.names)
     with make_bar("Calibrating", "rules", 1):
-        budget = given.max_disagreement
-        return accelerate(model, max_disagreement=budget, calibration=X, n_jobs=given.jobs)
+        return make(model, max_disagreement=given.max_disagreement, calibration=X)
 
 
 def _open_model(path: str) -> object:

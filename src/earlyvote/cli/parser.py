@@ -87,6 +87,12 @@ def _add_convert(convert: argparse.ArgumentParser) -> None:
         help=f"rows that did not train the model, to test that bound on: {_FORMATS}",
     )
     convert.add_argument(
+        "--decision-threshold",
+        type=_share,
+        metavar="P",
+        help="for two classes: give the second wherever its probability is at least this",
+    )
+    convert.add_argument(
         "--verify",
         metavar="FILE",
         help="compare the saved model with the original on this table, and write nothing if they "
@@ -105,6 +111,9 @@ def _add_predict(predict: argparse.ArgumentParser) -> None:
     predict.add_argument("data", metavar="ROWS", help=f"the table: {_FORMATS}")
     _add_output(predict, "a .csv, .tsv, .csv.gz or .parquet file (default: standard output)", False)
     _add_columns(predict, "--id", "copy this column to the output")
+    predict.add_argument(
+        "--proba", action="store_true", help="add a column probability_LABEL for each class"
+    )
     predict.add_argument(
         "--members",
         action="store_true",
