@@ -3,6 +3,7 @@
 pip install fastapi uvicorn
 EARLYVOTE_MODEL=model.ev uvicorn examples.serve:app
 curl localhost:8000/predict --json '{"row": [5.1, 3.5, 1.4, null]}'
+curl localhost:8000/predict_proba --json '{"row": [5.1, 3.5, 1.4, null]}'
 """
 
 import math
@@ -22,11 +23,21 @@ class Request(BaseModel):
     """The values in the order of the training columns, with null for a missing one."""
 
 
-@app.post("/predict")
-def predict(request: Request):
+def answer(method, request: Request):
     # FastAPI calls this from several threads, which can all share one model.
     row = [math.nan if value is None else value for value in request.row]
     try:
-        return {"label": model.predict([row]).tolist()[0]}
+        return method([row]).tolist()[0]
     except ValueError as error:
         raise HTTPException(422, str(error)) from None
+
+
+@app.post("/predict")
+def predict(request: Request):
+    return {"label": answer(model.predict, request)}
+
+
+@app.post("/predict_proba")
+def predict_proba(request: Request):
+    shares = answer(model.predict_proba, request)
+    return {"classes": model.classes_.tolist(), "probabilities": shares}

@@ -41,6 +41,14 @@ def test_text_and_missing_values(serve):
         assert ask_each(client, rows) == [{"label": label} for label in pipeline.predict(rows)]
 
 
+def test_probabilities_come_with_their_classes(serve):
+    frame, y = models.numbers(200)
+    with serve(original := models.forest().fit(frame, y)) as client:
+        answer = client.post("/predict_proba", json={"row": frame.iloc[0].tolist()}).json()
+    shares = original.predict_proba(frame[:1])[0].tolist()
+    assert answer == {"classes": original.classes_.tolist(), "probabilities": shares}
+
+
 def test_a_bad_row_is_refused_with_the_cause(serve):
     with serve(models.forest().fit(*models.numbers(200))) as client:
         for row, cause in (([1, 2], "expecting 6"), ([0] * 5 + ["7"], "has text"), (3, "list")):

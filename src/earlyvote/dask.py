@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from earlyvote.extras import install_command
 from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.schema import ColumnSpec
-from earlyvote.pickled_model import PickledModel
+from earlyvote.pickled_model import Method, PickledModel
 
 try:
     import cloudpickle
@@ -17,7 +17,7 @@ except ImportError:
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["predict"]
+__all__ = ["predict", "predict_proba"]
 
 Categories = dict[Hashable, list[Hashable]]
 
@@ -39,26 +39,53 @@ def predict(fast: object, data: Any) -> Any:
     dask.array.Array of shape (n_rows,), or dask.dataframe.Series
         A frame gives a series named "prediction", with the frame's index and partitions.
     """
+    return _apply(fast, data, "predict")
+
+
+def predict_proba(fast: object, data: Any) -> Any:
+    """Give the probabilities for the rows of a Dask collection, lazily, as `predict` gives labels.
+
+    Parameters
+    ----------
+    fast : Predictor, EarlyVoteClassifier, TwoStageKNNClassifier or CascadeClassifier
+        Fitted. It is not changed.
+    data : dask.array.Array or dask.dataframe.DataFrame
+        With the columns that ``fast.predict_proba`` takes.
+
+    Returns
+    -------
+    dask.array.Array of shape (n_rows, n_classes), or dask.dataframe.DataFrame
+        Of float64. A frame gives a frame with its own index, whose columns are ``fast.classes_``.
+    """
+    return _apply(fast, data, "predict_proba")
+
+
+def _apply(fast: object, data: Any, method: Method) -> Any:
     is_array = is_instance(data, "dask.array", "Array")
     if not (is_array or is_instance(data, "dask.dataframe", "DataFrame")):
         raise TypeError(
             f"data must be a Dask array or data frame; got {type(data).__name__}. For rows in "
-            "memory, call fast.predict(data)."
+            f"memory, call fast.{method}(data)."
         )
     if data.ndim < 2:
         raise ValueError(
             f"data must have rows and columns, but its shape is {data.shape}. For one column, "
             "pass data[:, None]."
         )
-    pickled = PickledModel(fast, cloudpickle)
+    pickled = PickledModel(fast, cloudpickle, method)
     # One key of the graph, which all tasks share. Scattered data would be lost with its worker.
     shared = dask.delayed(pickled, name=f"earlyvote-model-{pickled.digest}", traverse=False)
     if not is_array:
-        meta = _label_frame(data._meta, pickled, {})
-        return data.map_partitions(_label_frame, shared, _unify(data, pickled.wanted), meta=meta)
-    within_rows = list(range(1, data.ndim))
-    return data.rechunk(dict.fromkeys(within_rows, -1)).map_blocks(
-        _label_block, shared, drop_axis=within_rows, meta=pickled.classes[:0]
+        meta = _answer_frame(data._meta, pickled, {})
+        return data.map_partitions(_answer_frame, shared, _unify(data, pickled.wanted), meta=meta)
+    within_rows, meta = list(range(1, data.ndim)), pickled.no_answers
+    whole_rows = data.rechunk(dict.fromkeys(within_rows, -1))
+    return whole_rows.map_blocks(
+        _answer_block,
+        shared,
+        drop_axis=within_rows[meta.ndim - 1 :],  # Probabilities take the place of the columns.
+        chunks=(whole_rows.chunks[0], *meta.shape[1:]),
+        meta=meta,
     )
 
 
@@ -86,18 +113,20 @@ def _merge_categories(parts: list[Categories]) -> Categories:
     return {name: list(dict.fromkeys(v for part in parts for v in part[name])) for name in parts[0]}
 
 
-def _label_block(block: Any, pickled: PickledModel) -> Any:
-    return pickled.predict(block)
+def _answer_block(block: Any, pickled: PickledModel) -> Any:
+    return pickled.answer(block)
 
 
-def _label_frame(
+def _answer_frame(
     frame: "pd.DataFrame", pickled: PickledModel, categories: Categories
-) -> "pd.Series":
+) -> "pd.Series | pd.DataFrame":
     import pandas as pd
 
     frame = frame.copy(deep=False)
     for name, values in categories.items():
         frame[name] = frame[name].cat.set_categories(values)
+    if (answers := pickled.answer(frame)).ndim == 2:
+        return pd.DataFrame(answers, frame.index, pickled.classes)
     # From the classes, so that an empty partition has the type of the others.
     dtype = pd.Series(pickled.classes).dtype
-    return pd.Series(pickled.predict(frame), frame.index, dtype, name="prediction")
+    return pd.Series(answers, frame.index, dtype, name="prediction")

@@ -6,7 +6,7 @@ import pickle
 import sys
 import threading
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,14 +18,15 @@ from earlyvote.inputs.schema import ColumnSpec
 if TYPE_CHECKING:
     import pandas as pd
 
-_State = tuple[bytes, NDArray[Any], list[ColumnSpec]]
+Method = Literal["predict", "predict_proba"]
+_State = tuple[bytes, NDArray[Any], list[ColumnSpec], Method]
 _HOLDERS = "predictor_", "stages_", "steps", "estimator"
 
 
 class PickledModel:
     """A copy of a model as it is now, so that a lazy result cannot see a later fit."""
 
-    def __init__(self, model: Any, pickler: ModuleType) -> None:
+    def __init__(self, model: Any, pickler: ModuleType, method: Method) -> None:
         """``pickler`` is the cluster's own cloudpickle, which can send a user's functions."""
         name = type(model).__name__
         if not hasattr(type(model), "decide"):
@@ -35,15 +36,17 @@ class PickledModel:
             )
         if not hasattr(model, "classes_"):
             raise ValueError(f"This {name} is not fitted yet. Call its fit first.")
+        if not hasattr(model, method):
+            raise TypeError(f"This {name} has no {method}, since its last stage has none.")
         # An EarlyVoteClassifier also holds the original, which no worker needs.
         packed = pickler.dumps(getattr(model, "predictor_", model))
-        self.__setstate__((packed, np.asarray(model.classes_), wanted_columns(model)))
+        self.__setstate__((packed, np.asarray(model.classes_), wanted_columns(model), method))
 
     def __getstate__(self) -> _State:
-        return self._packed, self.classes, self.wanted
+        return self._packed, self.classes, self.wanted, self.method
 
     def __setstate__(self, state: _State) -> None:
-        self._packed, self.classes, self.wanted = state
+        self._packed, self.classes, self.wanted, self.method = state
         self._model: Any = None
         self._lock = threading.Lock()
 
@@ -52,15 +55,20 @@ class PickledModel:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self._packed).hexdigest()[:32]
+        return hashlib.sha256(self.method.encode() + self._packed).hexdigest()[:32]
 
-    def predict(self, rows: Any, is_untyped: bool = False) -> NDArray[Any]:
-        """Predict on one thread, since the cluster already runs a task on each core.
+    @property
+    def no_answers(self) -> NDArray[Any]:
+        """What no rows get. It has the type and the width of all answers."""
+        return self.classes[:0] if self.method == "predict" else np.empty((0, len(self.classes)))
+
+    def answer(self, rows: Any, is_untyped: bool = False) -> NDArray[Any]:
+        """Call the method on one thread, since the cluster already runs a task on each core.
 
         ``is_untyped`` says that the cluster has no type for categories.
         """
         if rows.shape[0] == 0:  # scikit-learn's transformers refuse an empty table.
-            return self.classes[:0]
+            return self.no_answers
         with self._lock:
             if self._model is None:
                 self._model = _on_one_thread(pickle.loads(self._packed))
@@ -70,7 +78,8 @@ class PickledModel:
         # This reaches the scikit-learn models inside ours, whatever their n_jobs.
         joblib = sys.modules.get("joblib")
         with joblib.parallel_config("sequential") if joblib else contextlib.nullcontext():
-            return np.asarray(self._model.predict(rows))
+            answers = np.asarray(getattr(self._model, self.method)(rows))
+        return answers if self.method == "predict" else answers.astype(np.float64, copy=False)
 
 
 def _on_one_thread(model: Any) -> Any:

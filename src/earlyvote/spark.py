@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from earlyvote.extras import install_command
 from earlyvote.inputs.names import stored_by_position
 from earlyvote.inputs.schema import ColumnSpec
-from earlyvote.pickled_model import PickledModel
+from earlyvote.pickled_model import Method, PickledModel
 
 try:
     import pandas as pd
@@ -19,9 +19,9 @@ try:
 except ImportError:
     raise ImportError(f"earlyvote.spark needs PySpark: {install_command('spark')}") from None
 
-__all__ = ["predict"]
+__all__ = ["predict", "predict_proba"]
 
-_OUTPUT = "prediction"
+_OUTPUTS = {"predict": "prediction", "predict_proba": "probability"}
 _LABEL_TYPES = {str: "string", bool: "boolean", int: "long", float: "double"}
 
 
@@ -45,9 +45,35 @@ def predict(fast: object, data: DataFrame, *, columns: Sequence[str] | None = No
     pyspark.sql.DataFrame
         With every column of ``data``, and the labels.
     """
-    _check_frame(data)
-    pickled = PickledModel(fast, cloudpickle)
-    label_type = _label_type(pickled.classes)
+    return _apply(fast, data, columns, "predict")
+
+
+def predict_proba(
+    fast: object, data: DataFrame, *, columns: Sequence[str] | None = None
+) -> DataFrame:
+    """Add a column named "probability" to a Spark frame, lazily, as `predict` adds labels.
+
+    Parameters
+    ----------
+    fast : Predictor, EarlyVoteClassifier, TwoStageKNNClassifier or CascadeClassifier
+        Fitted. It is not changed.
+    data : pyspark.sql.DataFrame
+        As for `predict`.
+    columns : list of str, optional
+        As for `predict`.
+
+    Returns
+    -------
+    pyspark.sql.DataFrame
+        With every column of ``data``, and an array of doubles in the order of ``fast.classes_``.
+    """
+    return _apply(fast, data, columns, "predict_proba")
+
+
+def _apply(fast: object, data: DataFrame, columns: object, method: Method) -> DataFrame:
+    _check_frame(data, method)
+    pickled = PickledModel(fast, cloudpickle, method)
+    answer_type = _label_type(pickled.classes) if method == "predict" else "array<double>"
     names = _choose_columns(pickled.wanted, data.columns, columns)
     unused = {place for place, column in enumerate(pickled.wanted) if column.kind == "unused"}
     blank = functions.lit(None).cast("double")
@@ -56,25 +82,26 @@ def predict(fast: object, data: DataFrame, *, columns: Sequence[str] | None = No
     shared = data.sparkSession.sparkContext.broadcast(pickled)
 
     # Spark reads these annotations to learn how to call the function.
-    def label(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
+    def answer(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
         for batch in batches:
-            yield pd.Series(shared.value.predict(batch.set_axis(names, axis=1), is_untyped=True))
+            answers = shared.value.answer(batch.set_axis(names, axis=1), is_untyped=True)
+            yield pd.Series(answers if answers.ndim == 1 else list(answers))
 
-    return data.withColumn(_OUTPUT, functions.pandas_udf(label, label_type)(features))
+    return data.withColumn(_OUTPUTS[method], functions.pandas_udf(answer, answer_type)(features))
 
 
-def _check_frame(data: DataFrame) -> None:
+def _check_frame(data: DataFrame, method: Method) -> None:
     if type(data).__module__.startswith("pyspark.sql.connect"):
         raise TypeError("Spark Connect cannot broadcast a model. Use a classic Spark session.")
     if not isinstance(data, DataFrame):
         library = type(data).__module__.partition(".")[0]
         raise TypeError(
             f"data must be a pyspark.sql.DataFrame; got a {type(data).__name__} from {library}. "
-            "For rows in memory, call fast.predict(data)."
+            f"For rows in memory, call fast.{method}(data)."
         )
-    if _OUTPUT in map(str.lower, data.columns):
+    if (output := _OUTPUTS[method]) in map(str.lower, data.columns):
         raise ValueError(
-            f"data already has a column named {_OUTPUT!r}, which would be overwritten. Rename it "
+            f"data already has a column named {output!r}, which would be overwritten. Rename it "
             "with withColumnRenamed, or drop it."
         )
 

@@ -18,7 +18,7 @@ import dask  # noqa: E402
 import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 
-from earlyvote.dask import predict  # noqa: E402
+from earlyvote.dask import predict, predict_proba  # noqa: E402
 
 pytestmark = pytest.mark.xdist_group("dask")
 FRAME, Y = models.numbers()
@@ -52,6 +52,25 @@ def test_an_array_gets_the_single_process_labels(client, original, chunks):
     np.testing.assert_array_equal(labels.compute(), fast.predict(X), strict=True)
 
 
+@pytest.mark.parametrize("chunks", [(400, 4), ((0, 999, 0, 1, 0), (6,))])
+def test_an_array_gets_the_originals_probabilities(client, original, chunks):
+    fast, rows = ev.accelerate(original, confidence=0.8), da.from_array(X, chunks)
+    shares, labels = predict_proba(fast, rows), predict(fast, rows)
+    assert (shares.shape, shares.dtype) == ((len(X), 3), np.float64)
+    together = dask.compute(shares, labels, predict_proba(fast, rows[rows[:, 0] > 1]))
+    np.testing.assert_array_equal(together[0], original.predict_proba(X))
+    np.testing.assert_array_equal(together[1], fast.predict(X))
+    np.testing.assert_array_equal(together[2], original.predict_proba(X[X[:, 0] > 1]))
+
+
+def test_a_frame_gets_a_column_of_probabilities_for_each_class(client, original):
+    rows = dd.from_pandas(pd.DataFrame(X).assign(key=range(len(X))), npartitions=4)
+    rows = rows[rows["key"] >= 500].drop(columns="key")  # Two partitions are then empty.
+    shares = predict_proba(ev.accelerate(original), rows).compute()
+    expected = pd.DataFrame(original.predict_proba(X), columns=original.classes_)[500:]
+    pd.testing.assert_frame_equal(shares, expected, check_column_type=False, check_index_type=False)
+
+
 def test_sparse_blocks_and_blocks_of_unknown_size(client, original):
     fast, rows = ev.accelerate(original, confidence=1.0), da.from_array(X, (250, 6))
     labels = predict(fast, rows[rows[:, 0] > 1]).compute()
@@ -65,6 +84,8 @@ def test_images_reach_functions_whole(client):
     fast = ev.accelerate([lambda batch: (batch.mean((1, 2)) > 0.5) * 1] * 3, classes=[0, 1])
     labels = predict(fast, da.from_array(images, (15, 2, 3))).compute()
     np.testing.assert_array_equal(labels, images.mean((1, 2)) > 0.5)
+    shares = predict_proba(fast, da.from_array(images, (15, 2, 3))).compute()
+    np.testing.assert_array_equal(shares, np.eye(2)[labels])
 
 
 @pytest.mark.parametrize("blank", [np.nan, None])

@@ -17,7 +17,7 @@ from tests.support import ROOT, mixed_table
 pytest.importorskip("pyspark", reason="needs the spark extra")
 from pyspark.sql import SparkSession, functions
 
-from earlyvote.spark import predict
+from earlyvote.spark import predict, predict_proba
 
 HAS_JAVA = shutil.which("java") or os.environ.get("JAVA_HOME")
 pytestmark = [
@@ -65,6 +65,17 @@ def test_columns_are_found_by_name_and_the_others_are_kept(spark):
     result = predict(fast, data)
     assert result.dtypes == [*data.dtypes, ("prediction", "string")]
     assert labels_of(result) == fast.predict(FRAME).tolist()
+
+
+def test_probabilities_are_added_beside_labels(spark):
+    original = XGBClassifier(n_estimators=5, n_jobs=1).fit(FRAME, Y)
+    fast = ev.accelerate(original)
+    result = predict_proba(fast, predict(fast, spread(spark, FRAME)))
+    assert result.dtypes[-2:] == [("prediction", "bigint"), ("probability", "array<double>")]
+    shares = [row for _, row in sorted(result.select("id", "probability").collect())]
+    np.testing.assert_allclose(shares, original.predict_proba(FRAME), atol=1e-6)
+    with pytest.raises(ValueError, match="already has a column named 'probability'"):
+        predict_proba(fast, result)
 
 
 def test_a_saved_pipeline_with_empty_partitions_missing_cells_and_an_unused_column(spark, tmp_path):
