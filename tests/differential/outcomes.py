@@ -126,7 +126,7 @@ def _run_case(seed, fitted, predictors):
 
 def _has_no_answer(fitted, X):
     """Give an error where the original would answer from memory that is not the rows'."""
-    if fitted.library.startswith("XGBoost") and getattr(X, "dtype", None) == np.longdouble:
+    if fitted.library.startswith("XGBoost") and getattr(X, "dtype", None) is np.dtype("g"):
         steps = getattr(fitted.estimator, "steps", None)
         X = _attempt(fitted.estimator[:-1].transform, X) if steps else X
         if isinstance(X, np.ndarray) and X.dtype == np.longdouble and not X.flags.c_contiguous:
