@@ -3,11 +3,12 @@
 pip install fastapi uvicorn
 EARLYVOTE_MODEL=model.ev uvicorn examples.serve:app
 curl localhost:8000/predict --json '{"row": [5.1, 3.5, 1.4, null]}'
-curl localhost:8000/predict_proba --json '{"row": [5.1, 3.5, 1.4, null]}'
+curl localhost:8000/predict_proba --json '{"row": {"age": 41, "job": "clerk"}}'
 """
 
 import math
 import os
+from typing import Any
 
 from fastapi import FastAPI, HTTPException
 from pydantic import BaseModel
@@ -19,16 +20,18 @@ app = FastAPI()
 
 
 class Request(BaseModel):
-    row: list[float | str | None]
-    """The values in the order of the training columns, with null for a missing one."""
+    row: dict[str, Any] | list[Any]
+    """The values by name, or in the order of the training columns. A missing one is null."""
 
 
 def answer(method, request: Request):
     # FastAPI calls this from several threads, which can all share one model.
-    row = [math.nan if value is None else value for value in request.row]
+    row = request.row
+    if isinstance(row, list):
+        row = [math.nan if value is None else value for value in row]
     try:
         return method([row]).tolist()[0]
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise HTTPException(422, str(error)) from None
 
 

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clo
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from earlyvote.aliases import PathLike, Random, RowsLike, Seed
@@ -23,6 +24,10 @@ from earlyvote.predictor import Decision, Predictor, accelerate
 from earlyvote.rules.choose import RuleOptions
 from earlyvote.rules.rule import Rule
 from earlyvote.threads import check_n_jobs
+
+
+def _has_decision_function(wrapper: "EarlyVoteClassifier") -> bool:
+    return hasattr(getattr(wrapper, "predictor_", wrapper.estimator), "decision_function")
 
 
 @public
@@ -149,6 +154,17 @@ class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEs
             As for the original.
         """
         return self._fitted().predict_proba(X)
+
+    @available_if(_has_decision_function)
+    def decision_function(self, X: RowsLike) -> NDArray[np.float64]:
+        """Give the original's ``decision_function``, from every member. Only if it has one.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the original.
+        """
+        return self._fitted().decision_function(X)
 
     def decide(self, X: RowsLike) -> Decision:
         """Give the labels of `predict`, with the members asked and their votes.

@@ -3,16 +3,15 @@
 from typing import Any
 
 from earlyvote.inputs.schema import ColumnSpec, estimator_columns, most_particular
-from earlyvote.pipelines import input_columns
 from earlyvote.predictor import Predictor, model_of
-from earlyvote.transforms.base import Step
+from earlyvote.routes import sort_steps
 
 
 def wanted_columns(model: object) -> list[ColumnSpec]:
     """Give one entry for each input column, or none where even their number is unknown."""
     model = getattr(model, "predictor_", model)
     if isinstance(model, Predictor):
-        return input_columns(model_of(model))
+        return model_of(model).columns
     from earlyvote.cascade.knn import TwoStageKNNClassifier, neighbours_of
 
     if isinstance(model, TwoStageKNNClassifier):
@@ -59,7 +58,7 @@ def _name_of(model: object) -> str:
 
 
 def _describe_predictor(fast: Predictor) -> dict[str, Any]:
-    rule, steps = fast.rule_, model_of(fast).transformers
+    rule, steps = fast.rule_, model_of(fast).steps
     numbers = "confidence", "max_disagreement", "disagreement", "bound", "decision_threshold"
     return {
         "model": _name_of(fast),
@@ -67,5 +66,6 @@ def _describe_predictor(fast: Predictor) -> dict[str, Any]:
         "rule": rule.kind,
         **{name: value for name in numbers if (value := getattr(rule, name)) is not None},
         "promise": repr(rule)[1:-1],
-        "steps": [s.schema.owner if isinstance(s, Step) else type(s).__name__ for s in steps],
+        "steps": [step.schema.owner for step in steps],
+        **{f"{how}_steps": names for how, names in sort_steps(model_of(fast)).items() if names},
     }

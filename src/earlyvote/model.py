@@ -1,42 +1,47 @@
 """A model in our own terms. Rows go through its parts in one direction:
 
-user's rows --transformers--> --schema--> numbers --members--> raw scores --head--> answers
+user's rows --steps--> --schema--> numbers --members--> raw scores --head--> answers
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.aliases import Record, RowsLike
 from earlyvote.heads.classes import ClassHead, Threshold, head_from_record
-from earlyvote.rules.engine import Engine
+from earlyvote.inputs.schema import UNKNOWN, ColumnSpec, with_names
+from earlyvote.rules.engine import Engine, ShortPath
 from earlyvote.rules.ensemble_info import EnsembleInfo
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import StopRule
-from earlyvote.transforms.base import Step
+from earlyvote.transforms.base import Step, wants_of
 from earlyvote.transforms.kinds import step_from_record
 
 _ENGINES = {  # By name, so that a stored model imports only the libraries that it needs.
     "trees": ("trees.engine", "TreeEngine"),
     "members": ("members.engine", "MembersEngine"),
     "networks": ("members.networks", "NetworkEngine"),
+    "combination": ("combination", "Combination"),
     "torch": ("members.torch_engine", "TorchEngine"),
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Its methods but `transform` take rows that have been transformed."""
+    """Its methods take rows that have been through the steps. A `Router` gets them there."""
 
     engine: Engine
     """The schema and the members."""
     head: ClassHead
-    transformers: Sequence[Any] = ()
-    """A pipeline's steps: ours, or the original's own."""
+    steps: Sequence[Step] = ()
+    """A pipeline's steps, in our terms."""
+    originals: Sequence[Any] = ()
+    """The same as scikit-learn's own objects, for input that ours decline. A file has none."""
 
     def __post_init__(self) -> None:
         if self.head.n_scores != self.engine.n_scores:
@@ -46,17 +51,40 @@ class Model:
     def info(self) -> EnsembleInfo:
         return self.engine.describe(self.head)
 
-    def transform(self, X: RowsLike) -> RowsLike:
-        for transformer in self.transformers:
-            X = transformer.transform(X)
-        return X
+    @cached_property
+    def columns(self) -> list[ColumnSpec]:
+        """One entry for each of the user's columns, or none if even their number is unknown."""
+        if not self.steps:
+            return self.engine.columns
+        later = self.engine.columns or [UNKNOWN] * self.steps[-1].width
+        unnamed = [spec._replace(name=None) for spec in later]
+        return with_names(wants_of(self.steps, unnamed), self.steps[0].schema.names)
+
+    @cached_property
+    def short_path(self) -> Callable[[StopRule | None], ShortPath]:
+        """Gives `Engine.short_path` for a rule, and remembers it."""
+        return lru_cache(8)(self.engine.short_path)
 
     def answers(self, X: RowsLike, n_jobs: int | None) -> NDArray[Any]:
         """Give what the original's ``predict`` gives, from every member and with no rule."""
         return self.head.answers(self.engine.scores(X, n_jobs))
 
     def probabilities(self, X: RowsLike, n_jobs: int | None) -> NDArray[Any]:
-        return self.head.probabilities(self.engine.scores(X, n_jobs))
+        return self.head.probabilities(self._scores(X, n_jobs))
+
+    @property
+    def has_decision_function(self) -> bool:
+        return self.head.decision_divisor is not None or self.engine.has_decisions
+
+    def decision_function(self, X: RowsLike, n_jobs: int | None) -> NDArray[Any]:
+        if self.head.decision_divisor is None:
+            return self.engine.mean_decisions(X)
+        margins = self._scores(X, n_jobs) / self.head.decision_divisor
+        return margins[:, 0] if margins.shape[1] == 1 else margins
+
+    def _scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
+        scores = self.short_path(None)(X)
+        return self.engine.scores(X, n_jobs) if scores is None else scores
 
     def decide(
         self, X: RowsLike, rule: StopRule, n_jobs: int | None, with_scores: bool = False
@@ -65,13 +93,17 @@ class Model:
         return self.engine.decide(X, rule, self.head.winners, n_jobs, with_scores)
 
     def to_record(self) -> Record:
-        """Members and steps that are not ours stay in it as they are."""
-        steps = [s.to_record() if isinstance(s, Step) else s for s in self.transformers]
-        return {"engine": self.engine.to_record(), "head": self.head.to_record(), "steps": steps}
+        """Members and transformers that are not ours stay in it as they are."""
+        return {
+            "engine": self.engine.to_record(),
+            "head": self.head.to_record(),
+            "steps": [step.to_record() for step in self.steps],
+            "originals": list(self.originals),
+        }
 
     @classmethod
     def from_record(cls, record: Record, threshold: Threshold | None) -> "Model":
         module, name = _ENGINES[record["engine"]["kind"]]
         engine = getattr(import_module(f"earlyvote.{module}"), name).from_record(record["engine"])
-        steps = [step_from_record(s) if type(s) is dict else s for s in record["steps"]]
-        return cls(engine, head_from_record(record["head"], threshold), steps)
+        steps, head = list(map(step_from_record, record["steps"])), record["head"]
+        return cls(engine, head_from_record(head, threshold), steps, record["originals"])

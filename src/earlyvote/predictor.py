@@ -1,10 +1,10 @@
 """`accelerate`, and the predictor that it gives."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,11 @@ from earlyvote.aliases import PathLike, Record, RowsLike, Seed
 from earlyvote.arguments import check_batch_size, check_decision_threshold, check_integer
 from earlyvote.inputs.containers import is_on_gpu
 from earlyvote.inputs.items import count_items, pick_items, read_items
-from earlyvote.inputs.schema import ColumnSpec
+from earlyvote.methods import only_if
 from earlyvote.model import Model
 from earlyvote.pickling import public, split_version, versioned
-from earlyvote.pipelines import input_columns, naming_cells, raise_for_user
-from earlyvote.predictor_records import read_parts, write_parts
+from earlyvote.predictor_records import read_originals, read_parts, write_parts
+from earlyvote.routes import Router, sampled, sort_steps
 from earlyvote.rules.choose import RuleOptions, choose_rule, why_not_exchangeable
 from earlyvote.rules.rule import Rule
 from earlyvote.storage.files import write_file
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from earlyvote.calibration.audit import Audit
     from earlyvote.trees.cuda.runner import DeviceRunner
 
+_ON_HOST = None, "cpu"
 _HOST_ONLY = "takes rows on the host. Copy them, with X.cpu() or X.get()."
 
 
@@ -62,7 +63,8 @@ class Decision:
 class Predictor:
     """A fitted model that stops each row's vote early. `accelerate` and `load` make one.
 
-    Its methods take what the original's take, and may be called from several threads at once. A
+    Its methods take what the original's take, and may be called from several threads at once. If
+    the original was fitted on named columns, a dict is one row, and a list of dicts is many. A
     tree model runs on the GPU that holds the rows, or on the one that ``device="cuda"`` names.
 
     Parameters
@@ -81,9 +83,8 @@ class Predictor:
         if rule.n_members != model.engine.n_members:  # Kernels trust that its members exist.
             raise ValueError("The predictor is damaged: its rule does not fit its members.")
         self._model, self._rule, self.n_jobs = model, rule, n_jobs
-        self._few_verdicts = model.engine.short_path(rule.boundary)
-        self._few_scores = model.engine.short_path(None)
-        self._runner: DeviceRunner | None = None
+        self._router, self._runner = Router(model), cast("DeviceRunner | None", None)
+        self._few_verdicts = None if model.steps else model.short_path(rule.boundary)
 
     @property
     def rule_(self) -> Rule:
@@ -98,25 +99,21 @@ class Predictor:
     @classes_.setter
     def classes_(self, classes: NDArray[Any]) -> None:
         head = replace(self._model.head, classes=np.asarray(classes))
-        self._model, self._runner = replace(self._model, head=head), None
+        Predictor.__init__(self, replace(self._model, head=head), self._rule, self.n_jobs)
 
-    @property
+    @cached_property  # These two can be set, as SHAP does with its copy of a model.
     def n_features_in_(self) -> int:
         """The number of columns that the model was fitted on, where it takes a table."""
-        if not self._columns:
+        if not (columns := self._model.columns):
             raise AttributeError("This model does not say how many columns it takes.")
-        return len(self._columns)
-
-    @property
-    def feature_names_in_(self) -> NDArray[np.object_]:
-        """The names of those columns, of shape (n_features_in_,), where the model knows them."""
-        if not self._columns or self._columns[0].name is None:
-            raise AttributeError("This model was not fitted on named columns.")
-        return np.array([column.name for column in self._columns], object)
+        return len(columns)
 
     @cached_property
-    def _columns(self) -> list[ColumnSpec]:
-        return input_columns(self._model)
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """The names of those columns, of shape (n_features_in_,), where the model knows them."""
+        if not (columns := self._model.columns) or columns[0].name is None:
+            raise AttributeError("This model was not fitted on named columns.")
+        return np.array([column.name for column in columns], object)
 
     def predict(self, X: RowsLike, *, device: str | None = None) -> NDArray[Any]:
         """Give each row's label, asking only as many members as the rule needs.
@@ -132,18 +129,24 @@ class Predictor:
         -------
         ndarray of shape (n_rows,)
         """
-        model, few = self._model, self._few_verdicts
-        try:
-            rows = model.transform(X) if model.transformers else X
-            if few and device is None and (verdicts := few(rows)) is not None:
-                return model.head.classes[verdicts]
-            rule, n_jobs = self._rule.boundary, check_n_jobs(self.n_jobs)
+        few = self._few_verdicts
+        if few and device is None and (verdicts := few(X)) is not None:
+            return self._model.head.classes[verdicts]
+        return self._predict(X, device)
+
+    def _predict(self, X: RowsLike, device: str | None) -> NDArray[Any]:
+        rule, classes = self._rule.boundary, self._model.head.classes
+
+        def work(model: Model, rows: RowsLike) -> Any:
+            is_new = device is None and (rows is not X or not self._few_verdicts)
+            if is_new and (verdicts := model.short_path(rule)(rows)) is not None:
+                return classes[verdicts]
             if self._stays_on_gpu(rows, device):
-                return self._gpu().predict(rows, rule, device)  # type: ignore[no-any-return]
-            return model.head.classes.take(self._on(device).decide(rows, rule, n_jobs).verdicts)
-        except ValueError as error:  # As `naming_cells`, which would cost one row a third more.
-            raise_for_user(error, model, X)
-            raise
+                return self._gpu().predict(rows, rule, device)
+            n_jobs = check_n_jobs(self.n_jobs)
+            return classes.take(self._on(model, device).decide(rows, rule, n_jobs).verdicts)
+
+        return self._router.run(X, work, device in _ON_HOST)  # type: ignore[no-any-return]
 
     def decide(self, X: RowsLike, *, device: str | None = None) -> Decision:
         """Give the labels of `predict`, with the members asked and their votes.
@@ -160,13 +163,15 @@ class Predictor:
         Decision
         """
         head, rule, n_jobs = self._model.head, self._rule.boundary, check_n_jobs(self.n_jobs)
-        with naming_cells(self._model, X):
-            rows = self._model.transform(X)
+
+        def work(model: Model, rows: RowsLike) -> Decision:
             if self._stays_on_gpu(rows, device):
                 return Decision(*self._gpu().decide(rows, rule, device))
-            outcome = self._on(device).decide(rows, rule, n_jobs, with_scores=True)
-        labels, votes = head.classes.take(outcome.verdicts), head.votes(outcome.scores)
-        return Decision(labels, outcome.n_members, votes, outcome.verdicts)
+            outcome = self._on(model, device).decide(rows, rule, n_jobs, with_scores=True)
+            labels, votes = head.classes.take(outcome.verdicts), head.votes(outcome.scores)
+            return Decision(labels, outcome.n_members, votes, outcome.verdicts)
+
+        return self._router.run(X, work, device in _ON_HOST)
 
     def predict_proba(self, X: RowsLike, *, device: str | None = None) -> NDArray[np.float64]:
         """Give the original's probabilities, from every member.
@@ -182,13 +187,31 @@ class Predictor:
         -------
         ndarray of shape (n_rows, n_classes)
         """
-        with naming_cells(self._model, X):
-            rows, few = self._model.transform(X), self._few_scores
-            if few and device is None and (scores := few(rows)) is not None:
-                return self._model.head.probabilities(scores)
+
+        def work(model: Model, rows: RowsLike) -> Any:
             if self._stays_on_gpu(rows, device):
-                return self._gpu().predict_proba(rows, device)  # type: ignore[no-any-return]
-            return self._on(device).probabilities(rows, check_n_jobs(self.n_jobs))
+                return self._gpu().predict_proba(rows, device)
+            return self._on(model, device).probabilities(rows, check_n_jobs(self.n_jobs))
+
+        return self._router.run(X, work, device in _ON_HOST)  # type: ignore[no-any-return]
+
+    @only_if(lambda self: model_of(self).has_decision_function)
+    def decision_function(self, X: RowsLike) -> NDArray[np.float64]:
+        """Give the original's ``decision_function``, from every member. Only if it has one.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the original.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) for two classes, and otherwise (n_rows, n_classes)
+        """
+        if self._stays_on_gpu(X, None):
+            raise ValueError(f"decision_function {_HOST_ONLY}")
+        n_jobs = check_n_jobs(self.n_jobs)
+        return self._router.run(X, lambda model, rows: model.decision_function(rows, n_jobs))
 
     def audit(
         self,
@@ -222,6 +245,8 @@ class Predictor:
 
         if self._stays_on_gpu(X, None):
             raise ValueError(f"audit {_HOST_ONLY}")
+        if isinstance(X, Mapping) and self._model.columns and self._model.engine.schema:
+            X = [X]
         items, options = read_items(X), RuleOptions.checked(1.0, random_state=random_state)
         if (n_rows := count_items(items)) == 0:
             raise ValueError("X has no rows, so there is nothing to audit.")
@@ -236,10 +261,13 @@ class Predictor:
             from earlyvote.importers.originals import Original  # It imports scikit-learn.
 
             opened = original if isinstance(original, Original) else Original(original, model)
-            theirs = opened.winners(X)
-        with naming_cells(model, X, rows):
-            X = model.transform(X)
-            early, full = (model.decide(X, rule.boundary, n_jobs).verdicts for rule in rules)
+            theirs = opened.winners(self._router.for_original(X))
+
+        def work(model: Model, rows: RowsLike) -> list[NDArray[np.intp]]:
+            return [model.decide(rows, rule.boundary, n_jobs).verdicts for rule in rules]
+
+        with sampled(rows):
+            early, full = self._router.run(X, work)
         if original is None:
             return compare(early, full, self.classes_)
         misread = rows[(early if self._rule.kind == "exact" else full) != theirs]
@@ -266,11 +294,11 @@ class Predictor:
             raise ValueError(f'device="cpu" {_HOST_ONLY}')
         return True
 
-    def _on(self, device: str | None) -> Model:
+    def _on(self, model: Model, device: str | None) -> Model:
         """Give the model for rows on the host, with the kernels of that device."""
-        if device is None or device == "cpu":
-            return self._model
-        return replace(self._model, engine=self._gpu().engine_for(device))
+        if device in _ON_HOST:
+            return model
+        return replace(model, engine=self._gpu().engine_for(device))
 
     def _gpu(self) -> "DeviceRunner":
         if not isinstance(engine := self._model.engine, TreeEngine):
@@ -292,10 +320,11 @@ class Predictor:
         return Tags("classifier", targets, classifier_tags=tags, requires_fit=False)
 
     def __repr__(self) -> str:
-        rule = self._rule
+        rule, by_way = self._rule, sort_steps(self._model).items()
+        steps = "".join(f"; {how}: {', '.join(names)}" for how, names in by_way if names)
         return (
             f"<earlyvote.Predictor: {rule.n_members} members, {len(self.classes_)} classes, "
-            f"{rule.kind} rule, confidence {rule.confidence}>"
+            f"{rule.kind} rule, confidence {rule.confidence}{steps}>"
         )
 
     def __getstate__(self) -> Record:
@@ -306,6 +335,9 @@ class Predictor:
         version, record = split_version(state)
         if version < 3:
             record = model_from_v1({**record, "kind": "predictor", "steps": record["transformers"]})
+            steps, record["originals"] = record["steps"], []
+            if not all(type(step) is dict for step in steps):
+                record |= read_originals(steps, record["engine"])
         rule = Rule.from_plain(record["rule"])
         Predictor.__init__(self, Model.from_record(record, rule.threshold), rule, record["n_jobs"])
 
@@ -351,9 +383,9 @@ def accelerate(
     model : estimator, path or list
         A fitted random forest, extra trees, boosted trees (XGBoost, LightGBM or scikit-learn's),
         BaggingClassifier or VotingClassifier, alone or inside a Pipeline, a search such as
-        GridSearchCV, a FrozenEstimator or a threshold classifier. Or the path of an XGBoost or
-        LightGBM model file. Or a list of members: fitted estimators, PyTorch modules or callables.
-        It is not changed.
+        GridSearchCV, a FrozenEstimator, a CalibratedClassifierCV or a threshold classifier. Or the
+        path of an XGBoost or LightGBM model file. Or a list of members: fitted estimators, PyTorch
+        modules or callables. It is not changed.
     confidence : float or "auto", default="auto"
         A row stops once its label has this probability of being the whole ensemble's. "auto" is
         0.99 where the members are exchangeable, and otherwise 1.0, with which every label equals
@@ -431,14 +463,15 @@ def accelerate(
     if budget is None:
         rule = choose_rule(parts.info, options, imported.unlike, imported.assumed_alike)
         return Predictor(parts, rule, n_jobs)
-    with naming_cells(parts, X := read_items(calibration)):
-        rows = parts.transform(X)
-    if count_items(rows) == imported.n_training_rows:
-        warnings.warn(
-            "There are as many calibration rows as training rows. If they are the same, the "
-            "bound does not hold: a model's members agree far more on rows that trained them.",
-            stacklevel=2,
-        )
     alike = why_not_exchangeable(parts.info, options, imported.unlike) is None
-    with naming_cells(parts, X):
+
+    def calibrate_on(_: Model, rows: RowsLike) -> Predictor:
+        if count_items(rows) == imported.n_training_rows:
+            warnings.warn(
+                "There are as many calibration rows as training rows. If they are the same, the "
+                "bound does not hold: a model's members agree far more on rows that trained them.",
+                stacklevel=4,
+            )
         return Predictor(parts, calibrate(parts, rows, budget, options, alike, n_jobs), n_jobs)
+
+    return Router(parts).run(read_items(calibration), calibrate_on, may_fold=False)

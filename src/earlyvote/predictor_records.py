@@ -1,35 +1,44 @@
 """A predictor's parts as the record that a file holds, and the checks that they fit each other."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from earlyvote.aliases import Record
+from earlyvote.inputs.schema import Schema
 from earlyvote.model import Model
-from earlyvote.pipelines import plain_steps
 from earlyvote.rules.rule import Rule
 from earlyvote.storage import skops_parts
-from earlyvote.transforms.base import NotPlainError, is_chain
+from earlyvote.transforms.base import is_chain
 
 
 def write_parts(model: Model, rule: Rule, n_jobs: int | None, allow_skops: bool) -> Record:
-    skops = None
-    try:
-        steps = plain_steps(model)
-    except NotPlainError as error:
-        # All go together, since the odd one may need the very frames that the others give.
-        name = f"the step {error}"
-        steps, skops = [], skops_parts.pack(list(model.transformers), name, allow_skops)
-    record = replace(model, transformers=steps).to_record()
-    if "ensemble" in record["engine"]:
-        _pack_members(record["engine"], allow_skops)
-    return {
-        "kind": "predictor",
-        **record,
-        "rule": rule.to_plain(),
-        "n_jobs": n_jobs,
-        "skops": skops,
-    }
+    record = model.to_record()
+    for part in _models_in(record):
+        originals, part["skops"] = part.pop("originals"), None
+        if foreign := next(_foreign_steps(part["steps"]), None):
+            # All go together, since they are read again together.
+            name = f"the step {foreign['schema']['owner']}"
+            part["steps"], part["skops"] = [], skops_parts.pack(originals, name, allow_skops)
+        if part["engine"]["kind"] in ("members", "torch"):
+            _pack_members(part["engine"], allow_skops)
+    return {"kind": "predictor", **record, "rule": rule.to_plain(), "n_jobs": n_jobs}
+
+
+def _models_in(record: Record) -> Iterator[Record]:
+    """Yield a model's record, and those of any models that it combines."""
+    yield record
+    for part in record["engine"].get("parts", ()):
+        yield from _models_in(part)
+
+
+def _foreign_steps(steps: Sequence[Record]) -> Iterator[Record]:
+    for step in steps:
+        if step["kind"] == "foreign":
+            yield step
+        for branch in step.get("branches", ()):
+            yield from _foreign_steps(branch["steps"])
 
 
 def _pack_members(engine: Record, allow_skops: bool) -> None:
@@ -46,22 +55,38 @@ def _pack_members(engine: Record, allow_skops: bool) -> None:
 
 
 def read_parts(record: Record, allow_skops: bool) -> tuple[Model, Rule]:
-    engine, rule = record["engine"], Rule.from_plain(record["rule"])
-    if engine["kind"] == "members":
-        models = skops_parts.unpack(engine["skops"], allow_skops)
-        for member, estimator in zip(engine["ensemble"]["members"], models, strict=True):
-            member["model"] = estimator
+    rule = Rule.from_plain(record["rule"])
+    for part in _models_in(record):
+        engine, part["originals"] = part["engine"], []
+        if engine["kind"] == "members":
+            models = skops_parts.unpack(engine["skops"], allow_skops)
+            for member, estimator in zip(engine["ensemble"]["members"], models, strict=True):
+                member["model"] = estimator
+        if part["skops"] is not None:
+            part |= read_originals(skops_parts.unpack(part["skops"], allow_skops), engine)
     model = Model.from_record(record, rule.threshold)
     if not _rule_fits(rule, model):
         raise ValueError("its rule does not fit its members")
-    steps, schema = model.transformers, model.engine.schema
-    if steps and not is_chain(
-        steps, steps[0].schema.n_columns, schema.n_columns if schema else None
-    ):
-        raise ValueError("its steps do not give the columns that follow")
-    if record["skops"] is not None:
-        model = replace(model, transformers=skops_parts.unpack(record["skops"], allow_skops))
+    _check_steps(model)
     return model, rule
+
+
+def read_originals(transformers: Sequence[Any], engine: Record) -> Record:
+    """Give the ``steps`` and ``originals`` of a stored model that has only scikit-learn's."""
+    from earlyvote.importers.sklearn_transformers import read_pipeline  # It imports scikit-learn.
+
+    schema = engine.get("ensemble", engine)["schema"]
+    steps = read_pipeline(transformers, schema and Schema.from_record(schema))
+    return {"steps": [step.to_record() for step in steps], "originals": transformers}
+
+
+def _check_steps(model: Model) -> None:
+    steps, schema = model.steps, model.engine.schema
+    n_outputs = schema.n_columns if schema else None
+    if steps and not model.originals and not is_chain(steps, steps[0].schema.n_columns, n_outputs):
+        raise ValueError("its steps do not give the columns that follow")
+    for part in getattr(model.engine, "models", ()):
+        _check_steps(part)
 
 
 def _rule_fits(rule: Rule, model: Model) -> bool:

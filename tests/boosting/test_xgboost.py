@@ -1,4 +1,5 @@
 import json
+import platform
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 import xgboost as xgb
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
@@ -49,7 +50,9 @@ def test_any_settings_and_values(n_classes, missing, settings):
     rows = edge_rows(ev.accelerate(model), X, ODD)
     votes = assert_same(model, rows, check_every=99).decide(rows).votes
     margins = model.predict(rows, output_margin=True)
-    assert_array_equal(votes[:, 1] if n_classes == 2 else votes, margins)
+    # On ARM, XGBoost's compiler fuses dart's weighting with the sum, which moves the last bit.
+    is_fused = settings.get("booster") == "dart" and platform.machine() in ("aarch64", "arm64")
+    assert_allclose(votes[:, 1] if n_classes == 2 else votes, margins, 0, 1e-6 * is_fused)
     assert_same(model, X.astype(np.float32), check_every=1)
 
 

@@ -1,6 +1,7 @@
 """The long mode: compare earlyvote with the original models on many drawn cases.
 
     python -m tests.differential 0 20000
+    python -m tests.differential 100000 20000   # also dicts, combinations and more steps
     python -m tests.differential 1234 1 --verbose
 
 To prove that nothing became a refusal, record another checkout and compare with it:

@@ -12,6 +12,8 @@ from tests.differential import containers, models
 from tests.differential.columns import draw_columns, draw_labels, draw_new_rows, one_row
 
 CASES_PER_MODEL = 10
+FIRST_EXTENDED = 100_000
+"""Seeds below this draw only what commit 7a65708 took, so that it can be compared."""
 # Numbers of number columns and of category columns, for each way that a model's input starts.
 SHAPES = {
     "no pipeline": ((2, 4), (0, 0)),
@@ -20,6 +22,14 @@ SHAPES = {
     "encoder": ((0, 0), (1, 3)),
     "by column": ((1, 3), (0, 2)),
 }
+
+
+class Draws(Random):
+    """``is_extended`` says whether requests, combinations and the later steps may be drawn."""
+
+    def __init__(self, seed, is_extended):
+        super().__init__(seed)
+        self.is_extended = is_extended
 
 
 @dataclass
@@ -45,6 +55,8 @@ class Case:
     description: str
     fingerprint: str
     """It changes with what was drawn, so records of another case are not held against this one."""
+    stand_ins: list | None = None
+    """What the original is asked in place of the batch and each single row, if those are dicts."""
 
 
 def draw_model(model_seed):
@@ -58,7 +70,8 @@ def draw_model(model_seed):
                 names = [name for name in names if name.startswith(models.READ_CATEGORIES)]
             library = random.choice(names)
         with contextlib.suppress(Exception), models.lightgbm_raises():
-            return _fit(Random(f"model {model_seed} {attempt}"), library, shape)
+            is_extended = model_seed * CASES_PER_MODEL >= FIRST_EXTENDED
+            return _fit(Draws(f"model {model_seed} {attempt}", is_extended), library, shape)
     raise RuntimeError(f"No model of seed {model_seed} could be fitted.")
 
 
@@ -72,11 +85,23 @@ def draw_case(seed, fitted):
         parts = [columns, *(one_row(columns, row) for row in range(n_single_rows))]
         style = random.getrandbits(32)
         with contextlib.suppress(Exception):  # Not every container holds every type.
+            if seed >= FIRST_EXTENDED and random.random() < 0.3:
+                return _draw_requests(parts, fitted, random)
             batch, *rows = (containers.CONTAINERS[name](part, Random(style)) for part in parts)
             description = f"{fitted.description}\npredicting {name}: {_listing(columns)}"
             drawn = description, style, columns[0].picks.tolist()
             return Case(name, batch, rows, description, f"{zlib.crc32(repr(drawn).encode()):08x}")
     raise RuntimeError(f"No input of seed {seed} could be built.")
+
+
+def _draw_requests(parts, fitted, random):
+    """Raise unless the model was fitted on pandas's named columns."""
+    if not all(isinstance(name, str) for name in fitted.X.columns.tolist()):
+        raise ValueError("A dict needs names.")
+    pairs = [containers.requests(part, fitted.X, random) for part in parts]
+    (batch, *rows), frames = zip(*pairs, strict=True)
+    description = f"{fitted.description}\npredicting dicts: {_listing(parts[0])}"
+    return Case("dicts", batch, [row for (row,) in rows], description, "dicts", frames)
 
 
 def _draw_container(random, columns, shape):
@@ -91,7 +116,8 @@ def _draw_container(random, columns, shape):
 def _fit(random, library, shape):
     n_numbers, n_categories = (random.randint(*limits) for limits in SHAPES[shape])
     gap_chance = random.choice([0, 0.1 if library in models.REFUSE_NAN else 0.7])
-    columns = draw_columns(random, n_numbers, n_categories, gap_chance)
+    is_common = random.is_extended and random.random() < 0.7
+    columns = draw_columns(random, n_numbers, n_categories, gap_chance, is_common=is_common)
     container = _draw_container(random, columns, shape)
     if container.startswith("reordered") or "extra" in container:
         raise ValueError("Only the rows to predict may depart from the columns.")
@@ -118,7 +144,12 @@ def _fit(random, library, shape):
         model = make_pipeline(*steps, model)
     elif library.startswith(("XGBoost", "LightGBM")):
         form = random.choice(["estimator", "estimator", "estimator", "booster", "file"])
-    if form != "estimator":  # A Booster's output is then plainly its probabilities.
+    if random.is_extended and form == "estimator" and not fit_options and random.random() < 0.25:
+        if hasattr(model, "steps") and random.random() < 0.5:
+            model.steps[-1] = "last", models.draw_combination(random, model[-1])
+        else:
+            model = models.draw_combination(random, model)
+    elif form != "estimator":  # A Booster's output is then plainly its probabilities.
         model.set_params(objective=None if library.startswith("LightGBM") else "binary:logistic")
     elif library == "XGBoost" and not hasattr(model, "steps") and random.random() < 0.3:
         model.set_params(early_stopping_rounds=1)  # Other labels make it stop at once.

@@ -57,6 +57,9 @@ CATEGORIES = {
     "mixed numbers": ("O", [True, 2, 2.5, 0, np.float32(0.5), 1.0, 9]),
     "mixed objects": ("O", ["a", 1, "1", 2.5, "b", 2]),
 }
+# What the compiled pass reads itself.
+COMMON_NUMBERS = [name for name in NUMBERS if not name.startswith(("huge", "float16", "decimal"))]
+COMMON_CATEGORIES = ["odd text", "non-ASCII", "int8", "int32", "float codes", "float32", "bool"]
 # How a missing cell is spelled, where the container leaves the choice.
 BLANKS = {
     "nan": [np.nan],
@@ -113,17 +116,20 @@ class Column:
         return f"{self.name!r}: {role} {self.type_name} ({self.values.dtype}){gaps}"
 
 
-def draw_columns(random, n_numbers, n_categories, gap_chance, n_rows=120):
+def draw_columns(random, n_numbers, n_categories, gap_chance, n_rows=120, is_common=False):
     roles = random.sample([False] * n_numbers + [True] * n_categories, n_numbers + n_categories)
     names = NAMES[random.choice([*NAMES, *["plain"] * 8])]
     # One type throughout is the only way for a narrow type to reach an array.
     shared_type = random.choice(list(NUMBERS)) if random.random() < 0.4 else None
+    numbers = COMMON_NUMBERS if is_common else list(NUMBERS)
+    categories = COMMON_CATEGORIES if is_common else list(CATEGORIES)
+    shared_type = shared_type and (random.choice(numbers) if is_common else shared_type)
     columns = []
     for name, is_category in zip(names, roles, strict=False):
         if is_category:
-            type_name = random.choice([*CATEGORIES, *["text"] * 4, "codes"])
+            type_name = random.choice([*categories, *["text"] * 4, "codes"])
         else:
-            type_name = shared_type or random.choice([*NUMBERS, *["float64"] * 3])
+            type_name = shared_type or random.choice([*numbers, *["float64"] * 3])
         dtype, values = (CATEGORIES if is_category else NUMBERS)[type_name]
         picks = _draw_picks(random, len(values) - 2 * is_category, n_rows, gap_chance)
         blank = random.choice([*BLANKS, *["nan", "None"] * 3])

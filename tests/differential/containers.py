@@ -89,6 +89,28 @@ def arrow_table(columns, random, typed=False):
     return table
 
 
+def requests(columns, fitted, random):
+    """Give dicts, and the frame that they stand for. ``fitted`` is the frame of the training."""
+    cells, frame = {}, {}
+    for column in columns:
+        own = fitted[column.name]
+        if column.is_category and column.type_name.startswith("huge"):
+            raise ValueError("What a frame makes of these depends on its other cells.")
+        # None would be a category of its own if the fit had seen it. NaN never becomes one.
+        cells[column.name] = column.objects([np.nan if column.is_category else None])
+        frame[column.name] = pd.Series(column.objects([np.nan]), dtype=object)
+        if isinstance(own.dtype, pd.CategoricalDtype):
+            known = own.cat.categories.tolist()
+            known += [value for value in frame[column.name].dropna().unique() if value not in known]
+            codes = pd.Index(known, object).get_indexer(frame[column.name])
+            frame[column.name] = pd.Categorical.from_codes(codes, known)
+        elif not column.is_category or column.values.dtype.kind in "fiub":
+            frame[column.name] = frame[column.name].astype(np.float64)
+    keys = random.sample(list(cells), len(cells))
+    rows = [{key: cells[key][row] for key in keys} for row in range(len(columns[0].picks))]
+    return [row | {"extra": "x"} for row in rows], pd.DataFrame(frame)
+
+
 def _rearranged(make, columns, random):
     return make(random.sample(columns, len(columns)), random)
 

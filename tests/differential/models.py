@@ -12,9 +12,10 @@ import polars as pl
 import pyarrow as pa
 import xgboost
 from sklearn import ensemble, feature_selection, preprocessing
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 
@@ -160,12 +161,85 @@ ENCODERS = [
 ]
 
 
+def _reversed_columns(X):
+    return np.asarray(X)[:, ::-1]
+
+
+def _as_it_is(X):
+    return X
+
+
+FUNCTIONS = np.log1p, np.abs, np.square, np.sqrt, np.tanh, np.negative, np.isnan, np.nan_to_num
+MORE_NUMBER_STEPS = [
+    Recipe(
+        preprocessing.KBinsDiscretizer,
+        {
+            "n_bins": (2, 4),
+            "encode": ("ordinal", "onehot", "onehot-dense"),
+            "strategy": ("uniform", "quantile"),
+            "dtype": (None, None, np.float32, np.float64),
+        },
+    ),
+    Recipe(
+        preprocessing.PowerTransformer,
+        {"standardize": BOTH, "method": ("yeo-johnson", "yeo-johnson", "box-cox")},
+    ),
+    Recipe(
+        MissingIndicator,
+        {
+            "features": ("all", "missing-only"),
+            "missing_values": (np.nan, np.nan, -1),
+            "sparse": ("auto", "auto", True, False),
+            "error_on_new": BOTH,
+        },
+    ),
+    Recipe(
+        preprocessing.FunctionTransformer,
+        {
+            "func": FUNCTIONS,
+            "validate": (False, False, True),
+            "feature_names_out": (None, "one-to-one"),
+        },
+    ),
+    Recipe(preprocessing.FunctionTransformer, {"func": np.round, "kw_args": {"decimals": 1}}),
+    Recipe(
+        preprocessing.FunctionTransformer, {"func": np.clip, "kw_args": {"a_min": 0, "a_max": 0.7}}
+    ),
+    # These have no plain form.
+    Recipe(preprocessing.FunctionTransformer, {"func": (_reversed_columns, _as_it_is)}),
+    Recipe(preprocessing.Binarizer, {"threshold": 0.1}),
+]
+
+
 def draw_number_steps(random):
-    return [recipe.draw(random) for recipe in random.choices(NUMBER_STEPS, k=random.randint(1, 2))]
+    recipes = NUMBER_STEPS + MORE_NUMBER_STEPS * (2 * random.is_extended)
+    steps = [recipe.draw(random) for recipe in random.choices(recipes, k=random.randint(1, 2))]
+    if random.is_extended and random.random() < 0.2:
+        other = random.choice([random.choice(recipes).draw(random), "passthrough"])
+        weights = random.choice([None, None, {"a": 0.3}])
+        return [
+            FeatureUnion([("a", steps[0]), ("b", other)], transformer_weights=weights),
+            *steps[1:],
+        ]
+    return steps
+
+
+def draw_combination(random, model):
+    """Put a model into a calibrated classifier, or into a soft vote with a forest."""
+    if random.random() < 0.6:
+        method = random.choice(["sigmoid", "isotonic", "temperature"])
+        return CalibratedClassifierCV(model, method=method, cv=2, ensemble=random.choice(BOTH))
+    forest = MODELS["random forest"].draw(random)
+    if hasattr(model, "steps"):
+        forest = make_pipeline(*(step for _, step in model.steps[:-1]), forest)
+    voters, weights = [("a", model), ("b", forest)], random.choice([None, [2, 1]])
+    return ensemble.VotingClassifier(voters, voting="soft", weights=weights)
 
 
 def draw_category_steps(random):
     imputers = [CATEGORY_IMPUTER.draw(random)] if random.random() < 0.3 else []
+    if random.is_extended and imputers:
+        imputers[0].set_params(add_indicator=random.random() < 0.3)
     return [*imputers, random.choice(ENCODERS).draw(random)]
 
 

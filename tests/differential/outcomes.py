@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 
 import earlyvote
-from tests.differential.cases import CASES_PER_MODEL, draw_case, draw_model
+from tests.differential.cases import CASES_PER_MODEL, FIRST_EXTENDED, draw_case, draw_model
 from tests.differential.models import lightgbm_raises
 
 RIGHT, REFUSED, WRONG, CRASHED, BOTH_RAISE, ONLY_ORIGINAL_RAISES = "=rWC.a"
@@ -112,10 +112,14 @@ def _save_and_load(fast, path):
 def _run_case(seed, fitted, predictors):
     case, checks = draw_case(seed, fitted), []
     tolerance = 1e-5 if fitted.library.startswith("XGBoost") else 1e-9  # It sums in float32.
-    questions = [("batch", case.batch, ["predict", "predict_proba"])]
+    methods = ["predict", "predict_proba"]
+    if seed >= FIRST_EXTENDED and hasattr(fitted.original, "decision_function"):
+        methods.append("decision_function")
+    questions = [("batch", case.batch, methods)]
     questions += [(f"row {i}", row, ["predict"]) for i, row in enumerate(case.single_rows)]
-    for how, X, methods in questions:
-        expected = _has_no_answer(fitted, X) or _ask(fitted.original, X, methods)
+    for place, (how, X, methods) in enumerate(questions):
+        theirs = case.stand_ins[place] if case.stand_ins else X
+        expected = _has_no_answer(fitted, X) or _ask(fitted.original, theirs, methods)
         for who, predictor in predictors.items():
             verdict, kind, detail = judge(expected, _ask(predictor, X, methods), tolerance)
             if verdict == WRONG:
@@ -161,13 +165,16 @@ def judge(expected, got, tolerance):
         verdict = REFUSED if _is_refusal(got) else CRASHED
         place = f"{Path(frame.f_code.co_filename).name}:{line}"
         return verdict, f"{place} {type(got).__name__}: {gist:.36}", f"{got!r:.400}"
-    for name, ours, theirs in zip(["labels", "probabilities"], got, expected, strict=False):
+    for name, ours, theirs in zip(
+        ["labels", "probabilities", "margins"], got, expected, strict=False
+    ):
         if ours.shape != theirs.shape:
             return WRONG, "", f"{name} of shape {ours.shape}, not {theirs.shape}"
         if name == "labels":
             same = ours == theirs
         else:
-            same = np.isclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=True).all(axis=1)
+            same = np.isclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=True)
+            same = same.reshape(len(same), -1).all(axis=1)
         if not same.all():
             rows = np.flatnonzero(~same)
             first = f"row {rows[0]} gives {ours[rows[0]]}, not {theirs[rows[0]]}"

@@ -102,7 +102,7 @@ def test_a_subclass_that_predicts_as_its_parent_is_taken():
         (lambda: GridSearchCV(forest(), {}, refit=False).fit(X, y), ValueError, "refit=False"),
         (lambda: RandomForestRegressor(2).fit(X, y), TypeError, "regressor"),
         (lambda: forest().fit(X, np.c_[y, y]), ValueError, "several outputs"),
-        (lambda: CalibratedClassifierCV(forest()).fit(X, y), TypeError, "CalibratedC.*labels"),
+        (lambda: CalibratedClassifierCV(forest()), NotFittedError, "CalibratedC.*not fitted"),
         (lambda: Contrary(3).fit(X, y), TypeError, "Contrary has its own predict"),
         (lambda: LogisticRegression().fit(X, y), TypeError, "LogisticRegression"),
         (lambda: RandomForestClassifier, TypeError, "a class, not a model"),

@@ -151,7 +151,7 @@ def damaged(frame):
         (lambda f: f.to_numpy() * 1j, "Complex"),
         (lambda f: np.ma.masked_equal(f.to_numpy(), 3), "masked"),
         (lambda f: [[1, 2, 3, 4, 5], [1]], "each of its rows must be 5 numbers"),
-        (lambda f: f.to_dict("records"), "dictionaries"),
+        (lambda f: f.drop(columns="b").to_dict("records"), "Row 0 of X lacks the key 'b'"),
         (lambda f: None, "got NoneType"),
         (lambda f: "rows.csv", "got str"),
         (damaged, "damaged"),

@@ -49,13 +49,14 @@ def make_models():
     from lightgbm import LGBMClassifier
     from sklearn import ensemble, preprocessing
     from sklearn.base import clone
+    from sklearn.calibration import CalibratedClassifierCV
     from sklearn.compose import make_column_transformer
     from sklearn.decomposition import PCA
-    from sklearn.impute import SimpleImputer
+    from sklearn.impute import MissingIndicator, SimpleImputer
     from sklearn.linear_model import LogisticRegression
     from sklearn.naive_bayes import GaussianNB
     from sklearn.neural_network import MLPClassifier
-    from sklearn.pipeline import make_pipeline
+    from sklearn.pipeline import make_pipeline, make_union
     from sklearn.tree import DecisionTreeClassifier
     from xgboost import XGBClassifier
 
@@ -76,6 +77,10 @@ def make_models():
     network = MLPClassifier([5], solver="lbfgs", max_iter=20)
     voters = [("bayes", GaussianNB()), ("linear", LogisticRegression()), ("forest", forest(3))]
     tree = DecisionTreeClassifier(max_depth=2, random_state=0)
+    edges = preprocessing.KBinsDiscretizer(3, strategy="uniform")
+    union = make_union(edges, preprocessing.PowerTransformer(), MissingIndicator(features="all"))
+    later_steps = make_pipeline(preprocessing.FunctionTransformer(np.tanh), union, forest())
+    soft = [("forest", forest(3)), ("lightgbm", lightgbm())]
     budget = {"max_disagreement": 0.05}
     accelerated = {
         "forest": ("three", forest(15), {"check_every": 1, "confidence": 0.9}),
@@ -93,6 +98,9 @@ def make_models():
         "networks": ("three", ensemble.BaggingClassifier(network, 5, random_state=0), {}),
         "bagging": ("three", ensemble.BaggingClassifier(GaussianNB(), 9, max_features=4), {}),
         "voting": ("three", ensemble.VotingClassifier(voters, weights=[1, 2, 2]), {}),
+        "later-steps": ("three", later_steps, {}),
+        "soft-voting": ("three", ensemble.VotingClassifier(soft, voting="soft"), {}),
+        "folds": ("table", CalibratedClassifierCV(make_pipeline(by_column, forest(3)), cv=2), {}),
     }
     for name, (rows, model, options) in accelerated.items():
         X, y = ROWS[rows]()
@@ -131,7 +139,7 @@ def answers_of(model, rows):
     X, answers = ROWS[rows]()[0][-60:], {}
     if hasattr(model, "decide"):
         answers |= vars(model.decide(X))
-    for method in ("predict", "predict_proba"):
+    for method in ("predict", "predict_proba", "decision_function"):
         if hasattr(model, method):
             answers[method] = getattr(model, method)(X)
     for name in ("selected_features_", "feature_importances_", "thresholds_"):

@@ -174,10 +174,10 @@ def test_other_parts_need_consent_at_both_ends(make, name, tmp_path):
 
 
 def test_code_is_refused_by_name(tmp_path):
-    step = FunctionTransformer(np.negative), FunctionTransformer(pickle.loads)
+    step = FunctionTransformer(np.fliplr), FunctionTransformer(pickle.loads)
     fast = ev.accelerate(make_pipeline(step[0], small_forest()).fit(X, y))
-    model_of(fast).transformers.append(step[1])
-    with pytest.raises(TypeError, match="pickle.loads, which is not scikit-learn's"):
+    model_of(fast).originals.append(step[1])
+    with pytest.raises(TypeError, match="pickle.loads.* which is not scikit-learn's"):
         fast.save(tmp_path / "model", allow_skops=True)
     with pytest.raises(TypeError, match="member 0.*code"):
         ev.accelerate([lambda rows: rows[:, 0] > 0], classes=[0, 1]).save(tmp_path / "model")

@@ -17,7 +17,7 @@ from sklearn.feature_selection import SelectKBest, VarianceThreshold
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
-from earlyvote.importers.sklearn_transformers import read_steps
+from earlyvote.importers.sklearn_transformers import read_pipeline
 from earlyvote.inputs.schema import NUMBER, UNUSED
 from earlyvote.transforms.base import wants_of
 from tests.support import mixed_table
@@ -46,10 +46,15 @@ CONTAINERS = [
 ]
 
 
+def read_steps(transformer):
+    return read_pipeline([transformer], None)
+
+
 def assert_same_output(transformer, X):
     with warnings.catch_warnings(action="ignore"):
         expected = transformer.transform(X)
     for step in pickle.loads(pickle.dumps(read_steps(transformer))):
+        assert not step.is_foreign
         X = step.transform(X)
     assert sparse.issparse(X) == sparse.issparse(expected)
     assert sparse.issparse(X) or type(X) is type(expected)

@@ -1,12 +1,11 @@
 """The record of a cascade's stage that is no cascade itself."""
 
-from dataclasses import replace
-
 from sklearn.exceptions import NotFittedError
 from sklearn.tree import DecisionTreeClassifier
 
 from earlyvote.aliases import Record
 from earlyvote.estimator import EarlyVoteClassifier
+from earlyvote.importers.dispatch import with_transformers
 from earlyvote.importers.wrappers import predicts_like, unwrap
 from earlyvote.predictor import Predictor, accelerate, model_of, write_predictor
 from earlyvote.storage import skops_parts
@@ -33,6 +32,4 @@ def _as_predictor(stage: object) -> Predictor:
         fast = accelerate([inner], voting="soft", confidence=1.0)
     else:
         return accelerate(stage, confidence=1.0)
-    model = model_of(fast)
-    model = replace(model, transformers=[*transformers, *model.transformers])
-    return Predictor(model, fast.rule_, fast.n_jobs)
+    return Predictor(with_transformers(model_of(fast), transformers), fast.rule_, fast.n_jobs)

@@ -5,7 +5,7 @@ import io
 
 from earlyvote import __version__
 
-_FORMATS = "CSV, TSV, gzip, Parquet or xlsx; - is standard input"
+_FORMATS = "CSV, TSV, JSON Lines, gzip, Parquet or xlsx; - is standard input"
 _EXIT_CODES = (
     "Exit codes: 0 done; 1 a file's content cannot be used; 2 a mistake in the command; 3 a file "
     "cannot be opened or written; 4 a package is missing; 128 + N stopped by signal N."
@@ -109,7 +109,9 @@ def _add_convert(convert: argparse.ArgumentParser) -> None:
 def _add_predict(predict: argparse.ArgumentParser) -> None:
     _add_saved_model(predict)
     predict.add_argument("data", metavar="ROWS", help=f"the table: {_FORMATS}")
-    _add_output(predict, "a .csv, .tsv, .csv.gz or .parquet file (default: standard output)", False)
+    _add_output(
+        predict, "a .csv, .tsv, .jsonl, .csv.gz or .parquet file (default: standard output)", False
+    )
     _add_columns(predict, "--id", "copy this column to the output")
     predict.add_argument(
         "--proba", action="store_true", help="add a column probability_LABEL for each class"

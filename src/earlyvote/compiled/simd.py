@@ -134,6 +134,17 @@ def pointer(_: Context, memory: Memory, index: types.Integer) -> Definition:
     return types.CPointer(memory.dtype)(memory, index), emit(lambda e: e.address(0, e.scalar(1)))
 
 
+@intrinsic
+def read_at(_: Context, address: types.Integer, dtype: types.DTypeSpec) -> Definition:
+    """Read a number at any address, aligned or not. It is for other libraries' memory."""
+
+    def body(e: Emitter) -> ir.Value:
+        kind = e.context.get_data_type(dtype.dtype).as_pointer()
+        return e.builder.load(e.builder.inttoptr(e.scalar(0), kind), align=1)
+
+    return dtype.dtype(address, dtype), emit(body)
+
+
 @with_literals
 def load(
     _: Context, memory: Memory, index: types.Integer, lanes: types.IntegerLiteral

@@ -38,6 +38,8 @@ class ClassHead(Head):
     classes: NDArray[Any]
     threshold: Threshold | None = field(default=None, kw_only=True)
     """How the original labels a row, if not by its most probable class."""
+    decision_divisor: float | None = field(default=None, kw_only=True)
+    """The original's ``decision_function`` is the scores over this. None if it has no such one."""
 
     @property
     def precision(self) -> type:
@@ -110,6 +112,8 @@ class MarginHead(ClassHead):
     dtype: Literal["float32", "float64"]
 
     def __post_init__(self) -> None:
+        if self.decision_divisor not in (None, 1.0, self.link.divisor):
+            raise ValueError("The model is damaged: its decision function does not fit its link.")
         if (n_classes := self.link.count_classes(self.n_margins)) != len(self.classes):
             raise ValueError(
                 f"classes has {len(self.classes)} labels, but the model has {n_classes}."
@@ -168,6 +172,7 @@ class MarginHead(ClassHead):
             "label_by": self.label_by,
             "n_margins": self.n_margins,
             "dtype": self.dtype,
+            "decision_divisor": self.decision_divisor,
         }
 
 

@@ -37,7 +37,7 @@ class Link:
         return _LINKS[self.kind](scores / self.divisor, self.scale)
 
 
-def _sigmoid(margins: Floats, scale: float) -> Floats:
+def sigmoid(margins: Floats, scale: float) -> Floats:
     return np.asarray(1 / (1 + _apply(_exp, -scale * margins)))
 
 
@@ -59,9 +59,9 @@ def _adaboost(margins: Floats, _: float) -> Floats:
 
 
 _LINKS: dict[str, Callable[[Floats, float], Floats]] = {
-    "logistic": lambda margins, scale: _of_two(_sigmoid(margins, scale)),
+    "logistic": lambda margins, scale: _of_two(sigmoid(margins, scale)),
     "softmax": _softmax,
-    "one_vs_all": _sigmoid,
+    "one_vs_all": sigmoid,
     "adaboost": _adaboost,
     "identity": lambda margins, _: _of_two(margins),
     "step": lambda margins, _: _of_two((margins > 0).astype(margins.dtype)),

@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, is_regressor
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.tree import DecisionTreeClassifier
 
 from earlyvote.heads.classes import ClassHead, Threshold
 from earlyvote.importers.files import import_file
 from earlyvote.importers.importer import SCIKIT_LEARN, Imported, Library
 from earlyvote.importers.members import check_classes, kind_of, read_list
 from earlyvote.importers.registry import IMPORTERS
+from earlyvote.importers.sklearn_combinations import read_calibrated, share_steps, with_tree_members
 from earlyvote.importers.sklearn_ensembles import import_members
 from earlyvote.importers.wrappers import predicts_like, read_threshold, unwrap
 from earlyvote.inputs.containers import is_instance
@@ -24,12 +27,7 @@ from earlyvote.members.ensemble import EnsembleEngine
 from earlyvote.members.member import Outputs
 from earlyvote.model import Model
 
-_RELABELLERS = {
-    "CalibratedClassifierCV",
-    "OneVsOneClassifier",
-    "OneVsRestClassifier",
-    "OutputCodeClassifier",
-}
+_RELABELLERS = {"OneVsOneClassifier", "OneVsRestClassifier", "OutputCodeClassifier"}
 
 
 class ListOptions(NamedTuple):
@@ -62,7 +60,28 @@ def import_model(
     if isinstance(engine, EnsembleEngine):
         engine = type(engine)(replace(engine.ensemble, batch_size=batch_size))
     head = replace(head, threshold=_choose_threshold(head, labeller, decision_threshold))
-    return Model(engine, head, transformers), imported
+    return with_transformers(Model(engine, head), transformers), imported
+
+
+def with_transformers(model: Model, transformers: Sequence[Any]) -> Model:
+    """Put a pipeline's transformers in front of a model's own steps."""
+    if not transformers:
+        return model
+    from earlyvote.importers.sklearn_transformers import read_pipeline  # It is slow to import.
+
+    originals = [*transformers, *(model.originals or model.steps)]
+    steps = read_pipeline(originals, model.engine.schema)
+    whole = replace(model, steps=steps, originals=originals)
+    return share_steps(whole, lambda part: with_transformers(part, originals))
+
+
+def import_part(original: object) -> tuple[Model, Imported]:
+    """Read a model inside another, for its probabilities. There, a lone tree will do as well."""
+    inner, transformers, _ = unwrap(original)
+    is_tree = predicts_like(inner, DecisionTreeClassifier)
+    options = ListOptions(voting="soft" if is_tree else "hard")
+    model, imported = import_model([inner] if is_tree else inner, options, None, None)
+    return with_transformers(model, transformers), imported
 
 
 def as_members(original: Any) -> list[object] | None:
@@ -93,9 +112,11 @@ def _warn_of_untested(majors: dict[Library, int]) -> None:
 def _import_estimator(model: object) -> tuple[Imported, Library]:
     if isinstance(model, str | os.PathLike):
         return import_file(Path(model))
+    if predicts_like(model, CalibratedClassifierCV):
+        return read_calibrated(model, import_part), SCIKIT_LEARN
     for importer in IMPORTERS:
         if any(predicts_like(model, kind) for kind in importer.classes()):
-            return importer.read(model), importer.library
+            return with_tree_members(model, importer.read(model), import_part), importer.library
     raise TypeError(_why_refused(model))
 
 
@@ -161,6 +182,6 @@ def _why_refused(model: object) -> str:
         )
     return (
         f"Cannot accelerate a {name}. Pass a fitted ensemble (a random forest, extra trees, "
-        "boosted trees, BaggingClassifier or VotingClassifier, alone or inside a Pipeline or a "
-        "search), or a list of members."
+        "boosted trees, BaggingClassifier or VotingClassifier, alone or inside a Pipeline, a "
+        "search or a CalibratedClassifierCV), or a list of members."
     )

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Hashable
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
@@ -65,7 +66,10 @@ def _read(model: "Booster | LGBMClassifier") -> Imported:
     check_fitted(wrapper, wrapper.__sklearn_is_fitted__())
     _check_predict_options(wrapper)
     imported = _read_text(wrapper.booster_.model_to_string(), owner, wrapper.classes_)
-    return imported._replace(n_jobs=wrapper.n_jobs or -1)
+    # It gives the raw scores, which in the mode "rf" are not yet averaged.
+    divisor = 1.0 if hasattr(wrapper, "decision_function") else None
+    head = replace(imported.head, decision_divisor=divisor)
+    return imported._replace(head=head, n_jobs=wrapper.n_jobs or -1)
 
 
 def _read_file(content: bytes) -> Imported:

@@ -15,6 +15,7 @@ from sklearn.ensemble import (
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 
+from earlyvote.heads.classes import MarginHead
 from earlyvote.heads.links import Link
 from earlyvote.importers.importer import (
     Imported,
@@ -136,7 +137,10 @@ _READERS = {
 
 def _read(model: object) -> Imported:
     check_fitted(model, hasattr(model, "classes_"))
-    return next(read for kind, read in _READERS.items() if isinstance(model, kind))(model)
+    imported = next(read for kind, read in _READERS.items() if isinstance(model, kind))(model)
+    head = imported.head
+    assert isinstance(head, MarginHead)
+    return imported._replace(head=replace(head, decision_divisor=head.link.divisor))
 
 
 IMPORTER = Importer(lambda: tuple(_READERS), _read)

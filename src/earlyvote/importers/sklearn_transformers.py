@@ -1,8 +1,8 @@
-"""scikit-learn's common transformers, read into plain steps."""
+"""scikit-learn's common transformers, read into plain steps. Any other stays as it is."""
 
-import contextlib
+import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,8 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.fixes import parse_version
@@ -24,73 +24,97 @@ from earlyvote.importers.importer import read_schema
 from earlyvote.inputs.categories import listed
 from earlyvote.inputs.containers import is_sparse
 from earlyvote.inputs.numbers import is_missing, is_null
-from earlyvote.transforms.base import NotPlainError, Output, Step, numbered, with_names_for
-from earlyvote.transforms.compose import Branch, ByColumn
+from earlyvote.inputs.schema import Schema
+from earlyvote.transforms.base import Output, Step, numbered, with_names_for
+from earlyvote.transforms.compose import Branch, ByColumn, Union
 from earlyvote.transforms.encoders import Lookup, OneHot
 from earlyvote.transforms.foreign import Foreign
-from earlyvote.transforms.numeric import Impute, Scale
+from earlyvote.transforms.missing import Flags, Impute
+from earlyvote.transforms.numeric import Bins, Elementwise, Power, Scale
 
 _UNKNOWN = "\0 no such category"
 
 
-class _NothingKeptError(NotPlainError):
-    """A selector kept no column, so its branch gives none."""
+class _NotPlainError(TypeError):
+    """A transformer has no plain form."""
 
 
-def read_steps(transformer: Any, width: int | None = None) -> list[Step]:
-    """Raise `NotPlainError` at a part that has no plain form.
+def read_pipeline(transformers: Sequence[Any], reader: Schema | None) -> list[Step]:
+    """Read the transformers in front of a model, whose schema is ``reader``."""
+    steps = _read_chain(transformers, 0, reader.n_columns if reader else 0)
+    return [*steps[:-1], *(with_names_for(last, reader) for last in steps[-1:])]
 
-    Given ``width``, the number of columns that the transformer gives, such a part is kept as it is.
-    """
+
+def _read_chain(transformers: Sequence[Any], n_inputs: int, n_outputs: int) -> list[Step]:
+    """A foreign step learns its numbers of columns from its neighbours. 0 stands for unknown."""
+    steps = [step for transformer in transformers for step in _read_steps(transformer)]
+    for place, step in enumerate(steps):
+        following = steps[place + 1].schema if place + 1 < len(steps) else None
+        if isinstance(step, Foreign):
+            schema = step.schema
+            if n_inputs not in (0, schema.n_columns):
+                schema = Schema(n_inputs, None, schema.owner)
+            width = following.n_columns if following else n_outputs
+            step = replace(step, schema=schema, n_outputs=width)
+        steps[place], n_inputs = with_names_for(step, following), step.width
+    return steps
+
+
+def _read_steps(transformer: Any) -> list[Step]:
     if isinstance(transformer, Step):
         return [transformer]
     if transformer is None or isinstance(transformer, str):
         return []
     if type(transformer) is FrozenEstimator:
-        return read_steps(transformer.estimator, width)
+        return _read_steps(transformer.estimator)
     if type(transformer) is Pipeline:
-        return read_chain([part for _, part in transformer.steps], width)
+        return [step for _, part in transformer.steps for step in _read_steps(part)]
     try:
-        step = _read_plain(transformer, keep_foreign=width is not None)
-    except NotPlainError as error:
-        is_empty = isinstance(error, _NothingKeptError)
-        if width is None or is_empty or not hasattr(transformer, "n_features_in_"):
-            raise
-        schema, one_to_one = read_schema(transformer), OneToOneFeatureMixin | FunctionTransformer
-        keeps_columns = isinstance(transformer, one_to_one) and width == schema.n_columns
-        return [Foreign(schema, transformer, width, keeps_columns)]
-    return [] if step is None else [replace(step, output=_read_output(transformer, step.width))]
+        steps = _read_plain(transformer)
+        output = _read_output(transformer, steps[-1].width) if steps else None
+        return [*steps[:-1], *(replace(last, output=output) for last in steps[-1:])]
+    except Exception:  # Whatever keeps us from reading it, its own code can still run.
+        schema = Schema(0, None, type(transformer).__name__)
+        if isinstance(getattr(transformer, "n_features_in_", None), int | np.integer):
+            schema = read_schema(transformer)
+        is_one_to_one = isinstance(transformer, OneToOneFeatureMixin | FunctionTransformer)
+        return [Foreign(schema, 0, transformer, is_one_to_one)]
 
 
-def read_chain(transformers: Sequence[Any], width: int | None) -> list[Step]:
-    """Read one transformer after another. ``width`` is as for `read_steps`."""
-    steps: list[Step] = []
-    for transformer in reversed(transformers):
-        earlier = read_steps(transformer, width)
-        if earlier and steps:
-            earlier[-1] = with_names_for(earlier[-1], steps[0].schema)
-        steps = earlier + steps
-        width = steps[0].schema.n_columns if steps and width is not None else width
-    return steps
-
-
-def _read_plain(transformer: BaseEstimator, keep_foreign: bool) -> Step | None:
+def _read_plain(transformer: BaseEstimator) -> list[Step]:
     kind = type(transformer)
-    if kind is ColumnTransformer:
-        return _read_column_transformer(transformer, keep_foreign)
     if kind in _READERS:
-        return _READERS[kind](transformer)
-    if kind is FunctionTransformer and transformer.func is None:
-        if _output_library(transformer) == "default" or not hasattr(transformer, "n_features_in_"):
-            return None
-        schema = replace(read_schema(transformer), names=None)  # It only makes a frame.
-        return ByColumn(schema, [Branch(np.arange(schema.n_columns, dtype=np.int64))], False, False)
+        return [_READERS[kind](transformer)]
+    if kind is preprocessing.PowerTransformer:
+        scaler = [_read_scaler(transformer._scaler)] if transformer.standardize else []
+        return [_read_power(transformer), *scaler]
+    if kind is FunctionTransformer:
+        return _read_function(transformer)
     if isinstance(transformer, SelectorMixin) and not _has_own_transform(kind):
         branch = Branch(transformer.get_support(indices=True).astype(np.int64))
-        if len(branch.places) == 0:
-            raise _NothingKeptError(kind.__name__)
-        return ByColumn(read_schema(transformer), [branch], True, False)
-    raise NotPlainError(kind.__name__)
+        return [ByColumn(read_schema(transformer), [branch], True, False)]
+    raise _NotPlainError
+
+
+def _read_function(transformer: FunctionTransformer) -> list[Step]:
+    function, arguments = transformer.func, transformer.kw_args or {}
+    has_columns = hasattr(transformer, "n_features_in_")
+    if function is None and (_output_library(transformer) == "default" or not has_columns):
+        return []
+    schema = read_schema(transformer)
+    if function is None:  # It only makes a frame.
+        every = Branch(np.arange(schema.n_columns, dtype=np.int64))
+        return [ByColumn(replace(schema, names=None), [every], False, False)]
+    is_plain = (
+        vars(np).get(function.__name__) is function
+        and {type(value) for value in arguments.values()} <= {int, float, type(None)}
+        and transformer.feature_names_out in (None, "one-to-one")
+        and not (transformer.validate and transformer.accept_sparse)
+    )
+    if not is_plain:
+        raise _NotPlainError
+    keywords, values = tuple(arguments), tuple(arguments.values())
+    return [Elementwise(schema, function.__name__, keywords, values, bool(transformer.validate))]
 
 
 def _has_own_transform(kind: type) -> bool:
@@ -105,6 +129,8 @@ def _output_library(transformer: BaseEstimator) -> Any:
 def _read_output(transformer: BaseEstimator, width: int) -> Output | None:
     if (library := _output_library(transformer)) == "default":
         return None
+    if getattr(transformer, "func", None) and transformer.feature_names_out is None:
+        return None  # Such a FunctionTransformer gives whatever its function does.
     try:
         return Output(library, tuple(map(str, transformer.get_feature_names_out())))
     except AttributeError:  # A FunctionTransformer, alone or in a branch, does not tell.
@@ -112,6 +138,17 @@ def _read_output(transformer: BaseEstimator, width: int) -> Output | None:
 
 
 def _read_scaler(scaler: BaseEstimator) -> Step:
+    # Its own numbers may be too large, or too round, to show when it rounds them.
+    telling = copy.copy(scaler)
+    for name in ("mean_", "center_", "min_", "scale_"):
+        if (fitted := getattr(scaler, name, None)) is not None:
+            setattr(telling, name, np.full_like(fitted, 0.3))
+    probe = _as_scale(telling)
+    found = _matching(telling, [probe, replace(probe, narrow=True)], [np.float32])
+    return replace(_as_scale(scaler), narrow=found is not probe)
+
+
+def _as_scale(scaler: BaseEstimator) -> Scale:
     kind, clip = type(scaler), (-1.0, 1.0)
     if kind is preprocessing.MinMaxScaler:
         operations, clip = {"multiply": scaler.scale_, "add": scaler.min_}, scaler.feature_range
@@ -124,34 +161,75 @@ def _read_scaler(scaler: BaseEstimator) -> Step:
     if kind is preprocessing.MinMaxScaler or getattr(scaler, "with_mean", False):
         sparse = "refused"
     names, operands = tuple(operations), tuple(operations.values())
-    step = Scale(read_schema(scaler), names, operands, False, limits, sparse)
-    # Releases differ in when they round, so ask this one.
-    n_rows = max(2, 4096 // step.width)
-    rows = np.random.default_rng(0).normal(size=(n_rows, step.width)).astype(np.float32)
-    expected = _ask(scaler, rows.copy())
-    for candidate in (step, replace(step, narrow=True)):
-        if np.array_equal(candidate.transform(rows), expected, equal_nan=True):
-            return candidate
-    raise NotPlainError(kind.__name__)
+    return Scale(read_schema(scaler), names, operands, False, limits, sparse)
+
+
+def _read_power(transformer: preprocessing.PowerTransformer) -> Step:
+    bare = copy.copy(transformer)
+    bare.standardize = False
+    step = Power(read_schema(transformer), transformer.method, np.array(transformer.lambdas_))
+    if step.method == "box-cox":
+        return _matching(bare, [step], [np.float32, np.float64], np.exp)
+    older = replace(step, method="yeo-johnson by powers")
+    return _matching(bare, [step, older], [np.float32, np.float64])
+
+
+def _matching(
+    transformer: BaseEstimator,
+    candidates: list[Any],
+    precisions: list[type],
+    shape: np.ufunc = np.positive,
+) -> Step:
+    """Releases differ in how they round, so ask this one."""
+    width = candidates[0].width
+    rows = shape(np.random.default_rng(0).normal(size=(max(2, 4096 // width), width)))
+    for given in map(rows.astype, precisions):
+        expected = _ask(transformer, given.copy())
+        candidates = [c for c in candidates if np.array_equal(c.transform(given), expected, True)]
+    if not candidates:
+        raise _NotPlainError
+    return candidates[0]  # type: ignore[no-any-return]
+
+
+def _read_bins(binner: preprocessing.KBinsDiscretizer) -> Step:
+    edges = tuple(np.array(edges[1:-1], np.float64) for edges in binner.bin_edges_)
+    dtype: Any = None if binner.dtype is None else np.dtype(binner.dtype).name
+    return Bins(read_schema(binner), edges, binner.encode, dtype)
+
+
+def _read_missing(missing: object) -> tuple[bool, Any]:
+    """Give whether any null is missing, and otherwise the one value that is."""
+    any_null = missing is not None and is_null(missing)
+    return any_null, np.nan if any_null else missing
+
+
+def _read_indicator(indicator: MissingIndicator) -> Step:
+    if indicator._precomputed:
+        raise _NotPlainError
+    return Flags(
+        read_schema(indicator),
+        *_read_missing(indicator.missing_values),
+        np.array(indicator.features_, np.int64),
+        refuses_others=bool(indicator.error_on_new),
+        sparse=None if indicator.sparse == "auto" else bool(indicator.sparse),
+    )
 
 
 def _read_imputer(imputer: SimpleImputer) -> Step:
-    statistics, missing = imputer.statistics_, imputer.missing_values
+    statistics = imputer.statistics_
     is_empty = np.array([value != value for value in statistics.tolist()])
     kept = np.flatnonzero(~is_empty).astype(np.int64)
     if is_empty.any() and _keeps_empty(imputer):
         kept = np.arange(len(statistics), dtype=np.int64)
     fills = statistics[kept].astype(getattr(imputer, "_fill_dtype", statistics.dtype))
     reads = "given" if imputer.strategy in ("most_frequent", "constant") else "floats"
-    any_null = missing is not None and is_null(missing)
     return Impute(
         read_schema(imputer),
-        "objects" if imputer._fit_dtype.kind == "O" else reads,
-        any_null,
-        np.nan if any_null else missing,
-        kept,
-        (fills.astype(np.float64) if fills.dtype.kind == "f" else fills).tolist(),
-        np.array(imputer.indicator_.features_ if imputer.add_indicator else [], np.int64),
+        *_read_missing(imputer.missing_values),
+        flagged=np.array(imputer.indicator_.features_ if imputer.add_indicator else [], np.int64),
+        reads="objects" if imputer._fit_dtype.kind == "O" else reads,
+        kept=kept,
+        fills=(fills.astype(np.float64) if fills.dtype.kind == "f" else fills).tolist(),
         loses_none=False,
     )
 
@@ -165,7 +243,7 @@ def _keeps_empty(imputer: SimpleImputer) -> bool:
 def _read_encoder(encoder: BaseEstimator) -> Step:
     """Ask it about every category at once, which covers dropped and infrequent ones too."""
     if any(known.dtype.kind == "m" for known in encoder.categories_):
-        raise NotPlainError(f"{type(encoder).__name__} over lengths of time")
+        raise _NotPlainError
     lenient = getattr(encoder, "handle_unknown", "ignore") != "error"
     categories, allowed, questions = [], [], []
     for fitted in map(listed, encoder.categories_):
@@ -177,11 +255,14 @@ def _read_encoder(encoder: BaseEstimator) -> Step:
     rows = np.empty((max(map(len, questions)), len(questions)), object)
     for column, values in enumerate(questions):
         rows[:, column] = values + values[:1] * (len(rows) - len(values))
-    answers, known = _ask(encoder, rows), (read_schema(encoder), categories, np.array(allowed))
+    known = read_schema(encoder), categories, np.array(allowed)
 
     if type(encoder) is not preprocessing.OneHotEncoder:
-        parts = np.split(answers, len(questions), axis=1)
+        parts = np.split(_ask(encoder, rows), len(questions), axis=1)
         return Lookup(*known, tuple(p[: len(q)] for p, q in zip(parts, questions, strict=True)))
+    sparse = copy.copy(encoder)  # A dense answer would be as large as the categories squared.
+    sparse.sparse_output, sparse._sklearn_output_config = True, {"transform": "default"}
+    answers = _ask(sparse, rows)
     owners = np.repeat(np.arange(len(questions)), encoder._n_features_outs)
     places = np.full(rows.shape, -1, np.int64)
     asked, outputs = answers.nonzero()
@@ -190,21 +271,46 @@ def _read_encoder(encoder: BaseEstimator) -> Step:
     return OneHot(*known, tables, len(owners), answers.dtype.name, bool(encoder.sparse_output))
 
 
-def _read_column_transformer(transformer: ColumnTransformer, keep_foreign: bool) -> Step:
-    branches, weights = [], transformer.transformer_weights or {}
-    for name, part, _ in transformer.transformers_:
-        places = np.array(transformer._transformer_to_input_indices[name], np.int64)
-        if len(places) and not (isinstance(part, str) and part == "drop"):
-            weight, span = weights.get(name), transformer.output_indices_[name]
-            weight = weight.item() if isinstance(weight, np.generic) else weight
-            with contextlib.suppress(_NothingKeptError):
-                # Columns that are passed through become the right frame as they are joined.
-                is_passed = type(part) is FunctionTransformer and part.func is None
-                width = span.stop - span.start if keep_foreign else None
-                branches.append(
-                    Branch(places, [] if is_passed else read_steps(part, width), weight)
+def _read_column_transformer(transformer: ColumnTransformer) -> Step:
+    branches = []
+    for name, part, columns in transformer.transformers_:
+        span = transformer.output_indices_[name]
+        if span.start < span.stop:
+            places = np.array(transformer._transformer_to_input_indices[name], np.int64)
+            branch = _read_branch(transformer, name, part, places, span.stop - span.start)
+            if np.isscalar(columns):
+                first: Any = branch.steps[0]
+                branch = branch._replace(
+                    steps=[replace(first, takes_series=True), *branch.steps[1:]]
                 )
+            branches.append(branch)
     return ByColumn(read_schema(transformer), branches, False, bool(transformer.sparse_output_))
+
+
+def _read_union(union: FeatureUnion) -> Step:
+    parts = [(name, part) for name, part in union.transformer_list if not _is_word(part, "drop")]
+    fitted = next(part for _, part in parts if hasattr(part, "n_features_in_"))
+    schema, branches = replace(read_schema(fitted), owner="FeatureUnion"), []
+    for name, part in parts:
+        places = np.arange(schema.n_columns, dtype=np.int64)
+        if (branch := _read_branch(union, name, part, places, 0)).width == 0:
+            branch = _read_branch(union, name, part, places, len(part.get_feature_names_out()))
+        branches.append(branch)
+    return Union(schema, branches, False, False)
+
+
+def _read_branch(
+    owner: BaseEstimator, name: str, part: Any, places: NDArray[np.int64], width: int
+) -> Branch:
+    weight = (owner.transformer_weights or {}).get(name)
+    # Columns that are passed through become the right frame as they are joined.
+    is_passed = type(part) is FunctionTransformer and part.func is None
+    steps = [] if is_passed else _read_chain([part], len(places), width)
+    return Branch(places, steps, weight.item() if isinstance(weight, np.generic) else weight)
+
+
+def _is_word(part: object, word: str) -> bool:
+    return isinstance(part, str) and part == word
 
 
 def _ask(transformer: BaseEstimator, rows: NDArray[Any]) -> Any:
@@ -213,7 +319,11 @@ def _ask(transformer: BaseEstimator, rows: NDArray[Any]) -> Any:
     return answers if is_sparse(answers) else np.asarray(answers)
 
 
-_READERS = {
+_READERS: dict[type, Callable[[Any], Step]] = {
+    ColumnTransformer: _read_column_transformer,
+    FeatureUnion: _read_union,
+    MissingIndicator: _read_indicator,
+    preprocessing.KBinsDiscretizer: _read_bins,
     preprocessing.StandardScaler: _read_scaler,
     preprocessing.MinMaxScaler: _read_scaler,
     preprocessing.MaxAbsScaler: _read_scaler,

@@ -49,6 +49,10 @@ class Categories:
             np.intp,
         )
 
+    def code_of(self, value: Hashable) -> int:
+        """Do `look_up` for one value."""
+        return self._other(value, False) if (code := self._codes.get(value)) is None else code
+
     def _other(self, value: Hashable, as_floats: bool) -> int:
         if (code := self._codes.get(_key(value))) is not None:
             return code
@@ -64,6 +68,27 @@ class Categories:
         """Give the code of the first category that is not before each name, or `UNKNOWN`."""
         ranked, codes = self._in_byte_order
         return codes.take([bisect.bisect_left(ranked, _signed_bytes(name)) for name in names])
+
+    @cached_property
+    def is_ascii(self) -> bool:
+        return all(value.isascii() for value in self.values if isinstance(value, str))
+
+    def garbled_from(self, name: str) -> list[str]:
+        """Give the stored names that XGBoost may have made of this one, as `Conventions` says."""
+        by_start, cut_short = self._true_starts
+        starts = [name, *(start for start in cut_short if name.startswith(start))]
+        return [piece for start in starts for piece in by_start.get((start, len(name)), ())]
+
+    @cached_property
+    def _true_starts(self) -> tuple[dict[tuple[str, int], list[str]], list[str]]:
+        """Undo the garbling. It lost the end of the last names, so only their starts are known."""
+        pieces = [str(value).encode(errors="surrogateescape") for value in self.values]
+        text, first = b"".join(pieces).decode(errors="ignore"), 0
+        by_start: dict[tuple[str, int], list[str]] = {}
+        for value, size in zip(self.values, map(len, pieces), strict=True):
+            by_start.setdefault((text[first : first + size], size), []).append(str(value))
+            first += size
+        return by_start, [start for start, size in by_start if len(start) < size]
 
     @cached_property
     def _in_byte_order(self) -> tuple[list[bytes], NDArray[np.intp]]:

@@ -1,7 +1,7 @@
 """Which of a table's columns a model reads as categories, and the codes that they become."""
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ def find_coded_columns(frame: Frame, schema: Schema) -> Lookups:
             return dict.fromkeys(typed)
         if len(typed) == len(ordered):
             return dict(zip(typed, ordered, strict=True))
-        if not worded and frame.library != "pandas":  # Only pandas's frames are ever recoded.
+        if not worded and frame.library in ("polars", "pyarrow"):  # These are never recoded.
             return {}
         texts = [p for p in worded if kinds[p] != "object" or _holds_text(frame.columns[p])]
         if not placed and len(texts) == len(ordered):
@@ -63,7 +63,12 @@ def encode(
     if conventions.joins_columns and column.becomes_float:
         values = [float(value) for value in values]
     codes = lookup.look_up(values, as_floats=is_number)
-    if conventions.cuts_names and not all(_is_ascii(value) for value in values):
+    is_recoded = conventions.categories == "typed in order" and column.kind == "category"
+    if is_recoded and {_kind_of(values[:-1]), _kind_of(lookup.values)} == {bool, float}:
+        codes[:-1] = UNKNOWN  # pandas, which LightGBM asks, does not take True for 1.
+    if conventions.cuts_names and column.kind != "category":
+        codes = codes if lookup.is_ascii else _find_true_names(values, codes, lookup)
+    elif conventions.cuts_names and not all(_is_ascii(value) for value in values):
         codes = _recode_garbled(values, codes, lookup, column.is_pandas)
     if conventions.joins_columns and column.kind == "object":  # Such a column may mix any types.
         codes[codes == WRONG_TYPE] = UNKNOWN
@@ -80,14 +85,22 @@ def encode(
         _refuse(codes == WRONG_TYPE, factors, locate, cause)
     if conventions.unknown_category is None:
         cause = (
-            f"which {schema.owner} does not know. Give the column the categories that "
-            "it had in training, so that others become missing."
+            f"which {schema.owner} does not know. Make it a missing value, as a frame's column "
+            "does if it is given the categories that it had in training."
         )
         _refuse(codes == UNKNOWN, factors, locate, cause)
     numbers = codes.astype(np.float64)
     numbers[codes == MISSING] = conventions.missing_category
     numbers[codes == UNKNOWN] = conventions.unknown_category
     return numbers.take(factors.codes)
+
+
+def _kind_of(values: Sequence[Hashable]) -> type:
+    """Give bool or float if all are booleans, or all other numbers."""
+    if not (values and isinstance(values[0], int | float)):
+        return object
+    types = set(map(type, values))
+    return bool if types == {bool} else float if types <= {int, float} else object
 
 
 def _refuse(is_refused: NDArray[np.bool_], factors: Factors, locate: Locate, cause: str) -> None:
@@ -99,6 +112,17 @@ def _refuse(is_refused: NDArray[np.bool_], factors: Factors, locate: Locate, cau
 
 def _is_ascii(value: Hashable) -> bool:
     return not isinstance(value, str) or value.isascii()
+
+
+def _find_true_names(
+    values: list[Any], codes: NDArray[np.intp], lookup: Categories
+) -> NDArray[np.intp]:
+    """Code plain text, where the stored names may be garbled. What is in doubt stays unknown."""
+    for place, value in enumerate(values):
+        if isinstance(value, str) and (stored := lookup.garbled_from(value)):
+            found = {*lookup.next_in_order(stored).tolist(), codes[place]} - {UNKNOWN}
+            codes[place] = found.pop() if len(found) == 1 else UNKNOWN
+    return codes
 
 
 def _recode_garbled(

@@ -74,6 +74,16 @@ class Column:
         return narwhals.from_native(self.native, series_only=True)
 
     @property
+    def is_numpy(self) -> bool:
+        return self._numpy_type is not None
+
+    @property
+    def has_nulls(self) -> bool:
+        """For a column of Polars or Arrow, which keep count."""
+        count = self.native.null_count
+        return bool(count() if callable(count) else count)
+
+    @property
     def holds_numbers(self) -> bool:
         """Whether the type alone shows that every cell is a number, or missing."""
         if self.kind == "category":
@@ -194,6 +204,17 @@ def _factorise_cells(cells: NDArray[Any]) -> tuple[list[Any], NDArray[np.integer
         index = cells.astype(np.intp)  # Small whole numbers index themselves, with no sorting.
         if (index == cells).all():
             return list(range(index.max() + 1)), index
+    if len(cells) > 256 and (cells.dtype.kind == "O" or cells.dtype in (np.int64, np.float64)):
+        from earlyvote.inputs.distinct import distinct_words  # Few models need the kernel.
+
+        # Equal cells are mostly the same bits or the same object, and a kernel can see that.
+        firsts, by_word = distinct_words(cells)
+        values, by_value = _factorise_values(cells[firsts])
+        return values, by_value.take(by_word)
+    return _factorise_values(cells)
+
+
+def _factorise_values(cells: NDArray[Any]) -> tuple[list[Any], NDArray[np.integer]]:
     if cells.dtype.kind in "fiubUmM":
         distinct, index = np.unique(cells, return_inverse=True)
         return listed(distinct), index

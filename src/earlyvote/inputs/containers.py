@@ -1,11 +1,28 @@
 """Telling containers apart, without importing the libraries that they come from."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+
+class Columns:
+    """Named NumPy columns: the frame that requests become. It answers as Arrow's tables do."""
+
+    def __init__(self, column_names: list[Hashable], columns: list[NDArray[Any]]) -> None:
+        self.column_names, self.columns = column_names, columns
+        self.shape = len(columns[0]), len(columns)
+
+    def select(self, places: Sequence[int]) -> "Columns":
+        return Columns([self.column_names[p] for p in places], [self.columns[p] for p in places])
+
+    def slice(self, start: int, length: int) -> "Columns":
+        return Columns(self.column_names, [c[start : start + length] for c in self.columns])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(np.column_stack(self.columns), dtype)
 
 
 def is_instance(X: object, module: str, name: str) -> bool:
@@ -14,13 +31,13 @@ def is_instance(X: object, module: str, name: str) -> bool:
 
 
 def frame_library(X: object) -> str | None:
-    """Give "pandas", "polars" or "pyarrow" for a frame of theirs, and otherwise None."""
+    """Give "pandas", "polars" or "pyarrow" for a frame of theirs, or "numpy" for `Columns`."""
     if is_instance(X, "pandas", "DataFrame"):
         return "pandas"
     if is_instance(X, "polars", "DataFrame"):
         return "polars"
     is_arrow = is_instance(X, "pyarrow", "Table") or is_instance(X, "pyarrow", "RecordBatch")
-    return "pyarrow" if is_arrow else None
+    return "pyarrow" if is_arrow else "numpy" if type(X) is Columns else None
 
 
 def is_sparse(X: object) -> bool:
@@ -41,7 +58,10 @@ def as_array(X: Any, n_columns: int) -> NDArray[Any]:
         raise ValueError("X has masked cells. Pass X.filled(numpy.nan) to treat them as missing.")
     if isinstance(X, list | tuple) and X:
         if isinstance(X[0], Mapping):
-            raise ValueError("X is a list of dictionaries. Make a data frame of it first.")
+            raise ValueError(
+                "X is a list of dictionaries, but this model has no names for their keys to match. "
+                "Give each row as a list."
+            )
     elif isinstance(X, list | tuple):
         return np.empty((0, n_columns))
     try:

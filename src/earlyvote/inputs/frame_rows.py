@@ -20,12 +20,12 @@ from earlyvote.inputs.schema import Schema
 class FrameRows(Rows):
     def __init__(self, frame: Frame, schema: Schema) -> None:
         if (places := match_names(frame.names, schema, frame.library)) is not None:
-            frame = Frame(frame.select(places), frame.library)
+            frame, self.places = Frame(frame.select(places), frame.library), places
         # No library takes one of these for a frame. Each leaves it to NumPy.
         self._is_batch = is_instance(frame.native, "pyarrow", "RecordBatch")
         self._frame, self.names = frame, frame.names
         super().__init__(frame.native, schema, self._choose_precision(schema))
-        self._lookups, conventions = find_coded_columns(frame, schema), schema.conventions
+        self.lookups, conventions = find_coded_columns(frame, schema), schema.conventions
         is_forest = conventions.to_float32 == "everything" and conventions.frames == "as one array"
         takes_nan = is_forest and conventions.allow_nan and not frame.plain_types
         self._sends_nan_right = takes_nan and is_all_sparse(frame.native)
@@ -51,7 +51,7 @@ class FrameRows(Rows):
 
     def _cells(self, start: int, stop: int) -> NDArray[Any]:
         frame, zero = self._frame, self.schema.conventions.dense_zero
-        cells = None if self._lookups or not frame.holds_numbers else self._at_once(start, stop)
+        cells = None if self.lookups or not frame.holds_numbers else self._at_once(start, stop)
         if cells is None:
             cells = self._by_column(self._columns, start, stop)
         is_dense = frame.library == "pandas" or self._is_batch
@@ -77,21 +77,21 @@ class FrameRows(Rows):
     @cached_property
     def _columns(self) -> list[Column]:
         """The columns as the model's library gets them."""
-        frame, schema, coded = self._frame, self.schema, list(self._lookups)
+        frame, schema, coded = self._frame, self.schema, list(self.lookups)
         columns, is_polars = list(frame.columns), frame.library == "polars"
         if frame.library == "pandas":
             return columns
         if schema.conventions.joins_columns:
             # The categories become one array, and the rest another. Its type depends on them all.
             safe = ("text", "category") if is_polars else ("text",)
-            others = [place for place in range(len(columns)) if place not in self._lookups]
+            others = [place for place in range(len(columns)) if place not in self.lookups]
             groups = [coded] * any(columns[place].kind not in safe for place in coded)
             groups += [others] * any(columns[place].kind == "category" for place in others if coded)
             for group in groups:
                 for place, cells in zip(group, np.asarray(frame.select(group)).T, strict=True):
                     columns[place] = Column(cells)
         elif is_polars:
-            for place, lookup in self._lookups.items():
+            for place, lookup in self.lookups.items():
                 if columns[place].kind == "category" and (lookup is None or schema.marks_own_codes):
                     columns[place] = Column(columns[place].native.to_arrow())  # For its own codes.
         return columns

@@ -17,13 +17,13 @@ class Frame:
     Attributes
     ----------
     native : the frame itself
-    library : {"pandas", "polars", "pyarrow"}
+    library : {"pandas", "polars", "pyarrow", "numpy"}
     names : list
     """
 
     def __init__(self, native: Any, library: str) -> None:
         self.native, self.library = native, library
-        names = native.column_names if library == "pyarrow" else native.columns
+        names = native.columns if library in ("pandas", "polars") else native.column_names
         self.names: list[Hashable] = names.tolist() if library == "pandas" else names
 
     @cached_property

@@ -19,6 +19,8 @@ _PLAIN = {type(np.dtype(char)) for char in "?efd" + np.typecodes["AllInteger"]}
 
 def read_rows(X: object, schema: Schema) -> Rows:
     if type(X) is not np.ndarray:
+        if isinstance(X, Rows):  # A compiled pipeline gives these.
+            return X
         for adapter in ADAPTERS:
             if (rows := adapter.adapt(X, schema)) is not None:
                 return rows

@@ -31,17 +31,22 @@ class Rows(ABC):
         That in which the values meet the model.
     names : list or None
         The user's own, for errors.
+    places : list of int, or None
+        Where the model's columns are among the user's, if they are not just those in order.
+    lookups : dict
+        The columns that are read as categories.
     may_hold_infinity : bool
         Whether a block that has passed `check_values` can.
     """
 
     names: Sequence[Hashable] | None = None
-    _lookups: Lookups
+    places: Sequence[int] | None = None
+    lookups: Lookups
 
     def __init__(self, X: Any, schema: Schema, precision: type) -> None:
         schema.check_shape(X.shape)
         self.X, self.schema, self.precision, self.n_rows = X, schema, precision, int(X.shape[0])
-        self._lookups, self.may_hold_infinity = {}, schema.conventions.allow_infinity
+        self.lookups, self.may_hold_infinity = {}, schema.conventions.allow_infinity
 
     @classmethod
     @abstractmethod
@@ -63,7 +68,7 @@ class Rows(ABC):
             low, high = self.schema.missing_range
             is_missing = (low <= block) & (block <= high) & self.schema.has_missing_range
             if self.schema.marks_own_codes:  # Categories were marked before their recoding.
-                is_missing[:, list(self._lookups)] = False
+                is_missing[:, list(self.lookups)] = False
             block = np.where(is_missing, self.precision(np.nan), block)
             block.flags.writeable = False
         return block
@@ -81,7 +86,7 @@ class Rows(ABC):
 
     @np.errstate(all="ignore")  # What overflows becomes infinity.
     def _by_column(self, columns: Sequence[Column], start: int, stop: int) -> NDArray[Any]:
-        lookups = self._lookups
+        lookups = self.lookups
         table: NDArray[Any] = np.empty((len(columns), stop - start), self.precision)
         for place, whole in enumerate(columns):
             column, locate = whole.part(start, stop), locator(self.names, start, place)
@@ -114,7 +119,7 @@ class ArrayRows(Rows):
             X = X.view(X.dtype.newbyteorder())
         super().__init__(X, schema, schema.precision_of(X.dtype, is_array))
         if conventions.categories == "by value":
-            self._lookups = schema.lookups
+            self.lookups = schema.lookups
 
     @classmethod
     def adapt(cls, X: Any, schema: Schema) -> Self:
@@ -133,6 +138,6 @@ class ArrayRows(Rows):
         return cls(array, schema, is_array)
 
     def _cells(self, start: int, stop: int) -> NDArray[Any]:
-        if self._lookups:
+        if self.lookups:
             return self._by_column(split_columns(self.X), start, stop)
         return self.X[start:stop]  # type: ignore[no-any-return]

@@ -85,6 +85,8 @@ class ColumnSpec(NamedTuple):
     """Whether a missing cell must be None and not NaN, as for an encoder fitted on Polars."""
     own_codes: bool = False
     """Whether a frame's own codes count, so that all its parts must list the same categories."""
+    knows_none: bool = False
+    """Whether the fit learned None, be it beside NaN."""
 
 
 NUMBER, UNUSED, UNKNOWN = (ColumnSpec(None, kind) for kind in ("number", "unused", "unknown"))
@@ -159,8 +161,15 @@ class Schema:
             columns[place] = coded
             if values is not None:
                 is_none, own_codes = len(known) < len(values), self.marks_own_codes
-                columns[place] = ColumnSpec(None, "category", known, typed, is_none, own_codes)
+                columns[place] = ColumnSpec(
+                    None, "category", known, typed, is_none, own_codes, is_none
+                )
         return with_names(columns, self.names)
+
+    @property
+    def respells(self) -> bool:
+        """Whether the library stored the names otherwise than the user gave them."""
+        return self.conventions.names in ("as text", "by position")
 
     @property
     def marks_own_codes(self) -> bool:

@@ -75,6 +75,15 @@ class MembersEngine(EnsembleEngine):
         self._run(fill_block, len(shares), n_jobs)
         return shares
 
+    @property
+    def has_decisions(self) -> bool:
+        return self.ensemble.bagged and hasattr(self.ensemble.members[0].model, "decision_function")
+
+    def mean_decisions(self, X: RowsLike) -> NDArray[Any]:
+        X, members = self._read(X), self.ensemble.members
+        decisions = (member.ask(X, "decision_function") for member in members)
+        return np.asarray(sum(decisions) / len(members))
+
     def _read(self, X: RowsLike) -> Any:
         schema = self.schema
         return read_items(X) if schema is None else read_table(X, schema, not self.ensemble.bagged)

@@ -29,9 +29,9 @@ class Member:
     places: NDArray[np.intp] | None = None
     """The class index of each column that its ``predict_proba`` gives."""
 
-    def ask(self, X: Any) -> Any:
+    def ask(self, X: Any, method: str | None = None) -> Any:
         try:
-            return getattr(self.model, self.method)(
+            return getattr(self.model, method or self.method)(
                 X if self.features is None else X[:, self.features]
             )
         except Exception as error:

@@ -11,6 +11,7 @@ from earlyvote.calibration.calibrate import Budget, calibrate
 from earlyvote.inputs.items import count_items, pick_items
 from earlyvote.predictor import Predictor, model_of
 from earlyvote.report.comparison import Comparison, Family, Trial
+from earlyvote.routes import Router
 from earlyvote.rules.choose import RuleOptions, choose_rule
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.rule import Rule
@@ -26,11 +27,11 @@ _FULL_VOTE: tuple[str, Family] = "every member", "baseline"
 
 def compare_ensemble(model: Predictor, X: RowsLike) -> Comparison:
     parts, current, n_jobs = model_of(model), model.rule_, check_n_jobs(model.n_jobs)
-    info = parts.info
+    info, router = parts.info, Router(parts)
 
     def attempt(rule: Rule, fair_rows: NDArray[np.intp] | slice, is_full: bool = False) -> Trial:
         def predict() -> Outcome:
-            return parts.decide(parts.transform(X), rule.boundary, n_jobs)
+            return router.run(X, lambda model, rows: model.decide(rows, rule.boundary, n_jobs))
 
         name, family = _FULL_VOTE if is_full else _name(rule)
         winners, asked, _ = predict()
@@ -96,7 +97,7 @@ def _calibrate_on_half(
         if len(used) < needed:
             notes.append(f"Trying max_disagreement={share} takes {2 * needed:,} rows or more.")
             break
-        rows = parts.transform(pick_items(X, used))
+        rows = Router(parts).transform(pick_items(X, used))
         budget, options = Budget(share, _CALIBRATION_CONFIDENCE, False), RuleOptions.checked("auto")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No boundary could be shown")  # It becomes a note.

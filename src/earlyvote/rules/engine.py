@@ -59,11 +59,19 @@ class Engine(ABC):
         """What it expects in each column. Empty where even their number is unknown."""
         return [] if self.schema is None else self.schema.columns
 
-    def short_path(self, rule: StopRule | None) -> ShortPath | None:
+    def short_path(self, rule: StopRule | None) -> ShortPath:
         """Give a quicker way to a few rows' verdicts or, without a rule, to their scores."""
-        return None
+        return lambda X: None
 
-    def warm(self, rule: StopRule) -> None:  # noqa: B027
+    @property
+    def has_decisions(self) -> bool:
+        """Whether the original's ``decision_function`` is the mean of its members' own."""
+        return False
+
+    def mean_decisions(self, X: RowsLike) -> NDArray[Any]:
+        raise TypeError("These members have no decision_function.")
+
+    def warm(self, rule: StopRule | None) -> None:  # noqa: B027
         """Compile the kernels that only some batches would choose."""
 
     def member_scores(

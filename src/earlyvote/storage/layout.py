@@ -9,6 +9,7 @@ from earlyvote.storage.fields import (
     FLAG,
     FLOAT,
     TEXT,
+    VALUE,
     Array,
     Category,
     Choice,
@@ -75,11 +76,8 @@ _ENGINE.add(
     ),
 )
 _ENGINE.add("networks", schema=_SCHEMA, networks=Record(**_kept(v1.NETWORKS), narrow=FLAG))
-_ENGINE.add(
-    "members",
-    skops=v1.BYTES,
-    ensemble=Record(**_kept(v1.MEMBERS, "columns"), schema=Maybe(_SCHEMA)),
-)
+_MEMBERS = Record(**_kept(v1.MEMBERS, "columns"), schema=Maybe(_SCHEMA))
+_ENGINE.add("members", skops=v1.BYTES, ensemble=_MEMBERS)
 
 _HEAD = Kinds()
 _HEAD.add("votes", classes=Labels(), total=Maybe(FLOAT))
@@ -90,6 +88,7 @@ _HEAD.add(
     label_by=Choice("probability", "margin", "margin_from_zero"),
     n_margins=Count(1),
     dtype=Choice(*v1.FLOATS),
+    decision_divisor=Maybe(FLOAT),
 )
 
 _STEP = Kinds()
@@ -105,6 +104,48 @@ _NEW_FIELDS: dict[str, dict[str, Field]] = {
 for _kind, _fields in _NEW_FIELDS.items():
     _old = _kept(v1.STEP.records[_kind], "columns", "names", *_fields)
     _STEP.add(_kind, schema=_SCHEMA, output=_OUTPUT, **_old, **_fields)
+_STEP.add("union", **_kept(_STEP.records["by_column"]))
+_ADDED: dict[str, dict[str, Field]] = {
+    "power": {
+        "method": Choice("box-cox", "yeo-johnson", "yeo-johnson by powers"),
+        "lambdas": Array(*v1.FLOATS, "float16"),
+    },
+    "elementwise": {
+        "function": TEXT,
+        "keywords": Many(TEXT, tuple),
+        "arguments": Many(Scalar(int, float, type(None)), tuple),
+        "validates": FLAG,
+    },
+    "bins": {
+        "edges": Many(Array("float64"), tuple),
+        "encode": Choice("ordinal", "onehot", "onehot-dense"),
+        "dtype": Maybe(Choice(*v1.FLOATS)),
+    },
+    "flags": {
+        "any_null": FLAG,
+        "missing": VALUE,
+        "flagged": v1.PLACES,
+        "refuses_others": FLAG,
+        "sparse": Maybe(FLAG),
+    },
+}
+for _kind, _fields in _ADDED.items():
+    _STEP.add(_kind, schema=_SCHEMA, output=_OUTPUT, **_fields)
+
+_CALIBRATOR = Record(
+    method=Choice("sigmoid", "isotonic", "temperature"),
+    n_classes=Count(1, 1 << 20),
+    places=v1.PLACES,
+    curves=Many(Array(*v1.FLOATS, ndim=2), tuple),
+)
+_PART = Record(
+    engine=_ENGINE,
+    head=_HEAD,
+    steps=Many(_STEP),
+    skops=Maybe(v1.BYTES),
+    calibrator=Maybe(_CALIBRATOR),
+)
+_ENGINE.add("combination", ensemble=_MEMBERS, parts=Many(_PART))
 
 MODEL = Kinds()
 MODEL.add(

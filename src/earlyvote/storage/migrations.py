@@ -158,7 +158,11 @@ def _boosted(engine: Record, classes: NDArray[Any]) -> tuple[Record, Record]:
         raise ValueError("its link to probabilities is unknown")
     head = {"kind": "margins", "classes": classes, "link": link, "label_by": label_by}
     head |= {"n_margins": len(trees["intercept"]), "dtype": trees["values"].dtype.name}
-    return {"kind": "trees", "schema": _boosted_schema(engine["intake"]), "trees": trees}, head
+    intake = engine["intake"]
+    divisor = 1.0 if intake["columns"]["owner"] == "LGBMClassifier" else None
+    is_sklearn = intake["dialect"] in ("sklearn", "histogram")
+    head["decision_divisor"] = link["divisor"] if is_sklearn else divisor
+    return {"kind": "trees", "schema": _boosted_schema(intake), "trees": trees}, head
 
 
 def _boosted_schema(intake: Record) -> Record:

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import io
 import os
+import re
 import shutil
 import stat
 import sys
@@ -13,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 from earlyvote.tables.delimited import DelimitedTable
+from earlyvote.tables.json_lines import JsonLinesTable
 from earlyvote.tables.table import ReadOptions, Table, TableError
 
 STANDARD_INPUT = "-"
@@ -27,9 +29,11 @@ _REFUSED = {
     b"ARROW1\0": "an Arrow (Feather) file",
     b"\x93NUMPY": "a NumPy array",
     b"SQLite format": "an SQLite database",
-    b'{"': "JSON",
-    b'[{"': "JSON",
+    b'[{"': "a JSON array",
 }
+_JSON_OBJECT = re.compile(
+    rb'[\xef\xbb\xbf\xfe\xff\0\s]*\{[\0\s]*"'
+)  # In any of Unicode's encodings.
 
 
 @contextlib.contextmanager
@@ -56,15 +60,16 @@ def _open(
         start, stream = _peek(stack.enter_context(gzip.GzipFile(fileobj=stream)))
     for magic, what in _REFUSED.items():
         if start.startswith(magic):
-            raise TableError(f"it is {what}. Save it as CSV, gzip, Parquet or xlsx.")
+            raise TableError(f"it is {what}. Save it as CSV, JSON Lines, gzip, Parquet or xlsx.")
     if options.sheet is not None and not start.startswith(_ZIP):
         raise TableError("it is not an xlsx workbook, so it has no sheets. Leave --sheet out.")
     # Thrift's first byte after the mark tells Parquet from a header that begins with "PAR1".
     is_parquet = start.startswith(_PARQUET) and not start[4:5].decode("latin-1").isprintable()
     if not (is_parquet or start.startswith(_ZIP)):
-        return DelimitedTable(
-            stream, start, options, expected, lambda: file.tell() / size if size else None
-        )
+        share = lambda: file.tell() / size if size else None  # noqa: E731
+        if _JSON_OBJECT.match(start):
+            return JsonLinesTable(stream, start, options, share)
+        return DelimitedTable(stream, start, options, expected, share)
     if is_packed or not size:  # Both formats keep their index at the end.
         file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(stream, file)

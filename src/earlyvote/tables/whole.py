@@ -33,7 +33,9 @@ def join_chunks(chunks: Iterable[Chunk]) -> Chunk:
         raise TableError("it has no rows of data.")
     rows, columns = np.concatenate([part.rows for part in parts]), []
     for pieces in zip(*(part.columns for part in parts), strict=True):
-        cells = [p.cells.cast(pa.large_string()) if p.is_text else p.cells for p in pieces]
+        # Only in JSON Lines can a column's type differ from one chunk to the next.
+        is_text = pieces[0].is_text or len({piece.cells.type for piece in pieces}) > 1
+        cells = [p.cells.cast(pa.large_string()) if is_text else p.cells for p in pieces]
         stored = None if pieces[0].stored is None else pa.concat_arrays([p.stored for p in pieces])
         columns.append(Column(pieces[0].name, pa.concat_arrays(cells), rows, stored))
     return Chunk(columns, rows, 1.0)

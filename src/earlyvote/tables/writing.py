@@ -1,9 +1,11 @@
-"""Writing chunks of columns as CSV or Parquet."""
+"""Writing chunks of columns as CSV, JSON Lines or Parquet."""
 
 import contextlib
 import gzip
+import json
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +23,15 @@ Write = Callable[[list[Any]], None]
 _FORMULA = "^[\t\r]|^\\s*[=+\\-@\uff1d\uff0b\uff0d\uff20](?s:.)"
 # A spreadsheet may split at any of these, and would then find a formula after one.
 _NEEDS_QUOTES = '[",;\t\r\n]'
-_UNWRITTEN = {".xlsx", ".xls", ".ods", ".json", ".jsonl", ".html", ".feather", ".zip", ".ev"}
+_UNWRITTEN = {".xlsx", ".xls", ".ods", ".json", ".html", ".feather", ".zip", ".ev"}
 
 
 def why_unwritable(path: str) -> str | None:
     """CSV under one of those names would fail in whatever opened it."""
     if (suffix := _suffix(path)) in _UNWRITTEN:
-        return f"Cannot write {suffix} files. End the name in .csv, .tsv, .csv.gz or .parquet."
+        return (
+            f"Cannot write {suffix} files. End the name in .csv, .tsv, .jsonl, .csv.gz or .parquet."
+        )
     return None
 
 
@@ -45,6 +49,8 @@ def open_output(path: str | None, names: list[str], raw: bool) -> Iterator[Write
             file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
         if suffix in (".parquet", ".pq"):
             yield _parquet_writer(file, names, stack)
+        elif suffix in (".jsonl", ".ndjson"):
+            yield partial(_write_json_lines, file, names)
         else:
             write = _text_writer(file, names, "\t" if suffix == ".tsv" else ",", raw)
             yield naming_errors(STANDARD_OUTPUT)(write) if path is None else write
@@ -63,6 +69,15 @@ def _parquet_writer(file: Any, names: list[str], stack: contextlib.ExitStack) ->
         writer.write_table(table)
 
     return write
+
+
+def _write_json_lines(file: Any, names: list[str], columns: list[Any]) -> None:
+    # JSON has no word for NaN or infinity.
+    finite = [
+        pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c for c in columns
+    ]
+    encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    file.write("".join(encode(row) + "\n" for row in pa.table(finite, names).to_pylist()).encode())
 
 
 def _text_writer(file: Any, names: list[str], delimiter: str, raw: bool) -> Write:

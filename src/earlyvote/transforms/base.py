@@ -7,7 +7,7 @@ since the next step's precision and its idea of "missing" depend on those.
 import importlib
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -20,10 +20,11 @@ from earlyvote.inputs.frames import as_frame, as_one_array, is_all_sparse
 from earlyvote.inputs.numbers import Cell, CellError, locator, refuse_non_finite, to_floats
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import ColumnSpec, Schema
+from earlyvote.transforms.formulas import ROUND, Formula, NotFoldableError, Trace, column_types
 
 
-class NotPlainError(TypeError):
-    """It holds the name of a part that has no plain form."""
+class DeclinedError(Exception):
+    """The compiled pass met something unusual, and leaves the rows to the steps themselves."""
 
 
 class Output(NamedTuple):
@@ -45,8 +46,8 @@ class Output(NamedTuple):
             return library.DataFrame(X if frame_library(X) is None else np.asarray(X), copy=False)
         return library.DataFrame(X, orient="row")
 
-    def join(self, parts: Sequence[Any]) -> Any:
-        """Give frames side by side, under ``names``."""
+    def join(self, parts: Sequence[Any], given: Any) -> Any:
+        """Give frames side by side, under ``names``, with the index of the rows ``given``."""
         parts = list(map(self.wrap, parts))
         if frame_library(parts[0]) is None:
             return np.hstack(parts)
@@ -54,7 +55,8 @@ class Output(NamedTuple):
         if self.library == "pandas":
             if len(parts) > 1:
                 parts = [library.concat([p.reset_index(drop=True) for p in parts], axis=1)]
-            return parts[0].set_axis(list(self.names), axis=1)
+            joined = parts[0].set_axis(list(self.names), axis=1)
+            return joined.set_axis(given.index) if frame_library(given) == "pandas" else joined
         columns = [column for part in parts for column in part.get_columns()]
         return library.DataFrame([c.alias(n) for c, n in zip(columns, self.names, strict=True)])
 
@@ -86,13 +88,29 @@ class Step(ABC):
     def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
         """Say what each input column must be, given what is wanted of the output."""
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it, or a step inside it, runs code that is not ours."""
+        return False
+
+    def parts(self) -> Iterator["Step"]:
+        """Yield itself, and the steps inside it."""
+        yield self
+
+    @abstractmethod
+    def fold(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
+        """Give its output's formulas from its input's, or raise `NotFoldableError`.
+
+        ``X`` is a few rows of input, and ``result`` what it makes of them. They show the types.
+        """
+
     @abstractmethod
     def _transform(self, X: Any) -> Any:
         """Give an array, a sparse matrix or a frame."""
 
     def transform(self, X: RowsLike) -> Any:
         result = self._transform(X)
-        return result if self.output is None or is_sparse(result) else self.output.join([result])
+        return result if self.output is None or is_sparse(result) else self.output.join([result], X)
 
     def to_record(self) -> Record:
         record = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -114,6 +132,27 @@ def run_steps(steps: Sequence[Step], X: RowsLike) -> Any:
         except CellError as error:
             raise traced(error, steps[:place]) from None
     return X
+
+
+def fold_steps(
+    steps: Sequence[Step], columns: list[Formula], X: Any, trace: Trace
+) -> tuple[list[Formula], Any]:
+    """Take formulas through the steps, beside a few rows ``X``. Give both as they come out."""
+    for step in steps:
+        result = step.transform(X)
+        columns, X = in_types_of(result, step.fold(columns, X, result, trace)), result
+    return columns, X
+
+
+def in_types_of(X: Any, columns: list[Formula]) -> list[Formula]:
+    """Round the formulas of those columns that X holds as float32."""
+    if isinstance(X, list | tuple):
+        return columns
+    types = column_types(X)
+    if len(types) != len(columns) or any(dtype.char in "egFDGmMSV" for dtype in set(types)):
+        raise NotFoldableError
+    pairs = zip(columns, types, strict=True)
+    return [formula.then(ROUND) if dtype.char == "f" else formula for formula, dtype in pairs]
 
 
 def traced(error: CellError, steps: Sequence[Step]) -> CellError:
@@ -154,6 +193,19 @@ def are_places(places: NDArray[np.int64], count: int) -> bool:
     return bool(((places >= 0) & (places < count)).all())
 
 
+def one_hot(places: NDArray[np.integer], width: int, dtype: Any, sparse: bool) -> Any:
+    """Give (n_rows, width) with a 1 at each of ``places`` (n_rows, n_columns) that is not -1."""
+    is_set, shape = places >= 0, (len(places), width)
+    if sparse:  # XGBoost reads what is absent as missing, so this is more than storage.
+        from scipy.sparse import csr_matrix
+
+        starts = np.append(0, np.cumsum(is_set.sum(axis=1)))
+        return csr_matrix((np.ones(starts[-1], dtype), places[is_set], starts), shape)
+    flags = np.zeros(shape, dtype)
+    flags[np.nonzero(is_set)[0], places[is_set]] = 1
+    return flags
+
+
 def read_matrix(X: Any, schema: Schema, dtype: type | None = None) -> Any:
     """Check the columns, and give the array or sparse matrix that scikit-learn would work on."""
     rows = read_rows(X, schema)
@@ -180,7 +232,8 @@ def read_floats(X: Any, schema: Schema) -> Any:
     if not is_sparse(matrix):
         floats = to_floats(matrix, dtype, locate := locator(frame.names if frame else None))
         refuse_non_finite(floats, None, locate)
-        return floats.copy()
+        # The order decides how a foreign step's matrix products round.
+        return floats.copy("F" if matrix.flags.f_contiguous else "C")
     matrix = matrix.astype(np.float32 if matrix.dtype == np.float32 else np.float64)
     if np.isinf(matrix.data).any():
         cells = matrix.tocoo()

@@ -1,6 +1,6 @@
 """Giving each group of columns its own steps, and selecting features."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,11 +16,24 @@ from earlyvote.inputs.schema import NUMBER, UNUSED, ColumnSpec, most_particular
 from earlyvote.transforms.base import (
     Step,
     are_places,
+    fold_steps,
+    in_types_of,
     is_chain,
     read_matrix,
     run_steps,
     wants_of,
 )
+from earlyvote.transforms.formulas import (
+    NO_INFINITY,
+    Formula,
+    NotFoldableError,
+    Op,
+    Operation,
+    Trace,
+    column_types,
+    rounded,
+)
+from earlyvote.transforms.numeric import multiply_entries
 
 
 class Branch(NamedTuple):
@@ -32,6 +45,10 @@ class Branch(NamedTuple):
     @property
     def width(self) -> int:
         return self.steps[-1].width if self.steps else len(self.places)
+
+    @property
+    def is_foreign(self) -> bool:
+        return any(step.is_foreign for step in self.steps)
 
     def source(self, column: int) -> int | None:
         for step in reversed(self.steps):
@@ -68,9 +85,18 @@ class ByColumn(Step):
             column -= branch.width
         return None
 
-    def transform(self, X: Any) -> Any:
-        if self.selects:
-            return super().transform(X)
+    @property
+    def is_foreign(self) -> bool:
+        return any(branch.is_foreign for branch in self.branches)
+
+    def parts(self) -> Iterator[Step]:
+        yield self
+        for branch in self.branches:
+            for step in branch.steps:
+                yield from step.parts()
+
+    def inputs(self, X: Any, only_foreign: bool = False) -> Iterator[tuple[Branch, Any, Any]]:
+        """Yield each branch, with the places of its columns in X, and those columns."""
         frame, places = as_frame(X), np.arange(self.schema.n_columns)
         if frame and self.schema.names:
             places = self._find_columns(frame.names)
@@ -78,13 +104,34 @@ class ByColumn(Step):
             rows = read_rows(X, self.schema)
             is_list = not hasattr(X, "shape") and rows.n_rows
             X = np.asarray(X, object) if is_list else rows.X
-        parts = []
         for branch in self.branches:
-            chosen = places[branch.places]
-            parts.append(
-                self._run(branch, frame.select(chosen.tolist()) if frame else X[:, chosen])
-            )
-        return self._join(parts)
+            if branch.is_foreign or not only_foreign:
+                chosen = places[branch.places]
+                yield branch, chosen, frame.select(chosen.tolist()) if frame else X[:, chosen]
+
+    def transform(self, X: Any) -> Any:
+        if self.selects:
+            return super().transform(X)
+        return self._join([self._run(branch, part) for branch, _, part in self.inputs(X)], X)
+
+    def fold(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
+        if self.selects:
+            columns, kept = [c.then(NO_INFINITY) for c in columns], self.branches[0].places.tolist()
+            for place in set(range(len(columns))) - set(kept):
+                trace.check(columns[place])
+            return [columns[place] for place in kept]
+        folded, taken = [], set()
+        for branch, places, part in self.inputs(X):
+            chosen = columns if places is None else [columns[place] for place in places]
+            taken |= set(map(id, chosen))
+            chosen, part = fold_steps(branch.steps, chosen, part, trace)
+            if branch.weight is not None:
+                chosen = _weigh(chosen, branch.weight, self._finish(branch, part))
+            folded += chosen
+        for formula in columns:
+            if id(formula) not in taken:
+                trace.check(formula)
+        return folded
 
     def _transform(self, X: Any) -> Any:
         places = self.branches[0].places
@@ -102,20 +149,36 @@ class ByColumn(Step):
             place = int(branch.places[error.cell.column])
             name = self.schema.names[place] if self.schema.names else None
             raise error.at(Cell(error.cell.row, place, name)) from None
-        X = X if self.output is None or is_sparse(X) else self.output.wrap(X)
+        return self._finish(branch, X)
+
+    def _finish(self, branch: Branch, X: Any) -> Any:
+        X = self._wrap(branch, X)
         if branch.weight is None:
             return X
         with np.errstate(all="ignore"):
-            return (np.asarray(X) if frame_library(X) == "pyarrow" else X) * branch.weight
+            can_multiply = frame_library(X) in ("pandas", "polars") or is_sparse(X)
+            return (X if can_multiply else np.asarray(X)) * branch.weight
 
-    def _join(self, parts: list[Any]) -> Any:
-        if self.sparse:
+    def _wrap(self, branch: Branch, X: Any) -> Any:
+        """A function, or code that is not ours, gives what it likes."""
+        is_free = bool(branch.steps) and branch.steps[-1].kind in ("elementwise", "foreign")
+        return X if self.output is None or is_sparse(X) or is_free else self.output.wrap(X)
+
+    def _gives_sparse(self, parts: list[Any]) -> bool:
+        return self.sparse
+
+    def _join(self, parts: list[Any], given: Any) -> Any:
+        if self._gives_sparse(parts):
             from scipy import sparse
 
             blocks = [p if is_sparse(p) else sparse.coo_matrix(_as_numbers(p)) for p in parts]
             return sparse.hstack(blocks).tocsr()
         parts = [part.toarray() if is_sparse(part) else part for part in parts]
-        return np.hstack(parts) if self.output is None else self.output.join(parts)
+        if self.output is None:
+            return np.hstack(parts)
+        # Columns keep their own types only if every part is the right frame.
+        are_frames = set(map(frame_library, parts)) == {self.output.library}
+        return self.output.join(parts if are_frames else [np.hstack(parts)], given)
 
     def _find_columns(self, given: list[Hashable]) -> NDArray[np.int64]:
         names, found = self.schema.names or (), {name: p for p, name in enumerate(given)}
@@ -151,6 +214,36 @@ class ByColumn(Step):
             for branch in record["branches"]
         ]
         return super().from_record({**record, "branches": branches}, read_step)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Union(ByColumn):
+    """Every branch takes the rows as they come, and the result is sparse if any branch's is."""
+
+    kind = "union"
+
+    def inputs(self, X: Any, only_foreign: bool = False) -> Iterator[tuple[Branch, Any, Any]]:
+        return ((b, None, X) for b in self.branches if b.is_foreign or not only_foreign)
+
+    def _gives_sparse(self, parts: list[Any]) -> bool:
+        return any(map(is_sparse, parts))
+
+    def _wrap(self, branch: Branch, X: Any) -> Any:
+        return X
+
+
+def _weigh(columns: list[Formula], weight: float, result: Any) -> list[Formula]:
+    """Multiply the formulas of a branch, which then gives the rows ``result``."""
+    weighted = []
+    for formula, dtype in zip(columns, column_types(result), strict=True):
+        if dtype.kind != "f":  # Integers may wrap around.
+            raise NotFoldableError
+        factor = rounded(weight, dtype)
+        if is_sparse(result):
+            weighted.append(formula.then(*multiply_entries(factor, dtype)))
+        else:
+            weighted.append(formula.then(Operation(Op.MULTIPLY, factor)))
+    return in_types_of(result, weighted)
 
 
 def _as_numbers(part: Any) -> NDArray[Any]:

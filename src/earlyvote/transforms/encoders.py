@@ -13,7 +13,8 @@ from earlyvote.inputs.frames import split_columns
 from earlyvote.inputs.numbers import Cell, CellError
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import ColumnSpec, Schema
-from earlyvote.transforms.base import Step
+from earlyvote.transforms.base import Step, one_hot
+from earlyvote.transforms.formulas import Formula, Indexed, Trace
 
 N_SPECIAL = 3
 """After a column's categories come NaN, None and any unknown value."""
@@ -38,9 +39,8 @@ class _Encoder(Step):
         wanted = []
         for known, table, allowed in zip(self.categories, self.tables, self.allowed, strict=True):
             knows = allowed[:2] & (~allowed[2] | (table[-3:-1] != table[-1]).reshape(2, -1).any(1))
-            wanted.append(
-                ColumnSpec(None, "category", tuple(known), False, bool(knows[1] > knows[0]))
-            )
+            spec = ColumnSpec(None, "category", tuple(known), knows_none=bool(knows[1]))
+            wanted.append(spec._replace(blank_is_none=bool(knows[1] > knows[0])))
         return wanted
 
     @cached_property
@@ -56,6 +56,15 @@ class _Encoder(Step):
         """For each column, which rows of its table are no error."""
         pairs = zip(self.categories, self.allowed, strict=True)
         return [np.append(np.ones(len(known), bool), allowed) for known, allowed in pairs]
+
+    def _indices(self, columns: list[Formula], trace: Trace) -> Iterator[tuple[Indexed, Any]]:
+        """Yield each column's index, and the table that it indexes."""
+        for place, (formula, table) in enumerate(zip(columns, self.tables, strict=True)):
+            # Any other spelling of "missing" than NaN and None is an unknown value.
+            is_taken, categories = self._is_taken[place].tolist(), self._coding.lookups[place]
+            assert categories is not None
+            indexed = trace.categorise(formula, categories, [*is_taken, is_taken[-1]])
+            yield indexed, np.concatenate([table, table[-1:]])
 
     def _look_up(self, X: RowsLike) -> Iterator[NDArray[Any]]:
         rows = read_rows(X, self._coding)
@@ -92,6 +101,10 @@ class Lookup(_Encoder):
     def _transform(self, X: RowsLike) -> NDArray[Any]:
         return np.hstack(list(self._look_up(X)))
 
+    def fold(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
+        pairs = self._indices(columns, trace)
+        return [indexed.look_up(output) for indexed, table in pairs for output in table.T]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OneHot(_Encoder):
@@ -118,12 +131,15 @@ class OneHot(_Encoder):
 
     def _transform(self, X: RowsLike) -> Any:
         places = np.column_stack(list(self._look_up(X)))
-        is_set, shape = places >= 0, (len(places), self.n_outputs)
-        if self.sparse:  # XGBoost reads what is absent as missing, so this is more than storage.
-            from scipy.sparse import csr_matrix
+        return one_hot(places, self.n_outputs, self.dtype, self.sparse)
 
-            starts = np.append(0, np.cumsum(is_set.sum(axis=1)))
-            return csr_matrix((np.ones(starts[-1], self.dtype), places[is_set], starts), shape)
-        flags = np.zeros(shape, self.dtype)
-        flags[np.nonzero(is_set)[0], places[is_set]] = 1
-        return flags
+    def fold(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
+        # An output that no category sets is a column of zeros, which any input can give.
+        owners = np.zeros(self.n_outputs, np.intp)
+        folded: dict[int, Formula] = {}
+        for place, table in enumerate(self.tables):
+            owners[table[table >= 0]] = place
+        for place, (indexed, table) in enumerate(self._indices(columns, trace)):
+            outputs = np.flatnonzero(owners == place).tolist()
+            folded |= dict(zip(outputs, indexed.one_hot(table, outputs), strict=True))
+        return [folded[output] for output in range(self.n_outputs)]

@@ -6,11 +6,17 @@ from earlyvote.aliases import Record
 from earlyvote.transforms.base import Step
 
 _KINDS = {  # By name, so that a model without steps starts without them.
+    "bins": ("numeric", "Bins"),
     "by_column": ("compose", "ByColumn"),
-    "impute": ("numeric", "Impute"),
+    "elementwise": ("numeric", "Elementwise"),
+    "flags": ("missing", "Flags"),
+    "foreign": ("foreign", "Foreign"),
+    "impute": ("missing", "Impute"),
     "lookup": ("encoders", "Lookup"),
     "one_hot": ("encoders", "OneHot"),
+    "power": ("numeric", "Power"),
     "scale": ("numeric", "Scale"),
+    "union": ("compose", "Union"),
 }
 
 

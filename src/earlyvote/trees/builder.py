@@ -70,7 +70,7 @@ def build_ensemble(
         raise ValueError("The model has no trees. Train it for one round or more.")
 
     nodes = _Nodes(*map(np.concatenate, zip(*parts, strict=True)))
-    order, sizes = _breadth_first(nodes.children, nodes.feature != LEAF, np.array(starts))
+    order, sizes = breadth_first(nodes.children, nodes.feature != LEAF, np.array(starts))
     values, value_row = table.finish(nodes.value_row[order])
     category_starts, categories = _list_categories(listed, order)
     return TreeEnsemble(
@@ -148,7 +148,7 @@ def _read_nodes(tree: LinkedTree, first: int, n_features: int, table: _ValueTabl
     )
 
 
-def _breadth_first(
+def breadth_first(
     children: NDArray[np.int64], is_split: NDArray[np.bool_], starts: NDArray[np.intp]
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Order the nodes by tree, then by level, and count each tree's. All trees go at once."""

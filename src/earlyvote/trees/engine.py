@@ -146,7 +146,7 @@ class TreeEngine(Engine):
             asked, scores = check, self._run(rows, job, None, n_jobs, True).scores
             yield scores
 
-    def warm(self, rule: StopRule) -> None:
+    def warm(self, rule: StopRule | None) -> None:
         (sparse, used), schema = self._sparse, self.schema
         for precision in {schema.precision_of(np.dtype(given)) for given in ("f4", "f8")}:
             row: NDArray[Any] = np.zeros((1, schema.n_columns), precision)

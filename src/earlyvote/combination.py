@@ -1,0 +1,114 @@
+"""Several whole models that make one answer: a soft vote, or a calibrated classifier's folds."""
+
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.aliases import Record, RowsLike
+from earlyvote.heads.calibrators import Calibrator
+from earlyvote.inputs.items import read_items
+from earlyvote.inputs.requests import as_dicts
+from earlyvote.inputs.schema import ColumnSpec, most_particular
+from earlyvote.members.engine import MembersEngine
+from earlyvote.members.ensemble import MemberEnsemble
+from earlyvote.members.member import MemberError
+from earlyvote.model import Model
+from earlyvote.routes import Router
+from earlyvote.rules.engine import BreakTies
+from earlyvote.rules.outcome import Outcome
+from earlyvote.rules.stop_rule import StopRule
+
+_BATCH_ROWS = 1 << 16  # A part plans blocks of its own, so it can take many.
+
+
+class Part:
+    """One of the models, with its own steps, engine and head, as a member of the vote."""
+
+    def __init__(self, model: Model, calibrator: Calibrator | None = None) -> None:
+        self.model, self.calibrator, self._router = model, calibrator, Router(model)
+        self._by_margins = calibrator is not None and model.has_decision_function
+
+    def predict_proba(self, X: RowsLike) -> NDArray[Any]:
+        ask = Model.decision_function if self._by_margins else Model.probabilities
+        responses = self._router.run(X, lambda model, rows: ask(model, rows, 1))
+        if self.calibrator is None:
+            return responses
+        return self.calibrator.probabilities(responses, self._by_margins)
+
+    def to_record(self) -> Record:
+        return {**self.model.to_record(), "calibrator": self.calibrator and asdict(self.calibrator)}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        calibrator = record["calibrator"] and Calibrator(**record["calibrator"])
+        return cls(Model.from_record(record, None), calibrator)
+
+
+class Combination(MembersEngine):
+    """A rule counts the parts as its members. Each part that is asked runs all its trees."""
+
+    name = kind = "combination"
+
+    def __init__(self, ensemble: MemberEnsemble) -> None:
+        super().__init__(ensemble)
+        self._batch_size = ensemble.batch_size or _BATCH_ROWS
+
+    @property
+    def models(self) -> list[Model]:
+        return [member.model.model for member in self.ensemble.members]
+
+    @property
+    def columns(self) -> list[ColumnSpec]:
+        by_part = [model.columns for model in self.models]
+        by_part = [columns for columns in by_part if len(columns) == max(map(len, by_part))]
+        # LightGBM stores names in its own spelling, so another part's are better.
+        named = min(by_part, key=lambda c: sum(str(spec.name or "_").count("_") for spec in c))
+        pairs = zip(named, zip(*by_part, strict=True), strict=True)
+        return [most_particular(*uses)._replace(name=spec.name) for spec, uses in pairs]
+
+    def decide(
+        self,
+        X: RowsLike,
+        rule: StopRule,
+        break_ties: BreakTies,
+        n_jobs: int | None,
+        with_scores: bool,
+    ) -> Outcome:
+        try:
+            return super().decide(X, rule, break_ties, n_jobs, with_scores)
+        except MemberError:
+            self._raise_for_all_rows(X)
+            raise
+
+    def scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
+        try:
+            return super().scores(X, n_jobs)
+        except MemberError:
+            self._raise_for_all_rows(X)
+            raise
+
+    def _raise_for_all_rows(self, X: RowsLike) -> None:
+        """The error counted rows among those that one part was asked about."""
+        for member in self.ensemble.members:
+            member.ask(self._read(X))
+
+    def _read(self, X: RowsLike) -> Any:
+        return read_items(X) if (requests := as_dicts(X)) is None else requests.rows
+
+    def warm(self, rule: StopRule | None) -> None:
+        for model in self.models:
+            model.engine.warm(None)
+
+    def to_record(self) -> Record:
+        ensemble = self.ensemble.to_record()
+        parts = [member.pop("model").to_record() for member in ensemble["members"]]
+        return {"kind": self.kind, "ensemble": ensemble, "parts": parts}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        pairs = zip(record["ensemble"]["members"], record["parts"], strict=True)
+        members = [{**member, "model": Part.from_record(part)} for member, part in pairs]
+        ensemble = MemberEnsemble.from_record({**record["ensemble"], "members": members})
+        return cls(replace(ensemble, schema=None, plain=False))

@@ -1,0 +1,181 @@
+"""Reading containers into a program's slots: a batch by columns, and a few rows cell by cell."""
+
+import importlib.util
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from operator import getitem, itemgetter
+from typing import Any
+
+import numpy as np
+
+from earlyvote.folding.layout import Slots
+from earlyvote.folding.text import LAYOUTS, TextTable
+from earlyvote.inputs.column import Column
+from earlyvote.inputs.containers import frame_library
+from earlyvote.inputs.frames import as_frame
+from earlyvote.inputs.read import read_rows
+from earlyvote.inputs.schema import Schema
+from earlyvote.transforms.base import DeclinedError
+from earlyvote.transforms.formulas import Coder, Floats, Source
+
+Fill = Callable[[int, int, Floats], None]
+"""Writes a column's rows, from a start to a stop, into its slot."""
+Stage = Callable[[int, int], tuple[Floats, bool]]
+"""Gives some rows as `Program.run` takes them."""
+
+_PLAIN = {float, int, bool, np.float64, np.int64}
+_REQUESTED = _PLAIN | {type(None), np.float32, np.int32, np.bool_}
+_FEWEST_FOR_ARROW = 1024  # Polars needs PyArrow to show its text, and that is slow to import.
+
+
+class CellStager:
+    """Stages rows that are dicts, lists or tuples of Python's values."""
+
+    def __init__(
+        self, slots: Slots, n_slots: int, keys: Sequence[Any], is_request: bool = False
+    ) -> None:
+        self._numbers = _picker([keys[source.column] for source in slots.numbers])
+        self._categories = _picker([keys[source.column] for source, _ in slots.coded])
+        self._coders = [coder for _, coder in slots.coded]
+        self._padding = [0.0] * (n_slots - len(slots.numbers) - len(slots.coded))
+        self._types = _REQUESTED if is_request else _PLAIN  # NumPy makes NaN of None.
+
+    def stage(self, rows: Iterable[Any]) -> Floats:
+        """Give (n_rows, n_slots), or raise `DeclinedError`."""
+        staged, are_plain = [], self._types.issuperset
+        try:
+            for row in rows:
+                if not are_plain(map(type, numbers := self._numbers(row))):
+                    raise DeclinedError
+                codes = map(getitem, self._coders, self._categories(row))
+                staged.append((*numbers, *codes, *self._padding))
+            return np.array(staged, np.float64)
+        except (LookupError, TypeError, OverflowError):
+            raise DeclinedError from None
+
+
+def _picker(keys: list[Any]) -> Callable[[Any], Sequence[Any]]:
+    return itemgetter(*keys) if len(keys) > 1 else lambda row: [row[key] for key in keys]
+
+
+class ColumnStager:
+    """Stages arrays and frames, with no Python for each cell."""
+
+    def __init__(self, slots: Slots, n_slots: int) -> None:
+        self._slots, self._n_slots = slots, n_slots
+
+    @cached_property
+    def _texts(self) -> list[TextTable | None]:
+        is_text = ("text", "category")
+        return [TextTable(c) if s.kind in is_text else None for s, c in self._slots.coded]
+
+    def open(self, tables: Sequence[Any]) -> Stage:
+        frames = list(map(as_frame, tables))
+        if len(tables) == 1 and not self._slots.coded:
+            X, frame = tables[0], frames[0]
+            if len(frame.plain_types) == 1 if frame else getattr(X, "dtype", "O") != "O":
+                return partial(self._stage_whole, read_rows(X, Schema(X.shape[1], None, "")).block)
+        pairs = zip(tables, frames, strict=True)
+        arrays = [None if f else np.asarray(X, getattr(X, "dtype", object)) for X, f in pairs]
+
+        def column_of(source: Source) -> Column:
+            if (frame := frames[source.table]) is None:
+                return Column(arrays[source.table][:, source.column])  # type: ignore[index]
+            column = frame.columns[source.column]
+            return Column(column.cells()) if column.is_numpy else column
+
+        fills: list[Fill] = [partial(_fill_numbers, column_of(s)) for s in self._slots.numbers]
+        for place, (source, coder) in enumerate(self._slots.coded):
+            column = column_of(source)
+            if (arrow_part := _arrow_text(column)) is None:
+                fills.append(partial(_fill_codes, column, coder))
+            else:
+                fills.append(
+                    partial(_fill_text, arrow_part, self._texts[place], coder[column.null])
+                )
+        return partial(self._stage_columns, fills)
+
+    def _stage_whole(self, block: Callable[..., Any], start: int, stop: int) -> tuple[Floats, bool]:
+        staged, cells = np.empty((stop - start, self._n_slots)), block(start, stop)
+        staged[:, : len(self._slots.numbers)] = cells[:, self._places]
+        return staged, True
+
+    @cached_property
+    def _places(self) -> Any:
+        places = [source.column for source in self._slots.numbers]
+        return slice(len(places)) if places == list(range(len(places))) else np.array(places)
+
+    def _stage_columns(self, fills: list[Fill], start: int, stop: int) -> tuple[Floats, bool]:
+        staged = np.empty((self._n_slots, stop - start))
+        for fill, slot in zip(fills, staged, strict=False):
+            fill(start, stop, slot)
+        return staged, False
+
+
+def _fill_numbers(column: Column, start: int, stop: int, slot: Floats) -> None:
+    part = column.part(start, stop)
+    cells = part.numbers(np.float64) if part.is_pandas else np.asarray(part.native)
+    if column.kind == "object" and not _PLAIN.issuperset(map(type, cells)):
+        raise DeclinedError
+    try:
+        slot[:] = cells
+    except OverflowError:
+        raise DeclinedError from None
+
+
+def _fill_codes(column: Column, coder: Coder, start: int, stop: int, slot: Floats) -> None:
+    try:
+        values, index = column.part(start, stop).factorise()
+    except TypeError:
+        raise DeclinedError from None
+    codes = np.fromiter(map(coder.__getitem__, values), np.float64, len(values))
+    codes.take(index, out=slot, mode="wrap")
+
+
+def _fill_text(
+    arrow_part: Callable[[int, int], Any],
+    table: Any,
+    null: int,
+    start: int,
+    stop: int,
+    slot: Floats,
+) -> None:
+    if not table.look_up(arrow_part(start, stop), null, slot):
+        raise DeclinedError
+
+
+def _arrow_text(column: Column) -> Callable[[int, int], Any] | None:
+    """Give a way to some rows as a chunked array, if the column's text is in Arrow's layout."""
+    native = column.native
+    if column.is_numpy or column.type_name not in ("string", "categorical"):
+        return None
+    if hasattr(native, "to_physical"):
+        if len(native) < _FEWEST_FOR_ARROW or importlib.util.find_spec("pyarrow") is None:
+            return None
+        return partial(_polars_text, native)
+    if column.is_pandas:
+        is_arrow = getattr(native.dtype, "storage", None) == "pyarrow"
+        native = native.array.__arrow_array__() if is_arrow else None
+    if not hasattr(native, "chunks") or str(native.type) not in LAYOUTS:
+        return None
+    return lambda start, stop: native.slice(start, stop - start)
+
+
+def _polars_text(series: Any, start: int, stop: int) -> Any:
+    import polars
+    import pyarrow
+
+    part, newest = series.slice(start, stop - start).cast(str), polars.CompatLevel.newest()
+    return pyarrow.chunked_array([c.to_arrow(compat_level=newest) for c in part.get_chunks()])
+
+
+def rows_of(X: Any) -> Iterable[Sequence[Any]]:
+    """Give a few rows of a table as Python's values, spelled as the columns spell them."""
+    library = frame_library(X)
+    if library == "polars":
+        return X.rows()  # type: ignore[no-any-return]
+    if library == "pyarrow":
+        return zip(*(column.to_pylist() for column in X.columns), strict=True)
+    if library is None and not isinstance(X, np.ndarray):
+        return X  # type: ignore[no-any-return]
+    return (X.to_numpy(object) if library == "pandas" else np.asarray(X)).tolist()  # type: ignore[no-any-return]

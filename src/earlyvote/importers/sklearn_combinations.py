@@ -1,0 +1,85 @@
+"""Calibrated classifiers and soft votes, whose parts are whole models of ours."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import VotingClassifier
+
+from earlyvote.combination import Combination, Part
+from earlyvote.heads.calibrators import Calibrator
+from earlyvote.importers.importer import Imported, check_fitted
+from earlyvote.importers.wrappers import predicts_like
+from earlyvote.members.engine import MembersEngine
+from earlyvote.members.ensemble import MemberEnsemble
+from earlyvote.members.member import Member
+from earlyvote.model import Model
+from earlyvote.trees.engine import TreeEngine
+
+ReadModel = Callable[[Any], tuple[Model, Imported]]
+
+
+def read_calibrated(model: CalibratedClassifierCV, read_model: ReadModel) -> Imported:
+    check_fitted(model, hasattr(model, "calibrated_classifiers_"))
+    classes, members, n_jobs = np.array(model.classes_), [], None
+    for place, fold in enumerate(model.calibrated_classifiers_):
+        inner, imported = read_model(fold.estimator)
+        if inner.has_decision_function != hasattr(fold.estimator, "decision_function"):
+            raise TypeError(
+                f"This CalibratedClassifierCV reads the decision_function of a "
+                f"{type(fold.estimator).__name__}, which cannot be reproduced."
+            )
+        curves = tuple(_read_curve(fold.method, calibrator) for calibrator in fold.calibrators)
+        own = np.searchsorted(classes, fold.estimator.classes_) + (len(classes) == 2)
+        calibrator = Calibrator(fold.method, len(classes), own[: len(curves)], curves)
+        members.append(Member(Part(inner, calibrator), f"{place} (a fold)", "predict_proba"))
+        n_jobs = imported.n_jobs
+    ensemble = MemberEnsemble(tuple(members), np.arange(len(classes)), soft=True)
+    unlike = "a CalibratedClassifierCV's folds share their training rows"
+    return Imported(Combination(ensemble), ensemble.make_head(classes), n_jobs, unlike=unlike)
+
+
+def _read_curve(method: str, calibrator: Any) -> Any:
+    if method == "sigmoid":
+        return np.array([[calibrator.a_], [calibrator.b_]])
+    if method == "isotonic":
+        return np.array([calibrator.X_thresholds_, calibrator.y_thresholds_])
+    if method == "temperature":
+        return np.full((2, 1), calibrator.beta_)
+    raise TypeError(f"CalibratedClassifierCV's method {method!r} is not supported.")
+
+
+def with_tree_members(model: object, imported: Imported, read_model: ReadModel) -> Imported:
+    """Put a soft vote's members on our kernels, if all are trees. The vote stays as it is."""
+    engine = imported.engine
+    if not (predicts_like(model, VotingClassifier) and type(engine) is MembersEngine):
+        return imported
+    try:
+        read = [
+            read_model(member.model) for member in engine.ensemble.members if engine.ensemble.soft
+        ]
+    except (TypeError, ValueError):  # Their own code can run any members.
+        return imported
+    if not (read and all(isinstance(part.engine, TreeEngine | Combination) for part, _ in read)):
+        return imported
+    pairs = zip(engine.ensemble.members, read, strict=True)
+    members = tuple(replace(member, model=Part(part)) for member, (part, _) in pairs)
+    ensemble = replace(engine.ensemble, members=members, schema=None, plain=False)
+    n_jobs = imported.n_jobs or next((own.n_jobs for _, own in read if own.n_jobs), None)
+    return imported._replace(engine=Combination(ensemble), n_jobs=n_jobs)
+
+
+def share_steps(model: Model, prepend: Callable[[Model], Model]) -> Model:
+    """Hand a combination's plain steps to its parts, so that each folds them into its own trees."""
+    engine = model.engine
+    if not isinstance(engine, Combination) or any(step.is_foreign for step in model.steps):
+        return model
+    if not (model.steps and all(isinstance(part.engine, TreeEngine) for part in engine.models)):
+        return model
+    members = tuple(
+        replace(member, model=Part(prepend(member.model.model), member.model.calibrator))
+        for member in engine.ensemble.members
+    )
+    return Model(Combination(replace(engine.ensemble, members=members)), model.head)

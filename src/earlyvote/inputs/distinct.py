@@ -1,0 +1,58 @@
+"""Finding the distinct cells of a column of 8-byte numbers or of objects, by their bits alone."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.compiled.jit import kernel
+from earlyvote.compiled.simd import pointer, read_at
+
+SPREAD = np.uint64(0x9E3779B97F4A7C15)
+"""2**64 over the golden ratio. The high bits of a product with it make a good hash."""
+
+
+def distinct_words(cells: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Give the first row of each distinct word, and each row's index among those.
+
+    An object's word is its address. The objects themselves are never touched.
+    """
+    firsts, index = np.empty((2, len(cells)), np.int32)
+    address, n_bits = cells.__array_interface__["data"][0], 8
+    while True:  # A small table stays in the cache, and most columns need no more.
+        slots = np.full(1 << n_bits, -1, np.int32)
+        words = np.empty(len(slots) // 4, np.uint64)
+        n_distinct = _number_words(address, cells.strides[0], n_bits, slots, words, firsts, index)
+        if n_distinct >= 0:
+            return firsts[:n_distinct], index
+        n_bits += 3
+
+
+@kernel
+def _number_words(
+    address: int,
+    stride: int,
+    n_bits: int,
+    slots: NDArray[np.int32],
+    words: NDArray[np.uint64],
+    firsts: NDArray[np.int32],
+    index: NDArray[np.int32],
+) -> int:
+    """Fill ``index`` (n_rows,) and ``firsts`` for the words at ``address``, ``stride`` bytes apart.
+
+    ``slots`` (2**n_bits,) starts as -1. Return the number of distinct words, or -1 if there are
+    more than ``words`` can hold.
+    """
+    n_distinct, table, seen = 0, pointer(slots, 0), pointer(words, 0)
+    for row in range(len(index)):
+        word = read_at(address + row * stride, np.uint64)
+        slot = np.int64((word ^ word >> np.uint64(32)) * SPREAD >> np.uint64(64 - n_bits))
+        while table[slot] >= 0 and seen[table[slot]] != word:
+            slot = slot + 1 & len(slots) - 1
+        if table[slot] < 0:
+            if n_distinct == len(words):
+                return -1
+            table[slot], seen[n_distinct], firsts[n_distinct] = n_distinct, word, row
+            n_distinct += 1
+        pointer(index, 0)[row] = table[slot]
+    return n_distinct

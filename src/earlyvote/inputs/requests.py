@@ -1,0 +1,133 @@
+"""The adapter for requests: a dict for each row, or a list that holds text."""
+
+import importlib.util
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.containers import Columns, is_sparse
+from earlyvote.inputs.names import stored_by_position
+from earlyvote.inputs.numbers import Cell, CellError, is_null, locator, to_floats
+from earlyvote.inputs.schema import ColumnSpec
+
+
+class Requests(NamedTuple):
+    rows: Sequence[Any]
+    by_name: bool
+    """Whether the rows are dicts. Otherwise they are lists."""
+
+
+def as_dicts(X: object) -> Requests | None:
+    if type(X) is dict or (isinstance(X, Mapping) and not is_sparse(X)):  # SciPy's DOK is one.
+        return Requests((X,), True)
+    is_many = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
+    return Requests(X, True) if is_many else None  # type: ignore[arg-type]
+
+
+def as_worded_lists(X: Any) -> Requests | None:
+    """Numbers alone are codes to XGBoost and LightGBM. Beside a word, all are taken for values."""
+    if isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2:
+        X = X.tolist()
+    if not (isinstance(X, list | tuple) and all(isinstance(row, list | tuple) for row in X)):
+        return None
+    return Requests(X, False) if any(_is_word(cell) for row in X for cell in row) else None
+
+
+def _is_word(cell: object) -> bool:
+    """The libraries take text that spells a number for that code."""
+    if not isinstance(cell, str):
+        return False
+    try:
+        float(cell)
+    except ValueError:
+        return True
+    return False
+
+
+def find_keys(row: Any, by_name: bool, specs: Sequence[ColumnSpec], respells: bool) -> list[Any]:
+    """Give each column's key in a row. With ``respells``, the model's library changed the names."""
+    if not by_name:
+        return list(range(len(specs)))
+    spelled = {stored_by_position(key): key for key in row} if respells else {}
+    return [spec.name if spec.name in row else spelled.get(spec.name, spec.name) for spec in specs]  # type: ignore[arg-type]
+
+
+def read_requests(requests: Requests, specs: Sequence[ColumnSpec], respells: bool) -> Columns:
+    """Give the table that the rows stand for. Each is read alone, so no row affects another."""
+    if requests.by_name and not (specs and specs[0].name is not None):
+        raise ValueError(
+            "X holds a dictionary, but this model was fitted without column names. Give each row "
+            "as a list, in the order of the training columns."
+        )
+    table = [
+        _read_row(row, place, requests.by_name, specs, respells)
+        for place, row in enumerate(requests.rows)
+    ]
+    names: list[Hashable] = [p if spec.name is None else spec.name for p, spec in enumerate(specs)]
+    by_column = enumerate(zip(specs, zip(*table, strict=True), strict=True))
+    return Columns(names, [_read_column(cells, spec, p, names) for p, (spec, cells) in by_column])
+
+
+def _read_row(
+    row: Any, place: int, by_name: bool, specs: Sequence[ColumnSpec], respells: bool
+) -> list[Any]:
+    if by_name and not isinstance(row, Mapping):
+        raise ValueError(
+            f"Row {place} of X is a {type(row).__name__}, but row 0 is a dictionary. Give all "
+            "rows in one form."
+        )
+    if not by_name and len(row) != len(specs):
+        raise ValueError(
+            f"Row {place} of X has {len(row)} values, but the model is expecting {len(specs)}. "
+            "Pass the columns that it was fitted on."
+        )
+    pairs = list(zip(find_keys(row, by_name, specs, respells), specs, strict=True))
+    # A defaultdict would make up what it lacks, so the keys are looked for first.
+    if by_name and (absent := [k for k, spec in pairs if spec.kind != "unused" and k not in row]):
+        listed = ", ".join(map(repr, absent[:5])) + ", ..." * (len(absent) > 5)
+        raise ValueError(
+            f"Row {place} of X lacks the key{'s' * (len(absent) > 1)} {listed}. Give every column "
+            "that the model was fitted on, with None where its value is missing."
+        )
+    return [np.nan if spec.kind == "unused" else row[key] for key, spec in pairs]
+
+
+def _read_column(
+    given: Sequence[Any], spec: ColumnSpec, place: int, names: list[Hashable]
+) -> NDArray[Any]:
+    cells = np.empty(len(given), object)
+    for row, cell in enumerate(given):
+        if is_null(cell) and not (cell is None and spec.knows_none):
+            cell = np.nan
+        elif spec.kind != "unknown" and (np.ndim(cell) or not isinstance(cell, Hashable)):
+            raise CellError(
+                "In X,",
+                Cell(row, place, names[place]),
+                f" holds a {type(cell).__name__}. A dictionary is one row, with one value for each "
+                "key. For several rows, pass a list of dictionaries or a data frame.",
+            )
+        cells[row] = cell.item() if isinstance(cell, np.number | np.bool_ | np.str_) else cell
+    if spec.kind == "number" and not (spec.knows_none and any(cell is None for cell in cells)):
+        return to_floats(cells[:, None], np.float64, locator(names, 0, place))[:, 0]
+    if spec.kind == "unknown" and all(isinstance(cell, bool) for cell in cells):
+        return cells.astype(bool)
+    is_exact = (isinstance(c, int | float) and not 2**53 <= abs(c) < np.inf for c in cells)
+    has_text = any(isinstance(value, str) for value in spec.values)
+    return cells.astype(np.float64) if not (spec.typed or has_text) and all(is_exact) else cells
+
+
+def as_pandas(table: Columns, specs: Sequence[ColumnSpec]) -> Any:
+    """Code that is not ours needs a real frame. Without pandas, the table must do."""
+    if importlib.util.find_spec("pandas") is None:
+        return table
+    import pandas
+
+    # With the type given, pandas keeps None and NaN apart.
+    series = [pandas.Series(column, dtype=column.dtype) for column in table.columns]
+    for place, spec in enumerate(specs):
+        # XGBoost would garble other names, each frame in its own way.
+        if spec.typed and all(str(value).isascii() for value in spec.values):
+            series[place] = series[place].infer_objects().astype("category")
+    return pandas.DataFrame(dict(zip(table.column_names, series, strict=True)))

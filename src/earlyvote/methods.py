@@ -1,0 +1,28 @@
+"""Methods that only some objects have, so that ``hasattr`` tells the truth."""
+
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, TypeVar, cast
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class _Conditional:
+    def __init__(self, method: Callable[..., Any], condition: Callable[[Any], bool]) -> None:
+        self._method, self._condition = method, condition
+
+    def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
+        if instance is None:
+            return self._method
+        if not self._condition(instance):
+            raise AttributeError(f"The original model has no {self._method.__name__}.")
+        return MethodType(self._method, instance)
+
+
+def only_if(condition: Callable[[Any], bool]) -> Callable[[Method], Method]:
+    """As scikit-learn's ``available_if``, which a loaded model should not have to import."""
+
+    def decorate(method: Method) -> Method:
+        return cast(Method, _Conditional(method, condition))
+
+    return decorate

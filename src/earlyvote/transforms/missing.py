@@ -1,0 +1,241 @@
+"""Filling and flagging missing values."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.containers import is_sparse
+from earlyvote.inputs.numbers import Cell, CellError, is_missing, is_null
+from earlyvote.inputs.schema import NUMBER, UNKNOWN, ColumnSpec
+from earlyvote.transforms.base import Step, are_places, read_floats, read_matrix
+from earlyvote.transforms.formulas import (
+    NO_INFINITY,
+    NO_NAN,
+    REFUSED,
+    Formula,
+    NotFoldableError,
+    Op,
+    Operation,
+    Tabled,
+    Trace,
+    column_types,
+    holds_numbers,
+    rounded,
+)
+
+
+class _Fill(NamedTuple):
+    """Fills one cell of any type."""
+
+    any_null: bool
+    missing: Hashable
+    value: Hashable
+
+    def is_gap(self, cell: Any) -> bool:
+        if self.any_null:
+            return is_missing(cell)
+        cell = np.nan if is_null(cell) and cell is not None else cell
+        return bool(cell != cell if self.missing != self.missing else self.missing == cell)
+
+    def __call__(self, cell: Any) -> Any:
+        return self.value if self.is_gap(cell) else cell
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _FindsGaps(Step):
+    any_null: bool
+    """Whether NaN, None and pandas's NA are all missing. Otherwise ``missing`` alone is."""
+    missing: Any
+    flagged: NDArray[np.int64]
+    """The columns for which it gives a flag."""
+
+    def _find_gaps(self, X: NDArray[Any]) -> NDArray[np.bool_]:
+        if X.dtype == object:
+            nulls = np.frompyfunc(is_missing, 1, 1)(X).astype(bool)
+            if self.any_null:
+                return nulls  # type: ignore[no-any-return]
+            # Of the nulls, pandas's NA has no truth value, and counts as NaN.
+            X = np.where(nulls & ~_are_none(X), np.nan, X)
+        is_nan = self.any_null or self.missing != self.missing
+        return np.asarray(X != X if is_nan else self.missing == X, bool)
+
+    def _checked(self, columns: list[Formula], dtype: np.dtype[Any]) -> tuple[list[Formula], float]:
+        """Add the checks for a matrix of this type, and give "missing" as a number."""
+        if not isinstance(self.missing, int | float):  # No number is None or text.
+            return [formula.then(NO_INFINITY) for formula in columns], np.inf
+        checks = [NO_INFINITY] + [NO_NAN] * (self.missing == self.missing)
+        return [formula.then(*checks) for formula in columns], rounded(self.missing, dtype)
+
+    def _flag(
+        self, formula: Formula, missing: float, trace: Trace, allowed: bool = True
+    ) -> Formula:
+        if holds_numbers(formula):
+            checks = [] if allowed else [Operation(Op.REFUSE_BETWEEN, 1.0, 1.0)]
+            return formula.then(Operation(Op.FLAG, missing), *checks)
+        is_gap, flags = (
+            _Fill(self.any_null, self.missing, None).is_gap,
+            (0, 1 if allowed else REFUSED),
+        )
+        indexed = trace.encode(formula, lambda cell: flags[is_gap(cell)], [self.missing], 2)
+        return indexed.look_up(np.arange(2))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Impute(_FindsGaps):
+    """It gives the kept columns, and then the flags."""
+
+    kind = "impute"
+    reads: str
+    """Rows become "floats" or "objects", or are taken as "given"."""
+    kept: NDArray[np.int64]
+    fills: list[Any]
+    """One for each kept column."""
+    loses_none: bool
+    """Whether None among text then becomes NaN. It stands in for an ``output`` in old files."""
+
+    def fits(self) -> bool:
+        return (
+            self.reads in ("floats", "objects", "given")
+            and are_places(np.append(self.kept, self.flagged), self.schema.n_columns)
+            and len(self.fills) == len(self.kept)
+            and (self.reads == "objects" or all(isinstance(f, int | float) for f in self.fills))
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.kept) + len(self.flagged)
+
+    def _read(self, X: Any) -> Any:
+        if self.reads == "floats":
+            return read_floats(X, self.schema)
+        X = read_matrix(X, self.schema, object if self.reads == "objects" else None)
+        return X if is_sparse(X) or X.dtype.kind in "fiuO" else X.astype(object)
+
+    def _transform(self, X: Any) -> Any:
+        if is_sparse(X := self._read(X)):
+            return self._fill_sparse(X)
+        gaps, filled = self._find_gaps(X), X[:, self.kept]
+        rows, columns = np.nonzero(gaps[:, self.kept])
+        filled[rows, columns] = np.array(self.fills, object)[columns]
+        if self.loses_none and filled.dtype == object:
+            is_text = np.array([isinstance(fill, str) for fill in self.fills], bool)
+            filled[_are_none(filled) & is_text] = np.nan
+        return np.hstack([filled, gaps[:, self.flagged]]) if len(self.flagged) else filled
+
+    def _fill_sparse(self, X: Any) -> Any:
+        from scipy import sparse
+
+        X = X.tocsc()
+        filled, gaps = X[:, self.kept], X[:, self.flagged]
+        places = self._find_gaps(filled.data)
+        filled.data[places] = np.repeat(self.fills, np.diff(filled.indptr))[places]
+        if len(self.flagged) == 0:
+            return filled
+        gaps.data = self._find_gaps(gaps.data)
+        gaps.eliminate_zeros()
+        return sparse.hstack([filled, gaps], "csc")
+
+    def fold(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
+        if is_sparse(X) or self.loses_none:
+            raise NotFoldableError
+        dtype = self._read(X).dtype
+        if self.reads == "floats":  # Nulls become NaN, and text is refused.
+            columns = [f if holds_numbers(f) else f.then(Operation(Op.ADD)) for f in columns]
+        (columns, missing), folded = self._checked(columns, dtype), []
+        gap = missing if dtype.kind == "f" and isinstance(self.missing, float) else self.missing
+        for place, value in zip(self.kept.tolist(), self.fills, strict=True):
+            value = value if dtype.kind == "O" else _as_cell(value, dtype)
+            fill, is_number = _Fill(self.any_null, gap, value), isinstance(value, int | float)
+            if not is_number and isinstance(columns[place], Tabled):
+                raise NotFoldableError
+            operation = Operation(Op.FILL, missing, float(value) if is_number else np.inf, fill)
+            folded.append(columns[place].then(operation, NO_INFINITY))
+        for place in set(range(len(columns))) - set(self.kept.tolist()):
+            trace.check(columns[place])
+        return folded + [self._flag(columns[place], missing, trace) for place in self.flagged]
+
+    def source(self, column: int) -> int:
+        return int(np.append(self.kept, self.flagged)[column])
+
+    def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
+        wanted = [NUMBER] * self.schema.n_columns
+        if self.reads != "floats":
+            for place, spec in zip(self.kept, later, strict=False):
+                is_gap, passes = self.missing is None, not self.any_null
+                wanted[place] = spec._replace(
+                    typed=False,
+                    blank_is_none=is_gap or (spec.blank_is_none and passes),
+                    knows_none=is_gap or (spec.knows_none and passes),
+                )
+        return wanted
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Flags(_FindsGaps):
+    kind = "flags"
+    refuses_others: bool
+    """Whether a gap in a column that has no flag is an error."""
+    sparse: bool | None
+    """None follows the input."""
+
+    def fits(self) -> bool:
+        return are_places(self.flagged, self.schema.n_columns)
+
+    @property
+    def width(self) -> int:
+        return len(self.flagged)
+
+    def _transform(self, X: Any) -> Any:
+        if is_sparse(X := read_matrix(X, self.schema)):
+            gaps = X.tocsc(copy=True)
+            gaps.data = self._find_gaps(gaps.data)
+            gaps.eliminate_zeros()
+        else:
+            gaps = self._find_gaps(X)
+        rows, columns = gaps.nonzero()
+        if self.refuses_others and (is_new := ~np.isin(columns, self.flagged)).any():
+            row, column, names = int(rows[is_new][0]), int(columns[is_new][0]), self.schema.names
+            raise CellError(
+                "X has a missing value at",
+                Cell(row, column, names[column] if names else None),
+                f", where {self.schema.owner} saw none. Fill it, or fit with error_on_new=False.",
+            )
+        flags = gaps[:, self.flagged]
+        if self.sparse in (None, is_sparse(flags)):
+            return flags
+        from scipy.sparse import csc_matrix
+
+        return csc_matrix(flags) if self.sparse else flags.toarray()
+
+    def fold(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
+        if is_sparse(X):
+            raise NotFoldableError
+        columns, missing = self._checked(columns, column_types(read_matrix(X, self.schema))[0])
+        for place in set(range(len(columns))) - set(self.flagged.tolist()):
+            trace.check(self._flag(columns[place], missing, trace, not self.refuses_others))
+        return [self._flag(columns[place], missing, trace) for place in self.flagged]
+
+    def source(self, column: int) -> int:
+        return int(self.flagged[column])
+
+    def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
+        is_none = self.missing is None
+        return [UNKNOWN._replace(blank_is_none=is_none, knows_none=is_none)] * self.schema.n_columns
+
+
+def _as_cell(value: float, dtype: np.dtype[Any]) -> float:
+    """Give what a matrix of this type holds once the value is put into it."""
+    cell = np.empty(1, dtype)
+    try:
+        with np.errstate(all="ignore"):
+            cell[:] = np.array([value], object)
+    except (ValueError, OverflowError):
+        raise NotFoldableError from None
+    return float(cell[0])
+
+
+def _are_none(cells: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(np.frompyfunc(lambda cell: cell is None, 1, 1)(cells), bool)
