@@ -55,3 +55,15 @@ def test_a_bad_row_is_refused_with_the_cause(serve):
             response = client.post("/predict", json={"row": row})
             assert response.status_code == 422
             assert cause in response.text
+
+
+def test_rows_by_name(serve):
+    pipeline, frame = models.text_pipeline()
+    with serve(pipeline) as client:
+        row = frame.dropna().iloc[:1]
+        (request,) = row.to_dict("records")
+        assert client.post("/predict", json={"row": request}).json()["label"] == pipeline.predict(
+            row
+        )
+        refusal = client.post("/predict", json={"row": {}})
+    assert (refusal.status_code, "lacks the key" in refusal.text) == (422, True)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.ensemble import BaggingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
@@ -20,14 +21,18 @@ from earlyvote.calibration.bounds import rows_needed
 from earlyvote.calibration.calibrate import Budget
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.pickling import Versioned, public
-from earlyvote.predictor import Decision, Predictor, accelerate
+from earlyvote.predictor import Decision, Predictor, accelerate, model_of
 from earlyvote.rules.choose import RuleOptions
 from earlyvote.rules.rule import Rule
 from earlyvote.threads import check_n_jobs
 
 
 def _has_decision_function(wrapper: "EarlyVoteClassifier") -> bool:
-    return hasattr(getattr(wrapper, "predictor_", wrapper.estimator), "decision_function")
+    """Bagging's ranks rows otherwise than its probabilities, which scikit-learn's checks forbid."""
+    if hasattr(wrapper, "predictor_"):
+        return model_of(wrapper.predictor_).head.decision_divisor is not None
+    is_bagged = any(isinstance(part, BaggingClassifier) for part in wrapper.get_params().values())
+    return hasattr(wrapper.estimator, "decision_function") and not is_bagged
 
 
 @public
@@ -158,6 +163,8 @@ class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEs
     @available_if(_has_decision_function)
     def decision_function(self, X: RowsLike) -> NDArray[np.float64]:
         """Give the original's ``decision_function``, from every member. Only if it has one.
+
+        A BaggingClassifier's is on ``predictor_`` alone.
 
         Parameters
         ----------

@@ -1,9 +1,11 @@
 """``earlyvote warm``: compile a model's kernels ahead of its first request."""
 
+import itertools
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,38 +29,48 @@ def run(given: Namespace) -> None:
             "`earlyvote predict` on one row, and on some thousands."
         )
     with warnings.catch_warnings(action="ignore"):
-        for rows in _made_up_rows(wanted):
-            model.decide(rows)
-            model.predict_proba(rows)
+        try:
+            _ask_about(model, wanted, 0.0)
+        except ValueError:  # Some steps, such as a logarithm, take no zero.
+            _ask_about(model, wanted, 1.0)
     if isinstance(model, Predictor):
         model_of(model).engine.warm(model.rule_.boundary)
     check_saved()
     print(f"The kernels for {given.model} are in {folder}.")
 
 
-def _made_up_rows(wanted: Sequence[ColumnSpec]) -> Iterator[RowsLike]:
-    """Kernels are chosen by the number of rows and their precision."""
-    for n_rows in (1, max(min(_MOST_ROWS, _MOST_CELLS // len(wanted)), 1)):
-        for dtype in (np.float32, np.float64):
-            yield _make_up(wanted, np.zeros((n_rows, len(wanted)), dtype))
+def _ask_about(model: Any, wanted: Sequence[ColumnSpec], number: float) -> None:
+    """Kernels are chosen by the number of rows, their precision and their container."""
+    sizes = 1, max(min(_MOST_ROWS, _MOST_CELLS // len(wanted)), 1)
+    for n_rows, dtype in itertools.product(sizes, (np.float32, np.float64)):
+        for rows in _make_up(wanted, np.full((n_rows, len(wanted)), number, dtype)):
+            model.decide(rows)
+            model.predict_proba(rows)
+    request = {spec.name: (*spec.values, number)[0] for spec in wanted if spec.name is not None}
+    if request and isinstance(model, Predictor):
+        model.predict_proba(request)
 
 
-def _make_up(wanted: Sequence[ColumnSpec], zeros: NDArray[np.floating]) -> RowsLike:
-    """Put each column of categories' first one in the place of its zeros."""
+def _make_up(wanted: Sequence[ColumnSpec], numbers: NDArray[np.floating]) -> Iterator[RowsLike]:
+    """Put each column of categories' first one in the place of its numbers, in each form of text."""
     firsts = {
         p: (*spec.values, np.nan)[0] for p, spec in enumerate(wanted) if spec.kind == "category"
     }
     if not firsts:
-        return zeros
-    if find_spec("pandas") is None:
-        cells = zeros.astype(object)
+        yield from (numbers, np.asfortranarray(numbers))
+    elif find_spec("pandas") is None:
+        cells = numbers.astype(object)
         for place, value in firsts.items():
             cells[:, place] = 0 if wanted[place].typed else value
-        return cells
-    import pandas
+        yield cells
+    else:
+        import pandas
 
-    frame = pandas.DataFrame(zeros, columns=[spec.name or p for p, spec in enumerate(wanted)])
-    for place, value in firsts.items():
-        known = wanted[place].values or None
-        frame.isetitem(place, pandas.Categorical([value], known).repeat(len(zeros)))
-    return frame  # type: ignore[no-any-return]
+        frame = pandas.DataFrame(numbers, columns=[spec.name or p for p, spec in enumerate(wanted)])
+        for place, value in firsts.items():
+            known = wanted[place].values or None
+            frame.isetitem(place, pandas.Categorical([value], known).repeat(len(numbers)))
+        yield frame
+        texts = [frame.columns[place] for place, value in firsts.items() if isinstance(value, str)]
+        for form in [object] + ["string[pyarrow]"] * bool(find_spec("pyarrow")):
+            yield frame.astype(dict.fromkeys(texts, form))

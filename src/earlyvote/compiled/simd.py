@@ -135,14 +135,16 @@ def pointer(_: Context, memory: Memory, index: types.Integer) -> Definition:
 
 
 @intrinsic
-def read_at(_: Context, address: types.Integer, dtype: types.DTypeSpec) -> Definition:
-    """Read a number at any address, aligned or not. It is for other libraries' memory."""
+def read_at(
+    _: Context, address: types.Integer, index: types.Integer, dtype: types.DTypeSpec
+) -> Definition:
+    """Read an element of another library's memory, whose address need not be aligned."""
 
     def body(e: Emitter) -> ir.Value:
-        kind = e.context.get_data_type(dtype.dtype).as_pointer()
-        return e.builder.load(e.builder.inttoptr(e.scalar(0), kind), align=1)
+        memory = e.builder.inttoptr(e.scalar(0), e.context.get_data_type(dtype.dtype).as_pointer())
+        return e.builder.load(e.builder.gep(memory, [e.scalar(1)]), align=1)
 
-    return dtype.dtype(address, dtype), emit(body)
+    return dtype.dtype(address, index, dtype), emit(body)
 
 
 @with_literals

@@ -4,7 +4,7 @@ The block's cells are first *staged* as float64, one *slot* for each column that
 codes in place of categories. Each instruction then works on one column of a tile of rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from earlyvote.compiled.jit import entry_point, helper, kernel
 from earlyvote.compiled.simd import pointer
 from earlyvote.compiled.types import Pointer
 from earlyvote.transforms.base import DeclinedError
-from earlyvote.transforms.formulas import Floats, Op, Operation
+from earlyvote.transforms.formulas import NO_INFINITY, ROUND, Floats, Op, Operation
 
 _TILE = 128
 # The instructions that move values. They follow those of `Op`.
@@ -80,7 +80,7 @@ class Program:
     def _add(self, chain: Chain, phases: list[list[Any]], calls: list[list[_Call]]) -> None:
         phase, own_slot = 0, self.n_slots
         phases[0].append(self._instruction(LOAD, chain.slot))
-        for operation in chain.operations:
+        for operation in _without_repeats(chain.operations):
             if operation.op is not Op.CALL:
                 edges = operation.detail if operation.op is Op.BIN else None
                 phases[phase].append(self._instruction(operation.op, 0, edges, *operation[1:3]))
@@ -126,6 +126,19 @@ class Program:
             if not run(staged, by_rows, instructions, constants, template, values, out):
                 raise DeclinedError
         return out
+
+
+def _without_repeats(operations: Sequence[Operation]) -> Iterator[Operation]:
+    """Each step checks for infinity and rounds, though an earlier one may have done so."""
+    is_finite = is_rounded = False
+    for operation in operations:
+        if not ((operation is NO_INFINITY and is_finite) or (operation is ROUND and is_rounded)):
+            yield operation
+        if operation.is_check:
+            is_finite |= operation.op is Op.REFUSE_BEYOND
+        else:
+            is_finite &= operation.op is Op.FILL and abs(operation.b) < np.inf
+            is_rounded = operation is ROUND
 
 
 @kernel

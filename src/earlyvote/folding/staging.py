@@ -7,6 +7,7 @@ from operator import getitem, itemgetter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from earlyvote.folding.layout import Slots
 from earlyvote.folding.text import LAYOUTS, TextTable
@@ -34,11 +35,13 @@ class CellStager:
     def __init__(
         self, slots: Slots, n_slots: int, keys: Sequence[Any], is_request: bool = False
     ) -> None:
+        """``keys`` has each column's key in a row."""
         self._numbers = _picker([keys[source.column] for source in slots.numbers])
         self._categories = _picker([keys[source.column] for source, _ in slots.coded])
         self._coders = [coder for _, coder in slots.coded]
         self._padding = [0.0] * (n_slots - len(slots.numbers) - len(slots.coded))
         self._types = _REQUESTED if is_request else _PLAIN  # NumPy makes NaN of None.
+        self._are_floats = [source.kind == "float" for source in slots.numbers]
 
     def stage(self, rows: Iterable[Any]) -> Floats:
         """Give (n_rows, n_slots), or raise `DeclinedError`."""
@@ -46,12 +49,18 @@ class CellStager:
         try:
             for row in rows:
                 if not are_plain(map(type, numbers := self._numbers(row))):
-                    raise DeclinedError
+                    self._check_nulls(numbers)
                 codes = map(getitem, self._coders, self._categories(row))
                 staged.append((*numbers, *codes, *self._padding))
             return np.array(staged, np.float64)
         except (LookupError, TypeError, OverflowError):
             raise DeclinedError from None
+
+    def _check_nulls(self, numbers: Sequence[Any]) -> None:
+        """Among floats, the null of Polars or Arrow is NaN to every step."""
+        for cell, is_float in zip(numbers, self._are_floats, strict=True):
+            if type(cell) not in self._types and not (is_float and cell is None):
+                raise DeclinedError
 
 
 def _picker(keys: list[Any]) -> Callable[[Any], Sequence[Any]]:
@@ -73,7 +82,7 @@ class ColumnStager:
         frames = list(map(as_frame, tables))
         if len(tables) == 1 and not self._slots.coded:
             X, frame = tables[0], frames[0]
-            if len(frame.plain_types) == 1 if frame else getattr(X, "dtype", "O") != "O":
+            if frame.plain_types if frame else getattr(X, "dtype", "O") != "O":
                 return partial(self._stage_whole, read_rows(X, Schema(X.shape[1], None, "")).block)
         pairs = zip(tables, frames, strict=True)
         arrays = [None if f else np.asarray(X, getattr(X, "dtype", object)) for X, f in pairs]
@@ -87,7 +96,9 @@ class ColumnStager:
         fills: list[Fill] = [partial(_fill_numbers, column_of(s)) for s in self._slots.numbers]
         for place, (source, coder) in enumerate(self._slots.coded):
             column = column_of(source)
-            if (arrow_part := _arrow_text(column)) is None:
+            if column.is_pandas and hasattr(column.native.array, "codes"):
+                fills.append(partial(_take_codes, *_code_factors(column, coder)))
+            elif (arrow_part := _arrow_text(column)) is None:
                 fills.append(partial(_fill_codes, column, coder))
             else:
                 fills.append(
@@ -123,13 +134,23 @@ def _fill_numbers(column: Column, start: int, stop: int, slot: Floats) -> None:
         raise DeclinedError from None
 
 
-def _fill_codes(column: Column, coder: Coder, start: int, stop: int, slot: Floats) -> None:
+def _code_factors(column: Column, coder: Coder) -> tuple[Floats, NDArray[np.integer]]:
+    """Give the code of each distinct value, and each cell's index among those."""
     try:
-        values, index = column.part(start, stop).factorise()
+        values, index = column.factorise()
     except TypeError:
         raise DeclinedError from None
-    codes = np.fromiter(map(coder.__getitem__, values), np.float64, len(values))
-    codes.take(index, out=slot, mode="wrap")
+    return np.fromiter(map(coder.__getitem__, values), np.float64, len(values)), index
+
+
+def _take_codes(
+    codes: Floats, index: NDArray[np.integer], start: int, stop: int, slot: Floats
+) -> None:
+    codes.take(index[start:stop], out=slot, mode="wrap")
+
+
+def _fill_codes(column: Column, coder: Coder, start: int, stop: int, slot: Floats) -> None:
+    _take_codes(*_code_factors(column.part(start, stop), coder), 0, stop - start, slot)
 
 
 def _fill_text(
@@ -178,4 +199,9 @@ def rows_of(X: Any) -> Iterable[Sequence[Any]]:
         return zip(*(column.to_pylist() for column in X.columns), strict=True)
     if library is None and not isinstance(X, np.ndarray):
         return X  # type: ignore[no-any-return]
-    return (X.to_numpy(object) if library == "pandas" else np.asarray(X)).tolist()  # type: ignore[no-any-return]
+    if library != "pandas":
+        return X.tolist()  # type: ignore[no-any-return]
+    # One row is far quicker to take, but a common type other than NumPy's may respell its nulls.
+    if len(X) == 1 and isinstance(row := X.iloc[0].values, np.ndarray):
+        return [[cell.item() if isinstance(cell, np.number) else cell for cell in row.tolist()]]
+    return X.to_numpy(object).tolist()  # type: ignore[no-any-return]

@@ -71,16 +71,16 @@ def _fingerprint(address: Any, length: Any, end: Any) -> tuple[np.uint64, np.uin
     if address + 8 <= end:
         unused = np.uint64(4 * max(8 - length, 0))  # One shift by all 64 bits would be undefined.
         mask = ~np.uint64(0) >> unused >> unused
-        head = read_at(address, np.uint64) & mask
-        tail = read_at(address + max(length - 8, 0), np.uint64) & mask
+        head = read_at(address, 0, np.uint64) & mask
+        tail = read_at(address + max(length - 8, 0), 0, np.uint64) & mask
     else:
         head = np.uint64(0)
         for index in range(length):
-            head |= np.uint64(read_at(address + index, np.uint8)) << np.uint64(8 * index)
+            head |= np.uint64(read_at(address + index, 0, np.uint8)) << np.uint64(8 * index)
         tail = head
     mixed = (head + np.uint64(length)) * SPREAD
     for index in range(8, length - 8, 8):
-        mixed = (mixed >> np.uint64(32) ^ mixed ^ read_at(address + index, np.uint64)) * SPREAD
+        mixed = (mixed >> np.uint64(32) ^ mixed ^ read_at(address + index, 0, np.uint64)) * SPREAD
     return head, tail, (mixed >> np.uint64(32) ^ mixed ^ tail) * SPREAD >> np.uint64(33)
 
 
@@ -110,23 +110,23 @@ def _look_up(
         index = chunk.first + row
         if (
             chunk.validity
-            and not read_at(chunk.validity + (index >> 3), np.uint8) >> (index & 7) & 1
+            and not read_at(chunk.validity + (index >> 3), 0, np.uint8) >> (index & 7) & 1
         ):
             codes[row] = null_code
             continue
         cell, buffer = chunk.cells + index * layout, np.int64(0)
         if layout == _VIEW_BYTES:
             length, start = (
-                np.int64(read_at(cell, np.int32)),
-                np.int64(read_at(cell + 12, np.int32)),
+                np.int64(read_at(cell, 0, np.int32)),
+                np.int64(read_at(cell + 12, 0, np.int32)),
             )
-            buffer = np.int64(read_at(cell + 8, np.int32))
+            buffer = np.int64(read_at(cell + 8, 0, np.int32))
         elif layout == 8:
-            start = read_at(cell, np.int64)
-            length = read_at(cell + 8, np.int64) - start
+            start = read_at(cell, 0, np.int64)
+            length = read_at(cell + 8, 0, np.int64) - start
         else:
-            start = np.int64(read_at(cell, np.int32))
-            length = read_at(cell + 4, np.int32) - start
+            start = np.int64(read_at(cell, 0, np.int32))
+            length = read_at(cell + 4, 0, np.int32) - start
         if layout == _VIEW_BYTES and 0 <= length <= _MOST_INLINE:
             address, end = cell + 4, cell + _VIEW_BYTES
         elif 0 <= buffer < len(chunk.buffers) and 0 <= start <= buffers[2 * buffer + 1] - length:
@@ -145,9 +145,8 @@ def _look_up(
             entry = entries[np.uint64(slot)]
             differing = entry.head ^ head | entry.tail ^ tail | np.uint64(entry.length ^ length)
             for at in range(8, length - 8 if differing == 0 else 0, 8):
-                differing |= read_at(address + at, np.uint64) ^ read_at(
-                    entry.address + at, np.uint64
-                )
+                known = read_at(entry.address + at, 0, np.uint64)
+                differing |= read_at(address + at, 0, np.uint64) ^ known
             if differing == 0:
                 code = entry.code
                 break

@@ -34,11 +34,17 @@ class Link:
 
     def probabilities(self, scores: Floats) -> Floats:
         """Turn (n_rows, n_scores) into (n_rows, n_classes)."""
-        return _LINKS[self.kind](scores / self.divisor, self.scale)
+        return _LINKS[self.kind](scores if self.divisor == 1 else scores / self.divisor, self.scale)
 
 
 def sigmoid(margins: Floats, scale: float) -> Floats:
     return np.asarray(1 / (1 + _apply(_exp, -scale * margins)))
+
+
+def _logistic(margins: Floats, scale: float) -> Floats:
+    shares = np.empty((len(margins), 2), margins.dtype)
+    _fill_logistic(np.ascontiguousarray(margins), -scale, shares)
+    return shares
 
 
 def _of_two(second: Floats) -> Floats:
@@ -59,7 +65,7 @@ def _adaboost(margins: Floats, _: float) -> Floats:
 
 
 _LINKS: dict[str, Callable[[Floats, float], Floats]] = {
-    "logistic": lambda margins, scale: _of_two(sigmoid(margins, scale)),
+    "logistic": _logistic,
     "softmax": _softmax,
     "one_vs_all": sigmoid,
     "adaboost": _adaboost,
@@ -80,6 +86,15 @@ def _apply(function: Callable[[Floats], None], values: Floats) -> Floats:
 
 
 # The libraries call the C library's functions. NumPy's own differ from those in the last bit.
+
+
+@kernel
+def _fill_logistic(margins: Floats, factor: float, shares: Floats) -> None:
+    """Fill ``shares`` (n_rows, 2) from ``margins`` (n_rows, 1), each step in their type."""
+    one, narrow_factor = shares.dtype.type(1), shares.dtype.type(factor)
+    for row in range(len(margins)):
+        second = one / (one + math.exp(narrow_factor * margins[row, 0]))
+        shares[row, 0], shares[row, 1] = one - second, second
 
 
 @kernel

@@ -122,9 +122,8 @@ class Column:
         if self.is_pandas:
             is_plain = self._numpy_type is not None and self._numpy_type.kind in "fiub"
             return np.asarray(self.native.values if is_plain else self.native.to_numpy(object))
-        is_whole = self.kind in ("integer", "boolean") and not self._series.null_count()
-        if self.kind == "float" or is_whole:
-            return np.asarray(self._series.to_numpy())
+        if self.kind == "float" or (self.kind in NUMBER_KINDS and not self.has_nulls):
+            return np.asarray(self.native)
         return np.fromiter(self._series.to_list(), object, len(self.native))
 
     def numbers(self, dtype: type) -> NDArray[Any]:
@@ -138,8 +137,8 @@ class Column:
                 return np.asarray(
                     self.native.to_numpy(float if is_rounded else dtype, na_value=np.nan)
                 )
-        if self.kind == "float" or not self._series.null_count():
-            return np.asarray(self._series.to_numpy())
+        if self.kind == "float" or not self.has_nulls:
+            return np.asarray(self.native)
         filled = self._series.fill_null(False if self.kind == "boolean" else 0).to_numpy()
         is_null = self._series.is_null().to_numpy()
         return np.asarray(np.where(is_null, dtype(np.nan), filled.astype(dtype)))

@@ -45,7 +45,7 @@ def _number_words(
     """
     n_distinct, table, seen = 0, pointer(slots, 0), pointer(words, 0)
     for row in range(len(index)):
-        word = read_at(address + row * stride, np.uint64)
+        word = read_at(address + row * stride, 0, np.uint64)
         slot = np.int64((word ^ word >> np.uint64(32)) * SPREAD >> np.uint64(64 - n_bits))
         while table[slot] >= 0 and seen[table[slot]] != word:
             slot = slot + 1 & len(slots) - 1

@@ -11,6 +11,7 @@ from earlyvote.inputs.coding import find_coded_columns
 from earlyvote.inputs.column import Column
 from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.frames import Frame, as_frame, as_one_array, is_all_sparse
+from earlyvote.inputs.in_place import find_memory
 from earlyvote.inputs.names import match_names
 from earlyvote.inputs.numbers import locator, refuse_non_finite
 from earlyvote.inputs.rows import Rows, keep_tiny
@@ -29,6 +30,7 @@ class FrameRows(Rows):
         is_forest = conventions.to_float32 == "everything" and conventions.frames == "as one array"
         takes_nan = is_forest and conventions.allow_nan and not frame.plain_types
         self._sends_nan_right = takes_nan and is_all_sparse(frame.native)
+        self._memory = None if self.lookups else find_memory(frame)
         self.may_hold_infinity |= self._sends_nan_right
 
     @classmethod
@@ -51,11 +53,14 @@ class FrameRows(Rows):
 
     def _cells(self, start: int, stop: int) -> NDArray[Any]:
         frame, zero = self._frame, self.schema.conventions.dense_zero
-        cells = None if self.lookups or not frame.holds_numbers else self._at_once(start, stop)
+        cells = self._memory and self._memory.block(start, stop, self.precision)
+        if cells is None and not self.lookups and frame.holds_numbers:
+            cells = self._at_once(start, stop)
         if cells is None:
             cells = self._by_column(self._columns, start, stop)
-        is_dense = frame.library == "pandas" or self._is_batch
-        return keep_tiny(cells.astype(self.precision), zero) if zero and not is_dense else cells
+        if not zero or frame.library == "pandas" or self._is_batch:
+            return cells
+        return keep_tiny(cells.astype(self.precision, copy=False), zero)
 
     @np.errstate(all="ignore")
     def _at_once(self, start: int, stop: int) -> NDArray[Any] | None:

@@ -12,6 +12,7 @@ from earlyvote.inputs.coding import Lookups, encode
 from earlyvote.inputs.column import Column
 from earlyvote.inputs.containers import as_array, is_instance
 from earlyvote.inputs.frames import split_columns
+from earlyvote.inputs.in_place import find_memory
 from earlyvote.inputs.names import match_names
 from earlyvote.inputs.numbers import locator, refuse_non_finite, to_floats
 from earlyvote.inputs.schema import Schema
@@ -101,8 +102,10 @@ class Rows(ABC):
 
 def keep_tiny(values: NDArray[Any], zero: float) -> NDArray[Any]:
     """Thresholds were moved for dense rows, and ``-zero`` is the one other value they misplace."""
+    if not (is_edge := values == -zero).any():
+        return values
     below = np.nextafter(values.dtype.type(-zero), values.dtype.type(-1))
-    return np.where(values == -zero, below, values)
+    return np.where(is_edge, below, values)
 
 
 class ArrayRows(Rows):
@@ -120,6 +123,7 @@ class ArrayRows(Rows):
         super().__init__(X, schema, schema.precision_of(X.dtype, is_array))
         if conventions.categories == "by value":
             self.lookups = schema.lookups
+        self._memory = None if X.flags.c_contiguous else find_memory(X)
 
     @classmethod
     def adapt(cls, X: Any, schema: Schema) -> Self:
@@ -140,4 +144,5 @@ class ArrayRows(Rows):
     def _cells(self, start: int, stop: int) -> NDArray[Any]:
         if self.lookups:
             return self._by_column(split_columns(self.X), start, stop)
-        return self.X[start:stop]  # type: ignore[no-any-return]
+        cells = self._memory and self._memory.block(start, stop, self.precision)
+        return self.X[start:stop] if cells is None else cells

@@ -29,7 +29,7 @@ _REFUSED = {
     b"ARROW1\0": "an Arrow (Feather) file",
     b"\x93NUMPY": "a NumPy array",
     b"SQLite format": "an SQLite database",
-    b'[{"': "a JSON array",
+    b'[{"': "JSON with all its rows in one array",
 }
 _JSON_OBJECT = re.compile(
     rb'[\xef\xbb\xbf\xfe\xff\0\s]*\{[\0\s]*"'

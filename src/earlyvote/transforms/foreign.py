@@ -78,6 +78,7 @@ class Foreign(_Opaque):
 class _Given(_Opaque):
     """It stands for steps that have already run, and gives what they gave."""
 
+    kind = "foreign"
     place: int
     table: Any
 

@@ -23,7 +23,7 @@ from earlyvote.threads import count_threads, run_blocks, split_rows
 from earlyvote.trees.ensemble import TreeEnsemble
 from earlyvote.trees.few_rows import FewRows
 from earlyvote.trees.kernels.choice import Block, KernelSet, MakeKernels, cpu_kernels
-from earlyvote.trees.kernels.kernel import Job, Values
+from earlyvote.trees.kernels.kernel import Job, Values, Walk
 
 _BLOCK_BYTES = 1 << 23
 _THREAD_NANOSECONDS = 100_000  # The work that a thread must have to be worth waking.
@@ -126,6 +126,8 @@ class TreeEngine(Engine):
         if conventions.allow_nan and conventions.allow_infinity:  # Then nothing needs a check.
             job = job._replace(values=Values.ANY)
         most_rows, walk = _FEW_ROWS.start, self.kernels.walk(job)
+        if not isinstance(walk, Walk):  # A GPU has none.
+            return super().short_path(rule)
         while 2 * most_rows in _FEW_ROWS:  # Until another kernel or a second thread would pay.
             cheapest, _ = self.kernels.estimate(2 * most_rows, job)
             if walk.cost(2 * most_rows, job) > min(1.01 * cheapest, 2 * _THREAD_NANOSECONDS):

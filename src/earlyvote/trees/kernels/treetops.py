@@ -57,7 +57,7 @@ from earlyvote.trees.kernels.work import Request, WorkArrays
 
 _END_BITS = (MAX_ENDS - 1).bit_length()
 _TREES_AT_ONCE = 12
-_MOST_WALKING_ROWS, _KEY_BYTES = 4 * TILE, 1 << 19
+_MOST_WALKING_ROWS, _KEY_BYTES = 8 * TILE, 1 << 20
 _SPLIT_COST, _ROW_COST = 2.5, 2.0
 _THIN = 1 / 200  # A split that fewer rows reach is cheaper to walk than to run on a whole tile.
 
@@ -198,9 +198,13 @@ def _run_tops(
             for index in range(n_rows if check == 0 else 0):
                 for lane in range(0, width, 4):
                     store(tallies, listed[index] * width + lane, full(4, 0, np.float64))
+            if tops.levels_left:
+                fill_keys(X, listed, n_rows, work.keys, X.shape[1])
+                for index in range(n_rows):
+                    work.first_keys[index] = index * X.shape[1]
             for start in range(asked, checks[check], _TREES_AT_ONCE):
                 members, n_trees = pointer(order, start), min(_TREES_AT_ONCE, checks[check] - start)
-                _find_leaves(X, tops, trees, members, n_trees, first, n_rows, group, work)
+                _find_leaves(tops, trees, members, n_trees, first, n_rows, group, work)
                 for index in range(n_rows):
                     leaves = pointer(work.leaves, index)
                     tally = pointer(tallies, listed[index] * width)
@@ -222,7 +226,6 @@ def _run_tops(
 
 @helper
 def _find_leaves(
-    X: NDArray[np.float32],
     tops: Tops,
     trees: KeyTrees,
     members: Pointer[np.int32],
@@ -235,6 +238,7 @@ def _find_leaves(
     """Fill ``work.leaves`` (n_trees, group) with the rows of values that some open rows reach.
 
     The trees are ``members`` (n_trees,), and the rows are ``n_rows`` from the ``first`` open one.
+    If they walk on, ``work.keys`` holds theirs.
     """
     program, end_starts = tops.program, tops.end_starts
     starts, n_planes = program.starts, program.n_planes
@@ -252,9 +256,6 @@ def _find_leaves(
             target = pointer(work.leaves, place * group + tile)
             _look_up(end_planes, n_bits, min(TILE, n_rows - tile), table, target, work.end_numbers)
     if tops.levels_left:
-        fill_keys(X, pointer(work.open_rows, first), n_rows, work.keys, X.shape[1])
-        for index in range(n_rows):
-            work.first_keys[index] = index * X.shape[1]
         first_keys, moving = pointer(work.first_keys, 0), pointer(work.moving, 0)
         for place in range(n_trees):
             root, end = trees.starts[members[place]], trees.starts[members[place] + 1]
