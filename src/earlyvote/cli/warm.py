@@ -52,7 +52,7 @@ def _ask_about(model: Any, wanted: Sequence[ColumnSpec], number: float) -> None:
 
 
 def _make_up(wanted: Sequence[ColumnSpec], numbers: NDArray[np.floating]) -> Iterator[RowsLike]:
-    """Put each column of categories' first one in the place of its numbers, in each form of text."""
+    """Give each column of categories its first one in place of numbers, in each form of text."""
     firsts = {
         p: (*spec.values, np.nan)[0] for p, spec in enumerate(wanted) if spec.kind == "category"
     }
