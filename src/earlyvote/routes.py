@@ -122,9 +122,12 @@ class Router:
             try:
                 for transformer in model.originals:
                     rows = transformer.transform(rows)
-            except Exception:
-                # scikit-learn finds no named column in a list or an array. We go by position.
-                if self._has_foreign or frame_library(X) or is_sparse(X):
+            except Exception as error:
+                # scikit-learn finds no named column in a list or an array, nor before 1.7 in an
+                # Arrow table. Our steps do.
+                library = frame_library(X)
+                is_unread = library is None or (library, type(error)) == ("pyarrow", TypeError)
+                if self._has_foreign or not is_unread or is_sparse(X):
                     raise
                 if not (model.steps and model.steps[0].schema.names):
                     raise

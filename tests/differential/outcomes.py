@@ -1,6 +1,7 @@
 """Asking the original and earlyvote the same thing, and judging the answers."""
 
 import copy
+import datetime
 import dis
 import itertools
 import pickle
@@ -29,6 +30,8 @@ MEANINGS = {
     ONLY_ORIGINAL_RAISES: "only the original raises",
 }
 PACKAGE = Path(earlyvote.__file__).parent
+_DAY = datetime.datetime(2020, 1, 1)
+_DATES_HASH_APART = hash(_DAY) != hash(np.datetime64(_DAY))  # Before NumPy 2.2.
 
 
 class Check(NamedTuple):
@@ -129,7 +132,11 @@ def _run_case(seed, fitted, predictors):
 
 
 def _has_no_answer(fitted, X):
-    """Give an error where the original would answer from memory that is not the rows'."""
+    """Give an error where the original's answer is an accident, as the docs describe."""
+    if _DATES_HASH_APART and fitted.shape == "encoder" and isinstance(X, list | np.ndarray):
+        cells = np.asarray(X, getattr(X, "dtype", object)).flat
+        if any(isinstance(cell, datetime.date) for cell in cells):
+            return ValueError("The encoder takes each of Python's dates for an unknown one.")
     if fitted.library.startswith("XGBoost") and getattr(X, "dtype", None) is np.dtype("g"):
         steps = getattr(fitted.estimator, "steps", None)
         X = _attempt(fitted.estimator[:-1].transform, X) if steps else X

@@ -186,8 +186,11 @@ def _polars_text(series: Any, start: int, stop: int) -> Any:
     import polars
     import pyarrow
 
-    part, newest = series.slice(start, stop - start).cast(str), polars.CompatLevel.newest()
-    return pyarrow.chunked_array([c.to_arrow(compat_level=newest) for c in part.get_chunks()])
+    # The first releases of Polars 1 lack this way to show their text without a copy.
+    level = getattr(polars, "CompatLevel", None)
+    in_place = {"compat_level": level.newest()} if level else {}
+    chunks = series.slice(start, stop - start).cast(str).get_chunks()
+    return pyarrow.chunked_array([chunk.to_arrow(**in_place) for chunk in chunks])
 
 
 def rows_of(X: Any) -> Iterable[Sequence[Any]]:
