@@ -57,3 +57,11 @@ def test_a_bad_line_is_named(run, files, people, line, cause):
     done = run("predict model.ev rows.jsonl")
     assert (done.code, done.out) == (1, "")
     assert cause in done.err
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_one_json_array_is_refused_as_such(run, files, indent):
+    Path("rows.json").write_text(json.dumps([{"floor": 1}, {"floor": 2}], indent=indent))
+    done = run("predict model.ev rows.json")
+    assert done.code == 1
+    assert "JSON Lines" in done.err

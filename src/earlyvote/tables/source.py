@@ -31,9 +31,8 @@ _REFUSED = {
     b"SQLite format": "an SQLite database",
     b'[{"': "JSON with all its rows in one array",
 }
-_JSON_OBJECT = re.compile(
-    rb'[\xef\xbb\xbf\xfe\xff\0\s]*\{[\0\s]*"'
-)  # In any of Unicode's encodings.
+# In any of Unicode's encodings. An indented array matches too, so that its error speaks of JSON.
+_JSON_OBJECT = re.compile(rb'[\xef\xbb\xbf\xfe\xff\0\s]*(\[[\0\s]*)?\{[\0\s]*"')
 
 
 @contextlib.contextmanager
