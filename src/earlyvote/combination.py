@@ -95,7 +95,10 @@ class Combination(MembersEngine):
             member.ask(self._read(X))
 
     def _read(self, X: RowsLike) -> Any:
-        return read_items(X) if (requests := as_dicts(X)) is None else requests.rows
+        if (requests := as_dicts(X)) is not None:
+            return requests.rows
+        items = read_items(X)
+        return X if type(X).__name__ == "csc_matrix" else items  # LightGBM reads it in its own way.
 
     def warm(self, rule: StopRule | None) -> None:
         for model in self.models:

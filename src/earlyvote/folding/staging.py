@@ -96,7 +96,7 @@ class ColumnStager:
         fills: list[Fill] = [partial(_fill_numbers, column_of(s)) for s in self._slots.numbers]
         for place, (source, coder) in enumerate(self._slots.coded):
             column = column_of(source)
-            if column.is_pandas and hasattr(column.native.array, "codes"):
+            if column.has_pandas_codes:
                 fills.append(partial(_take_codes, *_code_factors(column, coder)))
             elif (arrow_part := _arrow_text(column)) is None:
                 fills.append(partial(_fill_codes, column, coder))
@@ -204,7 +204,10 @@ def rows_of(X: Any) -> Iterable[Sequence[Any]]:
         return X  # type: ignore[no-any-return]
     if library != "pandas":
         return X.tolist()  # type: ignore[no-any-return]
-    # One row is far quicker to take, but a common type other than NumPy's may respell its nulls.
-    if len(X) == 1 and isinstance(row := X.iloc[0].values, np.ndarray):
-        return [[cell.item() if isinstance(cell, np.number) else cell for cell in row.tolist()]]
-    return X.to_numpy(object).tolist()  # type: ignore[no-any-return]
+    try:
+        # One row is far quicker to take, but a common type other than NumPy's may respell nulls.
+        if len(X) == 1 and isinstance(row := X.iloc[0].values, np.ndarray):
+            return [[cell.item() if isinstance(cell, np.number) else cell for cell in row.tolist()]]
+        return X.to_numpy(object).tolist()  # type: ignore[no-any-return]
+    except (ValueError, TypeError):  # Some values do not fit the columns' common type.
+        raise DeclinedError from None

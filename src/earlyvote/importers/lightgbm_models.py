@@ -242,6 +242,8 @@ def _read_categories(
     declared = re.search(r"^\[categorical_feature: ([\d,]+)\]$", tail, re.MULTILINE)
     if declared:
         places = sorted(set(map(int, declared[1].split(","))))
+        if places[-1] > int(header["max_feature_idx"]):  # It takes integer names for positions.
+            return categories, {}
     else:
         infos = header.get("feature_infos", "").split()
         places = [place for place, info in enumerate(infos) if info[0] != "[" and info != "none"]

@@ -69,6 +69,14 @@ class Categories:
         ranked, codes = self._in_byte_order
         return codes.take([bisect.bisect_left(ranked, _signed_bytes(name)) for name in names])
 
+    @property
+    def has_huge_numbers(self) -> bool:
+        return bool(self._rounded)
+
+    @cached_property
+    def has_times(self) -> bool:
+        return any(isinstance(value, datetime.date | np.datetime64) for value in self.values)
+
     @cached_property
     def is_ascii(self) -> bool:
         return all(value.isascii() for value in self.values if isinstance(value, str))

@@ -1,6 +1,8 @@
 """Which of a table's columns a model reads as categories, and the codes that they become."""
 
+import datetime
 import itertools
+import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -58,7 +60,8 @@ def encode(
     """Give each cell's code, by the schema's conventions."""
     factors, conventions = column.factorise(), schema.conventions
     if lookup is None:
-        return np.where(factors.codes < 0, np.nan, factors.codes)
+        marked = schema.missing_range[0] if schema.marks_own_codes else -1
+        return np.where((factors.codes < 0) | (factors.codes == marked), np.nan, factors.codes)
     values, is_number = factors.values, column.kind in (*NUMBER_KINDS, "category")
     if conventions.joins_columns and column.becomes_float:
         values = [float(value) for value in values]
@@ -66,6 +69,10 @@ def encode(
     is_recoded = conventions.categories == "typed in order" and column.kind == "category"
     if is_recoded and {_kind_of(values[:-1]), _kind_of(lookup.values)} == {bool, float}:
         codes[:-1] = UNKNOWN  # pandas, which LightGBM asks, does not take True for 1.
+    elif is_recoded and lookup.has_huge_numbers and column.has_pandas_codes:
+        codes[:-1] = _recode_as_pandas(column.native.array, lookup.values)
+    if conventions.categories == "by value" and (column.is_pandas or column.is_numpy):
+        _part_dates_from_times(values, codes, lookup, schema.owner)
     if conventions.cuts_names and column.kind != "category":
         codes = codes if lookup.is_ascii else _find_true_names(values, codes, lookup)
     elif conventions.cuts_names and not all(_is_ascii(value) for value in values):
@@ -93,6 +100,33 @@ def encode(
     numbers[codes == MISSING] = conventions.missing_category
     numbers[codes == UNKNOWN] = conventions.unknown_category
     return numbers.take(factors.codes)
+
+
+def _recode_as_pandas(categorical: Any, known: Sequence[Hashable]) -> NDArray[np.integer]:
+    """Of several integers that round to one float, only pandas knows which it would take."""
+    own = np.arange(len(categorical.categories))
+    if list(categorical.categories) == list(known):
+        return own
+    each = categorical.from_codes(own, dtype=categorical.dtype)
+    return np.asarray(each.set_categories(list(known)).codes)
+
+
+def _part_dates_from_times(
+    values: Sequence[Hashable], codes: NDArray[np.intp], lookup: Categories, owner: str
+) -> None:
+    """Among objects, Python's date equals no other type of date. Make such ``codes`` unknown."""
+    if not lookup.has_times:
+        return
+    for place in np.flatnonzero(codes >= 0).tolist():
+        given, known = values[place], lookup.values[codes[place]]
+        if (type(given) is datetime.date) != (type(known) is datetime.date):
+            codes[place] = UNKNOWN
+            warnings.warn(
+                f"X holds dates as {type(given).__name__}, but {owner} was fitted on "
+                f"{type(known).__name__}. It takes them for unknown categories, and so do we. "
+                "Give the column the type that it had in training.",
+                stacklevel=2,
+            )
 
 
 def _kind_of(values: Sequence[Hashable]) -> type:

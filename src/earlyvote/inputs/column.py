@@ -78,6 +78,11 @@ class Column:
         return self._numpy_type is not None
 
     @property
+    def has_pandas_codes(self) -> bool:
+        """Whether it is pandas's own type "category", and not Arrow's within pandas."""
+        return self.is_pandas and self.kind == "category" and hasattr(self.native.array, "codes")
+
+    @property
     def has_nulls(self) -> bool:
         """For a column of Polars or Arrow, which keep count."""
         count = self.native.null_count
@@ -96,8 +101,7 @@ class Column:
         """Whether scikit-learn makes floats of a pandas column's integers, rounding huge ones."""
         if not self.is_pandas or self._numpy_type is not None:
             return False
-        has_codes = self.kind == "category" and hasattr(self.native.array, "codes")
-        is_whole = has_codes and self.native.array.categories.dtype.kind in "iu"
+        is_whole = self.has_pandas_codes and self.native.array.categories.dtype.kind in "iu"
         return self.kind == "integer" or (is_whole and self.native.hasnans)
 
     @property
@@ -105,6 +109,8 @@ class Column:
         """What a null becomes on its way to scikit-learn, which tells None, NaN and NA apart."""
         if self.is_pandas and self.kind == "other":  # Such as decimals. pandas's releases differ.
             return np.asarray(self.native.array.take([-1], allow_fill=True))[0]  # type: ignore[no-any-return]
+        if self.has_pandas_codes and self.native.array.categories.dtype.kind in "mM":
+            return np.datetime64("NaT", "s")
         if self.is_pandas:
             is_number = self.kind in NUMBER_KINDS
             return np.nan if is_number else getattr(self.native.dtype, "na_value", np.nan)

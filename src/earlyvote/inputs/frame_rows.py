@@ -14,6 +14,7 @@ from earlyvote.inputs.frames import Frame, as_frame, as_one_array, is_all_sparse
 from earlyvote.inputs.in_place import find_memory
 from earlyvote.inputs.names import match_names
 from earlyvote.inputs.numbers import locator, refuse_non_finite
+from earlyvote.inputs.requests import is_word
 from earlyvote.inputs.rows import Rows, keep_tiny
 from earlyvote.inputs.schema import Schema
 
@@ -27,6 +28,10 @@ class FrameRows(Rows):
         self._frame, self.names = frame, frame.names
         super().__init__(frame.native, schema, self._choose_precision(schema))
         self.lookups, conventions = find_coded_columns(frame, schema), schema.conventions
+        if self._is_batch and conventions.categories != "by value":
+            values = (v for place in self.lookups for v in frame.columns[place].factorise().values)
+            if not any(map(is_word, values)):  # As in a list, numbers alone are codes.
+                self.lookups = {}
         is_forest = conventions.to_float32 == "everything" and conventions.frames == "as one array"
         takes_nan = is_forest and conventions.allow_nan and not frame.plain_types
         self._sends_nan_right = takes_nan and is_all_sparse(frame.native)
@@ -60,7 +65,10 @@ class FrameRows(Rows):
             cells = self._by_column(self._columns, start, stop)
         if not zero or frame.library == "pandas" or self._is_batch:
             return cells
-        return keep_tiny(cells.astype(self.precision, copy=False), zero)
+        cells = cells.astype(self.precision, copy=False)
+        if (kept := keep_tiny(cells, zero)) is cells:
+            return cells
+        return np.where(self.schema.has_missing_range, cells, kept)  # There it is missing.
 
     @np.errstate(all="ignore")
     def _at_once(self, start: int, stop: int) -> NDArray[Any] | None:

@@ -1,5 +1,6 @@
 """The adapter for requests: a dict for each row, or a list that holds text."""
 
+import datetime
 import importlib.util
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -32,10 +33,10 @@ def as_worded_lists(X: Any) -> Requests | None:
         X = X.tolist()
     if not (isinstance(X, list | tuple) and all(isinstance(row, list | tuple) for row in X)):
         return None
-    return Requests(X, False) if any(_is_word(cell) for row in X for cell in row) else None
+    return Requests(X, False) if any(is_word(cell) for row in X for cell in row) else None
 
 
-def _is_word(cell: object) -> bool:
+def is_word(cell: object) -> bool:
     """The libraries take text that spells a number for that code."""
     if not isinstance(cell, str):
         return False
@@ -108,6 +109,8 @@ def _read_column(
                 f" holds a {type(cell).__name__}. A dictionary is one row, with one value for each "
                 "key. For several rows, pass a list of dictionaries or a data frame.",
             )
+        elif type(cell) is datetime.date and type(next(iter(spec.values), cell)) is not type(cell):
+            cell = np.datetime64(cell)  # As from a column of dates in Polars or Arrow.
         cells[row] = cell.item() if isinstance(cell, np.number | np.bool_ | np.str_) else cell
     if spec.kind == "number" and not (spec.knows_none and any(cell is None for cell in cells)):
         return to_floats(cells[:, None], np.float64, locator(names, 0, place))[:, 0]
