@@ -1,0 +1,110 @@
+"""Rare meetings of a model's option with a type of input. The original is the oracle."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from lightgbm import LGBMClassifier
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
+from xgboost import XGBClassifier
+
+import earlyvote as ev
+from tests.pipelines.data import reloaded
+
+pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+DAYS = [datetime.date(2020, 1, day) for day in (1, 3, 9)] * 10
+y = np.array([1, 0, 2] * 10)
+
+
+def lightgbm(**options):
+    small = {"min_child_samples": 1, "min_data_in_bin": 1, "min_data_per_group": 1}
+    return LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1, **small, **options)
+
+
+def histogram():
+    return HistGradientBoostingClassifier(categorical_features=[0], min_samples_leaf=1, max_iter=5)
+
+
+def encoded_forest():
+    encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=9)
+    return make_pipeline(encoder, RandomForestClassifier(5, random_state=0))
+
+
+@pytest.fixture
+def assert_same(tmp_path):
+    def check(model, *tables):
+        fast = ev.accelerate(model, confidence=1.0)
+        for form in (fast, reloaded(fast, tmp_path)):
+            for X in tables:
+                assert_allclose(form.predict_proba(X), model.predict_proba(X), atol=1e-6)
+
+    return check
+
+
+@pytest.mark.parametrize("make", [histogram, encoded_forest])
+def test_python_s_date_is_no_other_type_of_date(make, assert_same):
+    dates = pd.DataFrame({"day": DAYS})
+    times = pd.DataFrame({"day": pd.to_datetime(DAYS)})
+    for fitted, given in ((times, dates), (dates, times.astype(object))):
+        with pytest.warns(UserWarning, match="takes them for unknown categories"):
+            assert_same(make().fit(fitted, y), given)
+
+
+def test_a_request_s_date_is_known_to_a_model_fitted_on_times():
+    fast = ev.accelerate(encoded_forest().fit(pd.DataFrame({"day": pd.to_datetime(DAYS)}), y))
+    assert_array_equal(fast.predict([{"day": day} for day in DAYS]), y)
+
+
+def test_lightgbm_with_integer_names_beyond_its_columns(assert_same):
+    X = pd.DataFrame({7: pd.Categorical(y * 5)})
+    assert_same(lightgbm().fit(X, y), X)
+
+
+def test_lightgbm_s_least_zero_is_missing_in_every_frame(assert_same):
+    model = lightgbm(zero_as_missing=True).fit(np.array([[-1.0], [0.0], [1.0]] * 10), y)
+    edge = -float(np.float32(1e-35))
+    assert_same(model, pl.DataFrame({"Column_0": [edge, -1.0, 0.0] * 100}))
+
+
+def test_floats_meet_huge_categories_as_in_pandas(assert_same):
+    X = pd.DataFrame({"id": pd.Categorical([2**53, 2**53 + 1, 7] * 10)})
+    assert_same(lightgbm().fit(X, y), X.astype(float).astype("category"))
+
+
+def test_digits_in_a_record_batch_are_not_taken_for_categories():
+    X = pd.DataFrame({"zip": pd.Categorical(["2", "0", "1"] * 10)})
+    with pytest.raises(ValueError, match="text"):  # LightGBM would take them for codes.
+        ev.accelerate(lightgbm().fit(X, y)).predict(pa.record_batch({"zip": ["2"]}))
+
+
+def test_xgboost_s_missing_may_be_a_frame_s_own_code(assert_same):
+    options = {"feature_types": ["c"], "enable_categorical": True, "missing": 1}
+    model = XGBClassifier(n_estimators=3, n_jobs=1, **options).fit(y[:, None], y)
+    assert_same(model, pd.DataFrame({0: pd.Categorical(y)}))
+
+
+def test_a_row_whose_columns_have_no_common_type(assert_same):
+    X = pd.DataFrame({"id": pd.Categorical([1, 2, 2**53 + 1] * 10), "x": 0.5})
+    rows = X.astype({"x": "double[pyarrow]"})
+    assert_same(histogram().fit(X, y), rows[:1], rows[2:3])  # The second takes the short path.
+
+
+@pytest.mark.filterwarnings("ignore:When `set_output`")
+def test_a_step_without_a_function_leaves_a_matrix_as_it_is(assert_same):
+    X = sparse.csr_matrix(y[:, None].astype(float))
+    model = make_pipeline(FunctionTransformer().set_output(transform="pandas"), lightgbm())
+    repeated = sparse.csr_matrix(([1.0, 1.0], [0, 0], [0, 2]), (1, 1))
+    assert_same(model.fit(X, y), repeated)
+
+
+def test_a_combination_hands_on_a_matrix_by_columns(assert_same):
+    model = CalibratedClassifierCV(lightgbm(), cv=2).fit(y[:, None].astype(float), y)
+    assert_same(model, sparse.csc_matrix(([1.0, 2.0], [0, 0], [0, 2]), (1, 1)))
