@@ -74,6 +74,13 @@ def test_lightgbm_s_least_zero_is_missing_in_every_frame(assert_same):
     assert_same(model, pl.DataFrame({"Column_0": [edge, -1.0, 0.0] * 100}))
 
 
+def test_a_request_is_dense_to_lightgbm():
+    X = pd.DataFrame({"x": [-1.0, 0.0, 1.0] * 10})
+    model, edge = lightgbm().fit(X, y), {"x": -float(np.float32(1e-35))}
+    expected = model.predict_proba(pd.DataFrame([edge]))
+    assert_allclose(ev.accelerate(model).predict_proba(edge), expected)
+
+
 def test_floats_meet_huge_categories_as_in_pandas(assert_same):
     X = pd.DataFrame({"id": pd.Categorical([2**53, 2**53 + 1, 7] * 10)})
     assert_same(lightgbm().fit(X, y), X.astype(float).astype("category"))

@@ -99,7 +99,9 @@ def _read_plain(transformer: BaseEstimator) -> list[Step]:
 def _read_function(transformer: FunctionTransformer) -> list[Step]:
     function, arguments = transformer.func, transformer.kw_args or {}
     has_columns = hasattr(transformer, "n_features_in_")
-    if function is None and (_output_library(transformer) == "default" or not has_columns):
+    # Without names for its output, set_output has no effect on it.
+    makes_frames = _output_library(transformer) != "default" and transformer.feature_names_out
+    if function is None and not (makes_frames and has_columns):
         return []
     schema = read_schema(transformer)
     if function is None:  # It only makes a frame.

@@ -63,7 +63,7 @@ class FrameRows(Rows):
             cells = self._at_once(start, stop)
         if cells is None:
             cells = self._by_column(self._columns, start, stop)
-        if not zero or frame.library == "pandas" or self._is_batch:
+        if not zero or frame.library not in ("polars", "pyarrow") or self._is_batch:
             return cells
         cells = cells.astype(self.precision, copy=False)
         if (kept := keep_tiny(cells, zero)) is cells:

@@ -89,13 +89,6 @@ class ByColumn(Step):
     def is_foreign(self) -> bool:
         return any(branch.is_foreign for branch in self.branches)
 
-    @property
-    def _only_makes_frames(self) -> bool:
-        """Whether it stands for a FunctionTransformer without a function."""
-        (places, steps, weight), *others = self.branches
-        is_whole = np.array_equal(places, np.arange(self.schema.n_columns))
-        return self.output is not None and is_whole and not (steps or others) and weight is None
-
     def parts(self) -> Iterator[Step]:
         yield self
         for branch in self.branches:
@@ -119,8 +112,6 @@ class ByColumn(Step):
     def transform(self, X: Any) -> Any:
         if self.selects:
             return super().transform(X)
-        if is_sparse(X) and self._only_makes_frames:
-            return X
         return self._join([self._run(branch, part) for branch, _, part in self.inputs(X)], X)
 
     def fold(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
