@@ -88,7 +88,7 @@ def _takes_nan(member: DecisionTreeClassifier) -> bool:
 
 def _read_votes(member: DecisionTreeClassifier) -> LinkedTree:
     tree = member.tree_
-    leaf_values = tree.value[tree.children_left < 0, 0]
+    leaf_values = tree.value[:, 0].compress(tree.children_left < 0, axis=0)
     if not are_shares(leaf_values):
         raise ValueError(
             "A tree has leaf values outside [0, 1], as negative sample weights give. No lead is "

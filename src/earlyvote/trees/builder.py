@@ -106,7 +106,7 @@ class _ValueTable:
         if self.are_votes:
             rows = values.argmax(axis=1)
             is_new = np.asarray((values != (rows[:, None] == np.arange(self._n_whole))).any(axis=1))
-        self._parts.append(values[is_new].astype(self._dtype, copy=False))
+        self._parts.append(values.compress(is_new, axis=0).astype(self._dtype, copy=False))
         rows[is_new] = self._n_rows + np.arange(len(self._parts[-1]))
         self._n_rows += len(self._parts[-1])
         return rows
@@ -157,9 +157,10 @@ def breadth_first(
         n_seen += len(level)
         if n_seen > len(children):
             raise ValueError(_NOT_TREES)
-        levels.append(children[level[is_split[level]]].ravel())
+        levels.append(children.take(level[is_split[level]], axis=0).ravel())
     nodes = np.concatenate(levels)
-    tree = np.repeat(np.arange(len(starts) - 1), np.diff(starts))[nodes]
+    narrow = np.min_scalar_type(len(starts))  # NumPy sorts short integers in linear time.
+    tree = np.repeat(np.arange(len(starts) - 1, dtype=narrow), np.diff(starts))[nodes]
     return nodes[np.argsort(tree, kind="stable")], np.bincount(tree)
 
 

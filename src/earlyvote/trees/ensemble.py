@@ -23,7 +23,8 @@ def round_down(thresholds: NDArray[np.floating]) -> NDArray[np.float32]:
     """Narrow thresholds so that every float32 stays on its side."""
     with np.errstate(over="ignore", under="ignore"):
         narrow = thresholds.astype(np.float32)
-        return np.where(narrow > thresholds, np.nextafter(narrow, np.float32(-np.inf)), narrow)
+        np.nextafter(narrow, np.float32(-np.inf), out=narrow, where=narrow > thresholds)
+    return narrow
 
 
 @dataclass(frozen=True, eq=False, repr=False)
