@@ -51,8 +51,7 @@ class _Reader:
         return self._take(self._length()).decode(errors="replace")
 
     def _length(self) -> int:
-        marker = self._content[self._at : self._at + 1] or self._take(1)
-        return int.from_bytes(self._take(1 + _NUMBERS[marker[0]].itemsize)[1:])
+        return int.from_bytes(self._take(_NUMBERS[self._take(1)[0]].itemsize))
 
     def _skip(self, marker: bytes) -> bool:
         found = self._content.startswith(marker, self._at)

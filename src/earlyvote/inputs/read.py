@@ -80,11 +80,10 @@ class PlainRows:
         if len(X.index) > self._most_rows or (self._names and X.columns.tolist() != self._names):
             return None
         # These libraries read a column of categories by its codes, even if it holds numbers.
-        types = set() if self._is_whole else set(map(type, X.dtypes.values))
-        if not types <= _PLAIN:
+        if not (self._is_whole or _PLAIN.issuperset(map(type, X.dtypes.values))):
             return None
         if self._schema.conventions.to_float32 == "everything":
-            return np.asarray(X.values) if len(types) <= 1 else _frame_as(X, np.float32)
+            return np.asarray(X.values) if self._is_whole else _frame_as(X, np.float32)
         values = np.asarray(X.values)
         # A frame's integers are not an odd array's: they keep their precision.
         return values.astype(np.float64) if values.dtype.kind in "iub" else values
