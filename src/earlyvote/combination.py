@@ -11,6 +11,7 @@ from earlyvote.heads.calibrators import Calibrator
 from earlyvote.inputs.items import read_items
 from earlyvote.inputs.requests import as_dicts
 from earlyvote.inputs.schema import ColumnSpec, most_particular
+from earlyvote.inputs.sparse import check_compressed
 from earlyvote.members.engine import MembersEngine
 from earlyvote.members.ensemble import MemberEnsemble
 from earlyvote.members.member import MemberError
@@ -97,8 +98,10 @@ class Combination(MembersEngine):
     def _read(self, X: RowsLike) -> Any:
         if (requests := as_dicts(X)) is not None:
             return requests.rows
-        items = read_items(X)
-        return X if type(X).__name__ == "csc_matrix" else items  # LightGBM reads it in its own way.
+        if type(X).__name__ != "csc_matrix":
+            return read_items(X)
+        check_compressed(X)  # It keeps its format, which LightGBM reads in a way of its own.
+        return X
 
     def warm(self, rule: StopRule | None) -> None:
         for model in self.models:

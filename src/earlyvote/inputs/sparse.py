@@ -78,7 +78,7 @@ class SparseRows(Rows):
             raise TypeError(f"{schema.owner} takes no sparse input. Pass X.toarray().")
         super().__init__(X, schema, schema.precision_of(X.dtype))
         if hasattr(X, "indptr"):
-            _check_compressed(X)
+            check_compressed(X)
         self._by_columns = (
             schema.conventions.repeats == "by format" and type(X).__name__ == "csc_matrix"
         )
@@ -143,7 +143,7 @@ def _ascending_entries(X: Any) -> Any:
     return type(X)((X.data[kept], X.indices[kept], np.searchsorted(kept, X.indptr)), X.shape)
 
 
-def _check_compressed(X: Any) -> None:
+def check_compressed(X: Any) -> None:
     """SciPy trusts these arrays without a look, and crashes on wrong ones."""
     n_minor = X.shape[0] if X.format == "csc" else X.shape[1] // getattr(X, "blocksize", (1, 1))[1]
     indices = X.indices[: X.indptr[-1]]
