@@ -49,7 +49,7 @@ def forced_kernel(name):
     def forced(trees):
         kernel = KINDS[name](trees)
         kernel.fewest_rows = 0.0
-        if name.startswith("treetops") and trees.are_votes:
+        if name.startswith("treetops") and trees.is_forest:
             kernel.tops = compile_tops(trees, 0.1 if name.endswith("walk") else 0.0)
         return kernel
 

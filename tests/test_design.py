@@ -33,12 +33,12 @@ def test_trees_give_the_librarys_raw_scores_without_a_rule(name):
     assert_array_equal(scores, model.predict(X, output_margin=True)[:, None])
 
 
-def test_a_head_for_numbers_makes_a_regressor():
-    class NumberHead(Head):
-        n_scores = 1
+def test_a_new_head_makes_a_new_kind_of_answer():
+    class DoublingHead(Head):
+        n_scores, task = 1, "regressor"
 
         def answers(self, scores):
-            return scores[:, 0]
+            return 2 * scores[:, 0]
 
         def to_record(self):
             return {"kind": "number"}
@@ -49,8 +49,10 @@ def test_a_head_for_numbers_makes_a_regressor():
         for member in original.estimators_[:, 0]
     )
     trees = build_ensemble(linked, X.shape[1], 9, original.init_.constant_[0])
-    model = Model(TreeEngine(read_schema(original, Conventions("everything")), trees), NumberHead())
-    assert_array_equal(model.answers(X, n_jobs=1), original.predict(X))
+    model = Model(
+        TreeEngine(read_schema(original, Conventions("everything")), trees), DoublingHead()
+    )
+    assert_array_equal(model.respond("predict", X, n_jobs=1), 2 * original.predict(X))
 
 
 def test_a_listed_kernel_runs_where_it_is_cheapest(monkeypatch):

@@ -1,5 +1,6 @@
-"""Several whole models that make one answer: a soft vote, or a calibrated classifier's folds."""
+"""Several whole models that make one answer: by a vote, or by a head that knows each of them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from earlyvote.aliases import Record, RowsLike
 from earlyvote.heads.calibrators import Calibrator
+from earlyvote.heads.classes import ClassHead
 from earlyvote.inputs.items import read_items
 from earlyvote.inputs.requests import as_dicts
 from earlyvote.inputs.schema import ColumnSpec, most_particular
@@ -17,7 +19,8 @@ from earlyvote.members.ensemble import MemberEnsemble
 from earlyvote.members.member import MemberError
 from earlyvote.model import Model
 from earlyvote.routes import Router
-from earlyvote.rules.engine import BreakTies
+from earlyvote.rules.engine import BreakTies, Engine
+from earlyvote.rules.ensemble_info import EnsembleInfo
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import StopRule
 
@@ -29,11 +32,11 @@ class Part:
 
     def __init__(self, model: Model, calibrator: Calibrator | None = None) -> None:
         self.model, self.calibrator, self._router = model, calibrator, Router(model)
-        self._by_margins = calibrator is not None and model.has_decision_function
+        self._by_margins = calibrator is not None and "decision_function" in model.methods
 
     def predict_proba(self, X: RowsLike) -> NDArray[Any]:
-        ask = Model.decision_function if self._by_margins else Model.probabilities
-        responses = self._router.run(X, lambda model, rows: ask(model, rows, 1))
+        method = "decision_function" if self._by_margins else "predict_proba"
+        responses: NDArray[Any] = self._router.run(X, lambda m, rows: m.respond(method, rows, 1))
         if self.calibrator is None:
             return responses
         return self.calibrator.probabilities(responses, self._by_margins)
@@ -44,11 +47,25 @@ class Part:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         calibrator = record["calibrator"] and Calibrator(**record["calibrator"])
-        return cls(Model.from_record(record, None), calibrator)
+        if not (model := Model.from_record(record, None)).gives_one_class:
+            raise ValueError("The model is damaged: one of its parts has no classes to vote for.")
+        return cls(model, calibrator)
+
+
+def _joint_columns(models: Sequence[Model]) -> list[ColumnSpec]:
+    by_part = [model.columns for model in models]
+    by_part = [columns for columns in by_part if len(columns) == max(map(len, by_part))]
+    # LightGBM stores names in its own spelling, so another part's are better.
+    named = min(by_part, key=lambda c: sum(str(spec.name or "_").count("_") for spec in c))
+    pairs = zip(named, zip(*by_part, strict=True), strict=True)
+    return [most_particular(*uses)._replace(name=spec.name) for spec, uses in pairs]
 
 
 class Combination(MembersEngine):
-    """A rule counts the parts as its members. Each part that is asked runs all its trees."""
+    """A soft vote, or a calibrated classifier's folds.
+
+    A rule counts the parts as its members. Each part that is asked runs all its trees.
+    """
 
     name = kind = "combination"
 
@@ -62,12 +79,14 @@ class Combination(MembersEngine):
 
     @property
     def columns(self) -> list[ColumnSpec]:
-        by_part = [model.columns for model in self.models]
-        by_part = [columns for columns in by_part if len(columns) == max(map(len, by_part))]
-        # LightGBM stores names in its own spelling, so another part's are better.
-        named = min(by_part, key=lambda c: sum(str(spec.name or "_").count("_") for spec in c))
-        pairs = zip(named, zip(*by_part, strict=True), strict=True)
-        return [most_particular(*uses)._replace(name=spec.name) for spec, uses in pairs]
+        return _joint_columns(self.models)
+
+    def with_each(self, change: Callable[[Model], Model]) -> "Combination":
+        members = tuple(
+            replace(member, model=Part(change(member.model.model), member.model.calibrator))
+            for member in self.ensemble.members
+        )
+        return Combination(replace(self.ensemble, members=members))
 
     def decide(
         self,
@@ -118,3 +137,53 @@ class Combination(MembersEngine):
         members = [{**member, "model": Part.from_record(part)} for member, part in pairs]
         ensemble = MemberEnsemble.from_record({**record["ensemble"], "members": members})
         return cls(replace(ensemble, schema=None, plain=False))
+
+
+class SideBySide(Engine):
+    """Its raw scores are those of its parts, one after another. Every part is always asked."""
+
+    name, schema, can_stop = "combination", None, False
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        if not models:
+            raise ValueError("The model is damaged: it has no parts.")
+        self.models, self._routers = list(models), [Router(model) for model in models]
+        self.n_members = len(models)
+        self.n_scores = sum(model.engine.n_scores for model in models)
+
+    @property
+    def columns(self) -> list[ColumnSpec]:
+        return _joint_columns(self.models)
+
+    def with_each(self, change: Callable[[Model], Model]) -> "SideBySide":
+        return SideBySide(list(map(change, self.models)))
+
+    def scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
+        def work(model: Model, rows: RowsLike) -> NDArray[np.float64]:
+            return model.scores(rows, n_jobs)
+
+        return np.hstack([router.run(X, work) for router in self._routers])
+
+    def decide(
+        self,
+        X: RowsLike,
+        rule: StopRule,
+        break_ties: BreakTies,
+        n_jobs: int | None,
+        with_scores: bool,
+    ) -> Outcome:
+        return Outcome.of_every_member(self.scores(X, n_jobs), break_ties, self.n_members)
+
+    def describe(self, head: ClassHead) -> EnsembleInfo:
+        raise ValueError("The model is damaged: it has a rule for parts that cast no vote.")
+
+    def warm(self, rule: StopRule | None) -> None:
+        for model in self.models:
+            model.engine.warm(None)
+
+    def to_record(self) -> Record:
+        return {"kind": "side_by_side", "parts": [model.to_record() for model in self.models]}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        return cls([Model.from_record(part, None) for part in record["parts"]])

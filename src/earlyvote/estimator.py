@@ -30,7 +30,7 @@ from earlyvote.threads import check_n_jobs
 def _has_decision_function(wrapper: "EarlyVoteClassifier") -> bool:
     """Bagging's ranks rows otherwise than its probabilities, which scikit-learn's checks forbid."""
     if hasattr(wrapper, "predictor_"):
-        return model_of(wrapper.predictor_).head.decision_divisor is not None
+        return "decision_function" in model_of(wrapper.predictor_).head.methods
     is_bagged = any(isinstance(part, BaggingClassifier) for part in wrapper.get_params().values())
     return hasattr(wrapper.estimator, "decision_function") and not is_bagged
 

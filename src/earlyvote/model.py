@@ -10,10 +10,12 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.aliases import Record, RowsLike
-from earlyvote.heads.classes import ClassHead, Threshold, head_from_record
+from earlyvote.heads.classes import ClassHead, Threshold
+from earlyvote.heads.head import Head, Methods
+from earlyvote.heads.kinds import head_from_record
 from earlyvote.inputs.schema import UNKNOWN, ColumnSpec, with_names
 from earlyvote.rules.engine import Engine, ShortPath
 from earlyvote.rules.ensemble_info import EnsembleInfo
@@ -27,6 +29,7 @@ _ENGINES = {  # By name, so that a stored model imports only the libraries that 
     "members": ("members.engine", "MembersEngine"),
     "networks": ("members.networks", "NetworkEngine"),
     "combination": ("combination", "Combination"),
+    "side_by_side": ("combination", "SideBySide"),
     "torch": ("members.torch_engine", "TorchEngine"),
 }
 
@@ -37,7 +40,7 @@ class Model:
 
     engine: Engine
     """The schema and the members."""
-    head: ClassHead
+    head: Head
     steps: Sequence[Step] = ()
     """A pipeline's steps, in our terms."""
     originals: Sequence[Any] = ()
@@ -45,11 +48,27 @@ class Model:
 
     def __post_init__(self) -> None:
         if self.head.n_scores != self.engine.n_scores:
-            raise ValueError("The model is damaged: its classes do not fit its members.")
+            raise ValueError("The model is damaged: its answers do not fit its members.")
+
+    @property
+    def gives_one_class(self) -> bool:
+        return isinstance(self.head, ClassHead)
+
+    @property
+    def class_head(self) -> ClassHead:
+        """For what has a meaning only if the model `gives_one_class` for each row."""
+        if not isinstance(self.head, ClassHead):
+            raise TypeError(f"This {self.head.task} does not give each row one class by a vote.")
+        return self.head
+
+    @cached_property
+    def can_stop(self) -> bool:
+        """Whether a rule could settle a row early. If not, the model has no `info`."""
+        return self.gives_one_class and self.engine.can_stop
 
     @cached_property
     def info(self) -> EnsembleInfo:
-        return self.engine.describe(self.head)
+        return self.engine.describe(self.class_head)
 
     @cached_property
     def columns(self) -> list[ColumnSpec]:
@@ -65,24 +84,31 @@ class Model:
         """Gives `Engine.short_path` for a rule, and remembers it."""
         return lru_cache(8)(self.engine.short_path)
 
-    def answers(self, X: RowsLike, n_jobs: int | None) -> NDArray[Any]:
-        """Give what the original's ``predict`` gives, from every member and with no rule."""
-        return self.head.answers(self.engine.scores(X, n_jobs))
+    @cached_property
+    def methods(self) -> frozenset[str]:
+        """The names of the original's ``predict``, and of those other methods that it has."""
+        return frozenset([*self._responses, *["decision_function"][: self.engine.has_decisions]])
 
-    def probabilities(self, X: RowsLike, n_jobs: int | None) -> NDArray[Any]:
-        return self.head.probabilities(self._scores(X, n_jobs))
+    @cached_property
+    def _responses(self) -> Methods:
+        return self.head.methods
 
-    @property
-    def has_decision_function(self) -> bool:
-        return self.head.decision_divisor is not None or self.engine.has_decisions
-
-    def decision_function(self, X: RowsLike, n_jobs: int | None) -> NDArray[Any]:
-        if self.head.decision_divisor is None:
+    def respond(
+        self, method: str, X: RowsLike, n_jobs: int | None, base_margin: ArrayLike | None = None
+    ) -> Any:
+        """Give what one of the original's `methods` gives, from every member and with no rule."""
+        if (response := self._responses.get(method)) is None and base_margin is None:
             return self.engine.mean_decisions(X)
-        margins = self._scores(X, n_jobs) / self.head.decision_divisor
-        return margins[:, 0] if margins.shape[1] == 1 else margins
+        scores = self.scores(X, n_jobs, base_margin)
+        assert response is not None  # The engines that take an offset leave all to the head.
+        return response(scores)
 
-    def _scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
+    def scores(
+        self, X: RowsLike, n_jobs: int | None, base_margin: ArrayLike | None = None
+    ) -> NDArray[np.float64]:
+        """Give the raw scores, (n_rows, n_scores)."""
+        if base_margin is not None:
+            return self.engine.offset_scores(X, base_margin, self.head.raw_unit, n_jobs)
         scores = self.short_path(None)(X)
         return self.engine.scores(X, n_jobs) if scores is None else scores
 
@@ -90,7 +116,10 @@ class Model:
         self, X: RowsLike, rule: StopRule, n_jobs: int | None, with_scores: bool = False
     ) -> Outcome:
         """Stop each row by the rule. Its verdict is its class's index."""
-        return self.engine.decide(X, rule, self.head.winners, n_jobs, with_scores)
+        winners = self.class_head.winners
+        if self.can_stop:
+            return self.engine.decide(X, rule, winners, n_jobs, with_scores)
+        return Outcome.of_every_member(self.scores(X, n_jobs), winners, self.engine.n_members)
 
     def to_record(self) -> Record:
         """Members and transformers that are not ours stay in it as they are."""

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.aliases import PathLike, Record, RowsLike, Seed
 from earlyvote.arguments import check_batch_size, check_decision_threshold, check_integer
@@ -18,10 +18,11 @@ from earlyvote.model import Model
 from earlyvote.pickling import public, split_version, versioned
 from earlyvote.predictor_records import read_originals, read_parts, write_parts
 from earlyvote.routes import Router, sampled, sort_steps
-from earlyvote.rules.choose import RuleOptions, choose_rule, why_not_exchangeable
+from earlyvote.rules.choose import RuleOptions, choose_rule, full_rule, why_not_exchangeable
 from earlyvote.rules.rule import Rule
+from earlyvote.rules.stop_rule import StopRule
 from earlyvote.storage.files import write_file
-from earlyvote.storage.migrations import model_from_v1
+from earlyvote.storage.migrations import model_from_v1, model_from_v2
 from earlyvote.threads import check_n_jobs
 from earlyvote.trees.engine import TreeEngine
 
@@ -61,7 +62,8 @@ class Decision:
 
 @public
 class Predictor:
-    """A fitted model that stops each row's vote early. `accelerate` and `load` make one.
+    """A fitted model on fast kernels, which stop each row early where they can. `accelerate`
+    and `load` make one.
 
     Its methods take what the original's take, and may be called from several threads at once. If
     the original was fitted on named columns, a dict is one row, and a list of dicts is many. A
@@ -84,7 +86,12 @@ class Predictor:
             raise ValueError("The predictor is damaged: its rule does not fit its members.")
         self._model, self._rule, self.n_jobs = model, rule, n_jobs
         self._router, self._runner = Router(model), cast("DeviceRunner | None", None)
-        self._few_verdicts = None if model.steps else model.short_path(rule.boundary)
+        self._stop = rule.boundary if model.can_stop else None
+        # A request goes straight to a kernel, which gives verdicts or, with no rule, raw scores.
+        self._few = None if model.steps else model.short_path(self._stop)
+        self._finish = (
+            model.class_head.classes.__getitem__ if model.can_stop else model.head.answers
+        )
 
     @property
     def rule_(self) -> Rule:
@@ -93,12 +100,14 @@ class Predictor:
 
     @property
     def classes_(self) -> NDArray[Any]:
-        """The labels, of shape (n_classes,)."""
-        return self._model.head.classes
+        """A classifier's labels, of shape (n_classes,). With several outputs, a list of such."""
+        if (labels := self._model.head.labels) is None:
+            raise AttributeError(f"A {self._model.head.task} has no classes_.")
+        return labels  # type: ignore[return-value]
 
     @classes_.setter
     def classes_(self, classes: NDArray[Any]) -> None:
-        head = replace(self._model.head, classes=np.asarray(classes))
+        head = replace(self._model.class_head, classes=np.asarray(classes))
         Predictor.__init__(self, replace(self._model, head=head), self._rule, self.n_jobs)
 
     @cached_property  # These two can be set, as SHAP does with its copy of a model.
@@ -115,8 +124,10 @@ class Predictor:
             raise AttributeError("This model was not fitted on named columns.")
         return np.array([column.name for column in columns], object)
 
-    def predict(self, X: RowsLike, *, device: str | None = None) -> NDArray[Any]:
-        """Give each row's label, asking only as many members as the rule needs.
+    def predict(
+        self, X: RowsLike, *, device: str | None = None, base_margin: ArrayLike | None = None
+    ) -> NDArray[Any]:
+        """Give each row's label, asking only as many members as the rule needs, or its number.
 
         Parameters
         ----------
@@ -124,27 +135,50 @@ class Predictor:
             As for the original.
         device : {"cpu", "cuda", "cuda:1", ...}, optional
             Where trees run. By default, where the rows are.
+        base_margin : array of shape (n_rows,) or (n_rows, n_margins), optional
+            For boosted trees: an offset to each row's margin, such as the logarithm of its
+            exposure. It replaces XGBoost's intercept, and is added to any other library's margin.
+            Every member is then asked.
 
         Returns
         -------
-        ndarray of shape (n_rows,)
+        ndarray of shape (n_rows,), or as the original's for several outputs
         """
-        few = self._few_verdicts
-        if few and device is None and (verdicts := few(X)) is not None:
-            return self._model.head.classes[verdicts]
-        return self._predict(X, device)
+        if base_margin is not None:
+            return self._respond("predict", X, device, base_margin)
+        few = self._few
+        if few and device is None and (found := few(X)) is not None:
+            return self._finish(found)
+        if self._stop is None:
+            return self._respond("predict", X, device)
+        return self._predict_early(X, self._stop, device)
 
-    def _predict(self, X: RowsLike, device: str | None) -> NDArray[Any]:
-        rule, classes = self._rule.boundary, self._model.head.classes
+    def _predict_early(self, X: RowsLike, rule: StopRule, device: str | None) -> NDArray[Any]:
+        classes = self._model.class_head.classes
 
         def work(model: Model, rows: RowsLike) -> Any:
-            is_new = device is None and (rows is not X or not self._few_verdicts)
+            is_new = device is None and (rows is not X or not self._few)
             if is_new and (verdicts := model.short_path(rule)(rows)) is not None:
                 return classes[verdicts]
             if self._stays_on_gpu(rows, device):
                 return self._gpu().predict(rows, rule, device)
             n_jobs = check_n_jobs(self.n_jobs)
             return classes.take(self._on(model, device).decide(rows, rule, n_jobs).verdicts)
+
+        return self._router.run(X, work, device in _ON_HOST)  # type: ignore[no-any-return]
+
+    def _respond(
+        self, method: str, X: RowsLike, device: str | None, base_margin: ArrayLike | None = None
+    ) -> NDArray[Any]:
+        """Give what a method of the original's gives, from every member."""
+        if base_margin is not None and (device not in _ON_HOST or is_on_gpu(X)):
+            raise ValueError(f"base_margin is not supported on a GPU, so it {_HOST_ONLY}")
+
+        def work(model: Model, rows: RowsLike) -> Any:
+            if self._stays_on_gpu(rows, device):
+                return self._gpu().respond(method, rows, device)
+            n_jobs = check_n_jobs(self.n_jobs)
+            return self._on(model, device).respond(method, rows, n_jobs, base_margin)
 
         return self._router.run(X, work, device in _ON_HOST)  # type: ignore[no-any-return]
 
@@ -162,7 +196,12 @@ class Predictor:
         -------
         Decision
         """
-        head, rule, n_jobs = self._model.head, self._rule.boundary, check_n_jobs(self.n_jobs)
+        if not self._model.gives_one_class:
+            raise TypeError(
+                f"decide tells of a vote for one class, and this {self._model.head.task} takes "
+                "none: every member is asked. Use predict."
+            )
+        head, rule, n_jobs = self._model.class_head, self._rule.boundary, check_n_jobs(self.n_jobs)
 
         def work(model: Model, rows: RowsLike) -> Decision:
             if self._stays_on_gpu(rows, device):
@@ -173,45 +212,54 @@ class Predictor:
 
         return self._router.run(X, work, device in _ON_HOST)
 
-    def predict_proba(self, X: RowsLike, *, device: str | None = None) -> NDArray[np.float64]:
-        """Give the original's probabilities, from every member.
+    @only_if(lambda self: "predict_proba" in self._model.methods)
+    def predict_proba(
+        self, X: RowsLike, *, device: str | None = None, base_margin: ArrayLike | None = None
+    ) -> NDArray[np.float64]:
+        """Give a classifier's probabilities, from every member.
 
         Parameters
         ----------
-        X : array, list of rows, data frame or sparse matrix
-            As for the original.
-        device : {"cpu", "cuda", "cuda:1", ...}, optional
-            Where trees run. By default, where the rows are.
+        X, device, base_margin
+            As for `predict`.
 
         Returns
         -------
-        ndarray of shape (n_rows, n_classes)
+        ndarray of shape (n_rows, n_classes), or for several outputs a list of such
         """
+        return self._respond("predict_proba", X, device, base_margin)
 
-        def work(model: Model, rows: RowsLike) -> Any:
-            if self._stays_on_gpu(rows, device):
-                return self._gpu().predict_proba(rows, device)
-            return self._on(model, device).probabilities(rows, check_n_jobs(self.n_jobs))
-
-        return self._router.run(X, work, device in _ON_HOST)  # type: ignore[no-any-return]
-
-    @only_if(lambda self: model_of(self).has_decision_function)
-    def decision_function(self, X: RowsLike) -> NDArray[np.float64]:
+    @only_if(lambda self: "decision_function" in self._model.methods)
+    def decision_function(
+        self, X: RowsLike, *, device: str | None = None, base_margin: ArrayLike | None = None
+    ) -> NDArray[np.float64]:
         """Give the original's ``decision_function``, from every member. Only if it has one.
 
         Parameters
         ----------
-        X : array, list of rows, data frame or sparse matrix
-            As for the original.
+        X, device, base_margin
+            As for `predict`.
 
         Returns
         -------
-        ndarray of shape (n_rows,) for two classes, and otherwise (n_rows, n_classes)
+        ndarray of shape (n_rows,), or for over two classes (n_rows, n_classes)
         """
-        if self._stays_on_gpu(X, None):
-            raise ValueError(f"decision_function {_HOST_ONLY}")
-        n_jobs = check_n_jobs(self.n_jobs)
-        return self._router.run(X, lambda model, rows: model.decision_function(rows, n_jobs))
+        return self._respond("decision_function", X, device, base_margin)
+
+    @only_if(lambda self: "score_samples" in self._model.methods)
+    def score_samples(self, X: RowsLike, *, device: str | None = None) -> NDArray[np.float64]:
+        """Give an IsolationForest's ``score_samples``. The lower, the stranger the row.
+
+        Parameters
+        ----------
+        X, device
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        return self._respond("score_samples", X, device)
 
     def audit(
         self,
@@ -241,7 +289,7 @@ class Predictor:
             With ``disagreement``, its 95% ``interval``, ``n_rows``, and the same ``by_class``.
             With an original, ``misread_rows`` are the differences that no rule allows.
         """
-        from earlyvote.calibration.audit import compare  # SciPy's functions are slow to import.
+        from earlyvote.calibration.audit import audit_rows  # SciPy is slow to import.
 
         if self._stays_on_gpu(X, None):
             raise ValueError(f"audit {_HOST_ONLY}")
@@ -254,24 +302,22 @@ class Predictor:
         if max_rows is not None and check_integer("max_rows", max_rows, 1, "None") < n_rows:
             rows = np.sort(options.random.permutation(n_rows)[:max_rows])
             X = pick_items(items, rows)
-        model, n_jobs = self._model, check_n_jobs(self.n_jobs)
-        rules = self._rule, choose_rule(model.info, options)
+        model, theirs = self._model, None
         # The original gets a copy, and goes first: a pipeline's steps may work in place.
         if original is not None:
             from earlyvote.importers.originals import Original  # It imports scikit-learn.
 
             opened = original if isinstance(original, Original) else Original(original, model)
-            theirs = opened.winners(self._router.for_original(X))
-
-        def work(model: Model, rows: RowsLike) -> list[NDArray[np.intp]]:
-            return [model.decide(rows, rule.boundary, n_jobs).verdicts for rule in rules]
-
+            theirs = opened.answers(self._router.for_original(X))
         with sampled(rows):
-            early, full = self._router.run(X, work)
-        if original is None:
-            return compare(early, full, self.classes_)
-        misread = rows[(early if self._rule.kind == "exact" else full) != theirs]
-        return replace(compare(early, theirs, self.classes_), misread_rows=tuple(misread.tolist()))
+            found, misread = audit_rows(
+                self._router, X, self._rule, theirs, check_n_jobs(self.n_jobs)
+            )
+        return (
+            found
+            if original is None
+            else replace(found, misread_rows=tuple(rows[misread].tolist()))
+        )
 
     def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
         """Write one file for `earlyvote.load`. A failure leaves any earlier file whole.
@@ -313,15 +359,25 @@ class Predictor:
         return self._runner
 
     def __sklearn_tags__(self) -> "Tags":
-        """scikit-learn's scorers and displays ask this, to learn that it is a classifier."""
-        from sklearn.utils import ClassifierTags, Tags, TargetTags
+        """scikit-learn's scorers and displays ask this, to learn what kind of model it is."""
+        from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags
 
-        targets, tags = TargetTags(required=False), ClassifierTags()
-        return Tags("classifier", targets, classifier_tags=tags, requires_fit=False)
+        task = self._model.head.task
+        return Tags(
+            None if task == "ranker" else task.replace(" ", "_"),
+            TargetTags(required=False),
+            classifier_tags=ClassifierTags() if task == "classifier" else None,
+            regressor_tags=RegressorTags() if task == "regressor" else None,
+            requires_fit=False,
+        )
 
     def __repr__(self) -> str:
         rule, by_way = self._rule, sort_steps(self._model).items()
         steps = "".join(f"; {how}: {', '.join(names)}" for how, names in by_way if names)
+        if not self._model.gives_one_class:
+            return (
+                f"<earlyvote.Predictor: {self._model.head.task}, {rule.n_members} members{steps}>"
+            )
         return (
             f"<earlyvote.Predictor: {rule.n_members} members, {len(self.classes_)} classes, "
             f"{rule.kind} rule, confidence {rule.confidence}{steps}>"
@@ -338,6 +394,8 @@ class Predictor:
             steps, record["originals"] = record["steps"], []
             if not all(type(step) is dict for step in steps):
                 record |= read_originals(steps, record["engine"])
+        if version < 4:
+            record = model_from_v2(record)
         rule = Rule.from_plain(record["rule"])
         Predictor.__init__(self, Model.from_record(record, rule.threshold), rule, record["n_jobs"])
 
@@ -376,16 +434,15 @@ def accelerate(
     outputs: Literal["logits", "probabilities"] | None = None,
     weights: Sequence[float] | NDArray[Any] | None = None,
 ) -> Predictor:
-    """Make a fitted ensemble predict faster, by stopping each row's vote once it is settled.
+    """Make a fitted model predict faster, and stop each row once its answer is settled.
 
     Parameters
     ----------
     model : estimator, path or list
-        A fitted random forest, extra trees, boosted trees (XGBoost, LightGBM or scikit-learn's),
-        BaggingClassifier or VotingClassifier, alone or inside a Pipeline, a search such as
-        GridSearchCV, a FrozenEstimator, a CalibratedClassifierCV or a threshold classifier. Or the
-        path of an XGBoost or LightGBM model file. Or a list of members: fitted estimators, PyTorch
-        modules or callables. It is not changed.
+        A fitted tree model of scikit-learn, XGBoost, LightGBM or CatBoost, a BaggingClassifier or
+        a VotingClassifier, alone or inside a Pipeline, a search such as GridSearchCV, or another of
+        the wrappers that the guide lists. Or the path of one of those libraries' model files. Or a
+        list of members: fitted estimators, PyTorch modules or callables. It is not changed.
     confidence : float or "auto", default="auto"
         A row stops once its label has this probability of being the whole ensemble's. "auto" is
         0.99 where the members are exchangeable, and otherwise 1.0, with which every label equals
@@ -460,6 +517,8 @@ def accelerate(
         model, list_options, check_batch_size(batch_size), decision_threshold
     )
     n_jobs = n_jobs or imported.n_jobs
+    if not parts.can_stop:
+        return Predictor(parts, _rule_without_stops(parts, options, budget is not None), n_jobs)
     if budget is None:
         rule = choose_rule(parts.info, options, imported.unlike, imported.assumed_alike)
         return Predictor(parts, rule, n_jobs)
@@ -475,3 +534,27 @@ def accelerate(
         return Predictor(parts, calibrate(parts, rows, budget, options, alike, n_jobs), n_jobs)
 
     return Router(parts).run(read_items(calibration), calibrate_on, may_fold=False)
+
+
+def _rule_without_stops(model: Model, options: RuleOptions, has_budget: bool) -> Rule:
+    given = {
+        "confidence": options.confidence is not None,
+        "max_disagreement": has_budget,
+        "check_every": options.check_every is not None,
+        "max_voted_classes": options.max_voted_classes is not None,
+        "exchangeable": options.exchangeable is not None,
+    }
+    option, head = next((name for name in given if given[name]), None), model.head
+    if option and head.labels is None:
+        way_out = ", or stop early with bands= or top_k= and max_disagreement" * head.has_score
+        raise ValueError(
+            f"{option} is about a vote for a class, and this {head.task} needs every member for "
+            f"its numbers. Leave it out{way_out}."
+        )
+    if has_budget or (options.confidence or 1) < 1:
+        warnings.warn(
+            f"This model cannot stop early, so every member is asked and {option} has no effect.",
+            stacklevel=3,
+        )
+    threshold = model.class_head.threshold if model.gives_one_class else None
+    return full_rule(model.engine.n_members, threshold)

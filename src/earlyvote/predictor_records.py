@@ -23,6 +23,9 @@ def write_parts(model: Model, rule: Rule, n_jobs: int | None, allow_skops: bool)
             part["steps"], part["skops"] = [], skops_parts.pack(originals, name, allow_skops)
         if part["engine"]["kind"] in ("members", "torch"):
             _pack_members(part["engine"], allow_skops)
+        for head in _foreign_heads(part["head"]):
+            name = f"the target's {type(head['transformer']).__name__}"
+            head["transformer"] = skops_parts.pack([head["transformer"]], name, allow_skops)
     return {"kind": "predictor", **record, "rule": rule.to_plain(), "n_jobs": n_jobs}
 
 
@@ -39,6 +42,13 @@ def _foreign_steps(steps: Sequence[Record]) -> Iterator[Record]:
             yield step
         for branch in step.get("branches", ()):
             yield from _foreign_steps(branch["steps"])
+
+
+def _foreign_heads(head: Record) -> Iterator[Record]:
+    if head.get("transformer") is not None:
+        yield head
+    for inner in [head["head"]] if "head" in head else head.get("heads", ()):
+        yield from _foreign_heads(inner)
 
 
 def _pack_members(engine: Record, allow_skops: bool) -> None:
@@ -62,6 +72,8 @@ def read_parts(record: Record, allow_skops: bool) -> tuple[Model, Rule]:
             models = skops_parts.unpack(engine["skops"], allow_skops)
             for member, estimator in zip(engine["ensemble"]["members"], models, strict=True):
                 member["model"] = estimator
+        for head in _foreign_heads(part["head"]):
+            (head["transformer"],) = skops_parts.unpack(head["transformer"], allow_skops)
         if part["skops"] is not None:
             part |= read_originals(skops_parts.unpack(part["skops"], allow_skops), engine)
     model = Model.from_record(record, rule.threshold)
@@ -75,7 +87,7 @@ def read_originals(transformers: Sequence[Any], engine: Record) -> Record:
     """Give the ``steps`` and ``originals`` of a stored model that has only scikit-learn's."""
     from earlyvote.importers.sklearn_transformers import read_pipeline  # It imports scikit-learn.
 
-    schema = engine.get("ensemble", engine)["schema"]
+    schema = engine.get("ensemble", engine).get("schema")
     steps = read_pipeline(transformers, schema and Schema.from_record(schema))
     return {"steps": [step.to_record() for step in steps], "originals": transformers}
 
@@ -92,14 +104,19 @@ def _check_steps(model: Model) -> None:
 def _rule_fits(rule: Rule, model: Model) -> bool:
     """Whether every kernel can follow the rule, and all would give the same class."""
     stop, threshold = rule.boundary, rule.threshold
+    if rule.kind == "full" and threshold is None:  # Then no kernel follows it.
+        return not model.can_stop
+    head = model.class_head
     if not ((stop.margins >= -1).all() and (stop.enough >= 0).all() and 0 <= stop.budget <= 1):
         return False
-    if stop.cuts is None:
-        is_sound = threshold is None and not model.head.has_lone_margin
+    if not model.can_stop:
+        is_sound = rule.kind == "full" and len(head.classes) == 2
+    elif stop.cuts is None:
+        is_sound = threshold is None and not head.has_lone_margin
     else:
-        is_sound = len(model.head.classes) == 2 and not np.isnan(stop.cuts).any()
-    if threshold is not None and threshold.on_margin and not model.head.has_lone_margin:
+        is_sound = len(head.classes) == 2 and not np.isnan(stop.cuts).any()
+    if threshold is not None and threshold.on_margin and not head.has_lone_margin:
         return False
-    return (
-        is_sound and not (threshold and np.isnan(threshold.value)) and model.info.can_follow(stop)
-    )
+    if not is_sound or (threshold and np.isnan(threshold.value)):
+        return False
+    return not model.can_stop or model.info.can_follow(stop)

@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.aliases import RowsLike
 from earlyvote.calibration.bounds import interval
+from earlyvote.inputs.containers import is_sparse
+from earlyvote.model import Model
 from earlyvote.pickling import public
+from earlyvote.routes import Router
+from earlyvote.rules.choose import RuleOptions, choose_rule
+from earlyvote.rules.rule import Rule
 
 
 @public
@@ -19,7 +25,7 @@ class Audit:
     Attributes
     ----------
     disagreement : float
-        The share of rows whose labels differ.
+        The share of rows whose labels differ. Numbers differ if rounding cannot explain it.
     interval : tuple of float
         An exact 95% interval for it.
     n_rows : int
@@ -38,12 +44,54 @@ class Audit:
     misread_rows: tuple[int, ...] | None = None
 
 
-def compare(early: NDArray[np.intp], full: NDArray[np.intp], classes: NDArray[Any]) -> Audit:
-    def summarise(changed: NDArray[np.bool_]) -> tuple[float, tuple[float, float], int]:
-        return float(changed.mean()), interval(int(changed.sum()), len(changed)), len(changed)
+def summarise(changed: NDArray[np.bool_]) -> tuple[float, tuple[float, float], int]:
+    return float(changed.mean()), interval(int(changed.sum()), len(changed)), len(changed)
 
+
+def differing_rows(ours: Any, theirs: Any) -> NDArray[np.bool_]:
+    """Compare two results of ``predict``, allowing numbers the last few bits."""
+    ours, theirs = (a.toarray() if is_sparse(a) else np.asarray(a) for a in (ours, theirs))
+    if ours.shape != theirs.shape:
+        raise ValueError(
+            f"Cannot compare with the original: its answers have the shape {theirs.shape}, and the "
+            f"predictor's {ours.shape}."
+        )
+    if ours.dtype.kind == theirs.dtype.kind == "f":
+        # A forest's own threads add in any order, which can cancel down to small numbers.
+        error, finite = 16 * np.finfo(ours.dtype).eps, np.abs(theirs[np.isfinite(theirs)])
+        typical = np.median(finite) if len(finite) else 0.0
+        same = np.isclose(ours, theirs, error, error * typical, equal_nan=True)
+    else:
+        same = ours == theirs
+    return np.asarray(~same.reshape(len(same), -1).all(axis=1))
+
+
+def compare(early: NDArray[np.intp], full: NDArray[np.intp], classes: NDArray[Any]) -> Audit:
     changed, labels = early != full, classes.tolist()
     by_class = {
         labels[index]: Audit(*summarise(changed[full == index])) for index in np.unique(full)
     }
     return Audit(*summarise(changed), by_class)
+
+
+def audit_rows(
+    router: Router, X: RowsLike, rule: Rule, theirs: Any, n_jobs: int | None
+) -> tuple[Audit, NDArray[np.bool_]]:
+    """Compare with ``theirs``, the original's answers, or if that is None with the full model's.
+
+    Give the audit, and which rows differ even with no early stop.
+    """
+    whole = router.model
+    if not whole.gives_one_class:
+        ours = router.run(X, lambda model, rows: model.respond("predict", rows, n_jobs))
+        misread = differing_rows(ours, ours if theirs is None else theirs)
+        return Audit(*summarise(misread)), misread
+    exact = choose_rule(whole.info, RuleOptions.checked(1.0)) if whole.can_stop else rule
+
+    def work(model: Model, rows: RowsLike) -> list[NDArray[np.intp]]:
+        return [model.decide(rows, each.boundary, n_jobs).verdicts for each in (rule, exact)]
+
+    early, full = router.run(X, work)
+    theirs = full if theirs is None else theirs
+    misread = (early if rule.kind == "exact" else full) != theirs
+    return compare(early, theirs, whole.class_head.classes), misread

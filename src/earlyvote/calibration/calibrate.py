@@ -59,7 +59,7 @@ def calibrate(
     n_jobs: int | None,
 ) -> Rule:
     """Give the rule. ``X`` has been through the model's transformers."""
-    X, info, engine, classes = read_items(X), model.info, model.engine, model.head.classes
+    X, info, engine, classes = read_items(X), model.info, model.engine, model.class_head.classes
     exact = choose_rule(info, options._replace(confidence=1.0))
     full = model.decide(X, exact.boundary, n_jobs).verdicts
     groups = full if budget.per_class else np.zeros_like(full)

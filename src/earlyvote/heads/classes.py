@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.aliases import Record
-from earlyvote.heads.head import Head
+from earlyvote.heads.head import Head, Methods, Task
 from earlyvote.heads.links import Floats, Link
+from earlyvote.heads.numbers import NumberHead
 
 
 class Threshold(NamedTuple):
@@ -33,13 +34,37 @@ def pick_winners(shares: Floats, threshold: Threshold | None) -> NDArray[np.intp
 
 @dataclass(frozen=True, eq=False)
 class ClassHead(Head):
-    """Scores are of shape (n_rows, n_scores) throughout."""
+    """It gives each row one of its classes, so a rule may settle a row early."""
 
     classes: NDArray[Any]
     threshold: Threshold | None = field(default=None, kw_only=True)
     """How the original labels a row, if not by its most probable class."""
     decision_divisor: float | None = field(default=None, kw_only=True)
     """The original's ``decision_function`` is the scores over this. None if it has no such one."""
+
+    @property
+    def task(self) -> Task:
+        return "classifier"
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        return self.classes
+
+    @property
+    def methods(self) -> Methods:
+        margins = {} if self.decision_divisor is None else {"decision_function": self._decisions}
+        return {**super().methods, "predict_proba": self.probabilities, **margins}
+
+    def _decisions(self, scores: Floats) -> Floats:
+        margins = scores / self.decision_divisor
+        return np.asarray(margins[:, 0] if margins.shape[1] == 1 else margins)
+
+    @property
+    def has_score(self) -> bool:
+        return len(self.classes) == 2
+
+    def score(self, scores: Floats) -> Floats:
+        return self.probabilities(scores)[:, 1]
 
     @property
     def precision(self) -> type:
@@ -62,15 +87,9 @@ class ClassHead(Head):
     def probabilities(self, scores: Floats) -> Floats:
         """Give (n_rows, n_classes) from the full scores, which may be overwritten."""
 
-    @property
-    def vote_divisor(self) -> float:
-        return 1.0
-
     def votes(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         """Give `Decision.votes`, (n_rows, n_classes), from scores that may be overwritten."""
-        if self.vote_divisor != 1:
-            scores /= self.vote_divisor
-        return np.hstack([np.zeros_like(scores), scores]) if self.has_lone_margin else scores
+        return scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +115,12 @@ class VoteHead(ClassHead):
     def probabilities(self, scores: Floats) -> Floats:
         scores /= scores.sum(axis=1, keepdims=True) if self.total is None else self.total
         return scores
+
+    @property
+    def rising_head(self) -> Head | None:
+        if self.total is None or not self.has_score:
+            return None
+        return NumberHead(Link("identity", divisor=self.total), 1)
 
     def to_record(self) -> Record:
         return {"kind": "votes", "classes": self.classes, "total": self.total}
@@ -130,28 +155,39 @@ class MarginHead(ClassHead):
     def winners(self, scores: Floats) -> NDArray[np.intp]:
         threshold, scores = self.threshold, scores.astype(self.precision, copy=False)
         if threshold is not None and threshold.on_margin:
-            return threshold.pick(scores / self.link.divisor * [-1, 1])
+            return threshold.pick(self.link.margins(scores) * [-1, 1])
         if threshold is not None or self.label_by == "probability":
             return pick_winners(self.link.probabilities(scores), threshold)
         if not self.has_lone_margin:
-            return pick_winners(scores / self.link.divisor, None)
+            return pick_winners(self.link.margins(scores), None)
         if self.label_by == "margin_from_zero":
             return (scores[:, 0] >= 0).astype(np.intp)
-        return (scores[:, 0] / self.link.divisor > 0).astype(np.intp)
+        return (self.link.margins(scores)[:, 0] > 0).astype(np.intp)
 
     def probabilities(self, scores: Floats) -> Floats:
         return self.link.probabilities(scores.astype(self.precision, copy=False))
 
+    def votes(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        margins = self.link.margins(scores)
+        return np.hstack([np.zeros_like(margins), margins]) if self.has_lone_margin else margins
+
     @property
-    def vote_divisor(self) -> float:
-        return self.link.divisor
+    def raw_unit(self) -> float:
+        return self.link.raw_unit
+
+    @property
+    def rising_head(self) -> Head | None:
+        return self if self.has_lone_margin else None
 
     def tie_margin(self, largest: float) -> float:
-        """The lead that the link may round away, among scores no larger than ``largest``."""
-        unit, error = self.link.divisor / self.link.scale, 16 * float(np.finfo(self.precision).eps)
+        """The lead that the link may undo, among scores no larger than ``largest``."""
+        unit, error = self.raw_unit / self.link.scale, 16 * float(np.finfo(self.precision).eps)
+        bias = np.multiply(self.link.bias or (0.0,), self.raw_unit)
+        largest += float(np.abs(bias).max())
+        least = float(np.ptp(bias)) + error * largest  # Rules compare raw scores, without a bias.
         if self.link.kind == "one_vs_all":  # Large margins all give a probability of 1.
-            return unit * float(np.logaddexp(0, largest / unit + math.log(error))) + error * largest
-        return error * (unit + largest)
+            return least + unit * float(np.logaddexp(0, largest / unit + math.log(error)))
+        return least + error * unit
 
     def dividing_range(self, largest: float) -> tuple[float, float] | None:
         """Bracket the last score at which the label changes. None if the lead decides instead."""
@@ -174,11 +210,3 @@ class MarginHead(ClassHead):
             "dtype": self.dtype,
             "decision_divisor": self.decision_divisor,
         }
-
-
-def head_from_record(record: Record, threshold: Threshold | None) -> ClassHead:
-    """The threshold is stored with the rule, whose cuts are made for it."""
-    fields = {name: value for name, value in record.items() if name != "kind"}
-    if record["kind"] == "votes":
-        return VoteHead(**fields, threshold=threshold)
-    return MarginHead(**{**fields, "link": Link(**fields["link"])}, threshold=threshold)

@@ -1,4 +1,4 @@
-"""From margins to probabilities, by each library's own arithmetic."""
+"""From margins to probabilities and numbers, by each library's own arithmetic."""
 
 import math
 from collections.abc import Callable
@@ -16,25 +16,55 @@ Floats = NDArray[Any]
 
 @dataclass(frozen=True)
 class Link:
-    """A margin is a raw score over ``divisor``. ``scale`` multiplies it inside a logistic."""
+    """A margin is ``raw / divisor * gain + bias``. ``scale`` multiplies it inside a logistic."""
 
     kind: str
     scale: float = 1.0
     divisor: float = 1.0
+    gain: float = 1.0
+    bias: tuple[float, ...] = ()
+    """One for each raw score, or none at all."""
 
     def __post_init__(self) -> None:
-        if not (self.kind in _LINKS and 1e-30 < self.scale < 1e30 and 1e-30 < self.divisor < 1e30):
+        is_sound = all(1e-30 < factor < 1e30 for factor in (self.scale, self.divisor, self.gain))
+        is_known = self.kind in _TO_PROBABILITIES or self.kind in _TO_NUMBERS
+        if not (is_sound and is_known and all(abs(bias) < 1e30 for bias in self.bias)):
             raise ValueError("The boosted model is damaged: its link to probabilities is unknown.")
+
+    @property
+    def raw_unit(self) -> float:
+        """The rise of a raw score that raises its margin by 1."""
+        return self.divisor / self.gain
 
     def count_classes(self, n_scores: int) -> int:
         is_lone = self.kind not in ("softmax", "one_vs_all")
-        if is_lone != (n_scores == 1) and not (self.kind == "adaboost" and n_scores > 2):
-            raise ValueError("The boosted model is damaged: its link does not fit its margins.")
+        fits = is_lone == (n_scores == 1) or (self.kind == "adaboost" and n_scores > 2)
+        self._require(fits and self.kind in _TO_PROBABILITIES, n_scores)
         return 1 if self.kind == "certain" else max(n_scores, 2)
+
+    def check_numbers(self, n_scores: int) -> None:
+        is_joint = self.kind in ("softmax", "largest", "mean_and_variance")
+        self._require(self.kind in _TO_NUMBERS and n_scores > is_joint, n_scores)
+
+    def _require(self, fits: bool, n_scores: int) -> None:
+        if not fits or len(self.bias) not in (0, n_scores):
+            raise ValueError("The boosted model is damaged: its link does not fit its margins.")
+
+    def margins(self, scores: Floats) -> Floats:
+        """Give (n_rows, n_scores), which may be the raw scores themselves."""
+        if self.divisor != 1:
+            scores = scores / self.divisor
+        if self.gain != 1:
+            scores = scores * self.gain
+        return scores + np.array(self.bias, scores.dtype) if self.bias else scores
 
     def probabilities(self, scores: Floats) -> Floats:
         """Turn (n_rows, n_scores) into (n_rows, n_classes)."""
-        return _LINKS[self.kind](scores if self.divisor == 1 else scores / self.divisor, self.scale)
+        return _TO_PROBABILITIES[self.kind](self.margins(scores), self.scale)
+
+    def numbers(self, scores: Floats) -> Floats:
+        """Turn (n_rows, n_scores) into (n_rows, n_outputs)."""
+        return _TO_NUMBERS[self.kind](self.margins(scores), self.scale)
 
 
 def sigmoid(margins: Floats, scale: float) -> Floats:
@@ -64,7 +94,7 @@ def _adaboost(margins: Floats, _: float) -> Floats:
     return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
-_LINKS: dict[str, Callable[[Floats, float], Floats]] = {
+_TO_PROBABILITIES: dict[str, Callable[[Floats, float], Floats]] = {
     "logistic": _logistic,
     "softmax": _softmax,
     "one_vs_all": sigmoid,
@@ -75,8 +105,32 @@ _LINKS: dict[str, Callable[[Floats, float], Floats]] = {
 }
 
 
+def _mean_and_variance(margins: Floats, _: float) -> Floats:
+    """The later margins are logarithms of standard deviations."""
+    return np.hstack([margins[:, :1], _apply(_exp, 2 * margins[:, 1:])])
+
+
+_TO_NUMBERS: dict[str, Callable[[Floats, float], Floats]] = {
+    "identity": lambda margins, _: margins,
+    "exp": lambda margins, _: _apply(_exp, margins),
+    "numpy_exp": lambda margins, _: np.exp(margins),
+    "logistic": sigmoid,
+    "one_vs_all": sigmoid,
+    "softplus": lambda margins, _: np.log1p(_apply(_exp, margins)),
+    "signed_square": lambda margins, _: margins * np.abs(margins),
+    "step": lambda margins, _: (margins > 0).astype(margins.dtype),
+    "softmax": _softmax,
+    "largest": lambda margins, _: margins.argmax(axis=1)[:, None].astype(margins.dtype),
+    "mean_and_variance": _mean_and_variance,
+}
+
+
+def logarithm(values: Floats) -> Floats:
+    return _apply(_log, values)
+
+
 def log_odds(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.asarray(-_apply(_log, 1 / probabilities - 1))
+    return np.asarray(-logarithm(1 / probabilities - 1))
 
 
 def _apply(function: Callable[[Floats], None], values: Floats) -> Floats:

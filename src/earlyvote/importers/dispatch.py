@@ -12,22 +12,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.tree import DecisionTreeClassifier
 
 from earlyvote.heads.classes import ClassHead, Threshold
+from earlyvote.heads.head import Head
 from earlyvote.importers.files import import_file
 from earlyvote.importers.importer import SCIKIT_LEARN, Imported, Library
 from earlyvote.importers.members import check_classes, kind_of, read_list
 from earlyvote.importers.registry import IMPORTERS
 from earlyvote.importers.sklearn_combinations import read_calibrated, share_steps, with_tree_members
 from earlyvote.importers.sklearn_ensembles import import_members
+from earlyvote.importers.sklearn_outputs import READERS
 from earlyvote.importers.wrappers import predicts_like, read_threshold, unwrap
 from earlyvote.inputs.containers import is_instance
 from earlyvote.members.ensemble import EnsembleEngine
 from earlyvote.members.member import Outputs
 from earlyvote.model import Model
 
-_RELABELLERS = {"OneVsOneClassifier", "OneVsRestClassifier", "OutputCodeClassifier"}
+_RELABELLERS = {"OneVsOneClassifier", "OutputCodeClassifier"}
 
 
 class ListOptions(NamedTuple):
@@ -59,8 +60,10 @@ def import_model(
     engine, head = imported.engine, imported.head
     if isinstance(engine, EnsembleEngine):
         engine = type(engine)(replace(engine.ensemble, batch_size=batch_size))
-    head = replace(head, threshold=_choose_threshold(head, labeller, decision_threshold))
-    return with_transformers(Model(engine, head), transformers), imported
+    if labeller is not None or decision_threshold is not None:
+        head = _with_threshold(head, labeller, decision_threshold)
+    model = Model(engine, head, imported.steps, imported.originals)
+    return with_transformers(model, transformers), imported
 
 
 def with_transformers(model: Model, transformers: Sequence[Any]) -> Model:
@@ -76,11 +79,14 @@ def with_transformers(model: Model, transformers: Sequence[Any]) -> Model:
 
 
 def import_part(original: object) -> tuple[Model, Imported]:
-    """Read a model inside another, for its probabilities. There, a lone tree will do as well."""
+    """Read a model inside another."""
+    return import_model(original, ListOptions(), None, None)
+
+
+def _import_for_scores(original: object) -> tuple[Model, Imported]:
+    """Read a model whose labels play no part, and so without any threshold."""
     inner, transformers, _ = unwrap(original)
-    is_tree = predicts_like(inner, DecisionTreeClassifier)
-    options = ListOptions(voting="soft" if is_tree else "hard")
-    model, imported = import_model([inner] if is_tree else inner, options, None, None)
+    model, imported = import_part(inner)
     return with_transformers(model, transformers), imported
 
 
@@ -113,15 +119,22 @@ def _import_estimator(model: object) -> tuple[Imported, Library]:
     if isinstance(model, str | os.PathLike):
         return import_file(Path(model))
     if predicts_like(model, CalibratedClassifierCV):
-        return read_calibrated(model, import_part), SCIKIT_LEARN
+        return read_calibrated(model, _import_for_scores), SCIKIT_LEARN
+    for kind, read in READERS.items():
+        if predicts_like(model, kind):
+            return read(model, import_part), SCIKIT_LEARN
     for importer in IMPORTERS:
         if any(predicts_like(model, kind) for kind in importer.classes()):
-            return with_tree_members(model, importer.read(model), import_part), importer.library
+            imported = with_tree_members(model, importer.read(model), _import_for_scores)
+            return imported, importer.library
     raise TypeError(_why_refused(model))
 
 
 def _apply_options(imported: Imported, options: ListOptions) -> Imported:
+    if options.classes is not None and imported.head.labels is None:
+        raise ValueError(f"classes has no meaning for a {imported.head.task}. Leave it out.")
     if not imported.has_labels and options.classes is not None:
+        assert isinstance(imported.head, ClassHead)
         head = replace(imported.head, classes=check_classes(options.classes))
         imported, options = imported._replace(head=head), options._replace(classes=None)
     for option, value in options._asdict().items():
@@ -143,12 +156,13 @@ def _import_list(models: list[object], options: ListOptions) -> Imported:
     return import_members(ensemble, ensemble.labels)._replace(unlike=unlike, assumed_alike=True)
 
 
-def _choose_threshold(head: ClassHead, labeller: object, value: float | None) -> Threshold | None:
-    if labeller is None and value is None:
-        return None
+def _with_threshold(head: Head, labeller: object, value: float | None) -> ClassHead:
     name, place, on_margin = type(labeller).__name__, 1, False
+    name = "decision_threshold" if labeller is None else name
+    if not isinstance(head, ClassHead):
+        way_out = " To cut its score, use bands=[threshold]." if head.has_score else ""
+        raise ValueError(f"{name} is not supported for this {head.task}.{way_out}")
     if len(head.classes) != 2:
-        name = "decision_threshold" if labeller is None else name
         raise ValueError(f"{name} is for two classes, but the model has {len(head.classes)}.")
     if labeller is not None:
         if value is not None:
@@ -161,15 +175,13 @@ def _choose_threshold(head: ClassHead, labeller: object, value: float | None) ->
         )
     # NumPy compares a plain float in the array's precision, and the original leaves it to NumPy.
     precision = np.result_type(head.precision, value)
-    return Threshold(float(precision.type(value)), place, on_margin)
+    return replace(head, threshold=Threshold(float(precision.type(value)), place, on_margin))
 
 
 def _why_refused(model: object) -> str:
     name = type(model).__name__
     if isinstance(model, type):
         return f"{model.__name__} is a class, not a model. Make one, fit it, and pass that."
-    if isinstance(model, BaseEstimator) and is_regressor(model):
-        return f"{name} is a regressor. Only classifiers have a vote that can stop early."
     if name in _RELABELLERS:
         return (
             f"{name} changes the labels of the model inside it, so an early vote would not give "
@@ -180,8 +192,13 @@ def _why_refused(model: object) -> str:
             f"{name} has its own predict or predict_proba, which cannot be reproduced. "
             "Pass the library's plain model."
         )
+    if isinstance(model, BaseEstimator) and is_regressor(model):
+        return (
+            f"{name} is not among the regressors that earlyvote takes: scikit-learn's trees, "
+            "forests, bagged trees and gradient boosting, XGBoost, LightGBM and CatBoost."
+        )
     return (
-        f"Cannot accelerate a {name}. Pass a fitted ensemble (a random forest, extra trees, "
-        "boosted trees, BaggingClassifier or VotingClassifier, alone or inside a Pipeline, a "
-        "search or a CalibratedClassifierCV), or a list of members."
+        f"Cannot accelerate a {name}. Pass a fitted tree model, BaggingClassifier or "
+        "VotingClassifier, alone or inside a Pipeline, a search or a CalibratedClassifierCV, or "
+        "a list of members."
     )

@@ -1,6 +1,6 @@
 """What an importer is, and what it gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -9,10 +9,14 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from earlyvote.aliases import RowsLike
-from earlyvote.heads.classes import ClassHead, MarginHead
+from earlyvote.heads.classes import MarginHead
+from earlyvote.heads.head import Head
 from earlyvote.heads.links import Floats, Link
+from earlyvote.heads.numbers import NumberHead
+from earlyvote.heads.several import FlagsHead
 from earlyvote.inputs.schema import Conventions, Schema
 from earlyvote.rules.engine import Engine
+from earlyvote.transforms.base import Step
 from earlyvote.trees.builder import LinkedTree
 from earlyvote.trees.engine import TreeEngine
 from earlyvote.trees.ensemble import TreeEnsemble
@@ -34,7 +38,7 @@ SCIKIT_LEARN = Library("scikit-learn", "sklearn", 1)
 
 class Imported(NamedTuple):
     engine: Engine
-    head: ClassHead
+    head: Head
     n_jobs: int | None = None
     n_training_rows: int | None = None
     has_labels: bool = True
@@ -45,6 +49,9 @@ class Imported(NamedTuple):
     """Whether nothing shows how they were trained."""
     file_major: int | None = None
     """The major version of the library that wrote the file, if the model came from one."""
+    steps: Sequence[Step] = ()
+    originals: Sequence[Any] = ()
+    """These two are as in a `Model`: what the original itself does before its engine's part."""
 
 
 class Answers(NamedTuple):
@@ -63,7 +70,8 @@ class Answers(NamedTuple):
         return cls(shares.argmax(axis=1), shares)
 
 
-Ask: TypeAlias = Callable[[RowsLike], Answers]
+Ask: TypeAlias = Callable[[RowsLike], Answers | NDArray[Any]]
+"""For a model that does not give each row one class, it gives what its ``predict`` does."""
 
 
 class OtherFileError(ValueError):
@@ -91,7 +99,7 @@ class Importer(NamedTuple):
     read: Callable[[Any], Imported]
     library: Library = SCIKIT_LEARN
     open_original: Callable[[Any], Ask] | None = None
-    """For those of its models that are not scikit-learn classifiers, and so give no labels."""
+    """For those of its models that are not scikit-learn estimators."""
     files: FileFormat | None = None
 
 
@@ -100,15 +108,32 @@ def import_margins(
 ) -> Imported:
     """Put a boosted model's parts together. Without ``classes``, they are numbered."""
     labels = np.arange(link.count_classes(trees.n_scores)) if classes is None else np.array(classes)
-    is_single = trees.values.dtype == np.float32
-    head = MarginHead(
-        labels,
-        link,
-        cast(_LabelBy, label_by),
-        trees.n_scores,
-        "float32" if is_single else "float64",
-    )
+    head = MarginHead(labels, link, cast(_LabelBy, label_by), trees.n_scores, _precision(trees))
     return Imported(TreeEngine(schema, trees), head, has_labels=classes is not None)
+
+
+def import_numbers(
+    schema: Schema, trees: TreeEnsemble, link: Link, ranks: bool = False
+) -> Imported:
+    """Put a regressor's or a ranker's parts together."""
+    head = NumberHead(link, trees.n_scores, _precision(trees), ranks)
+    return Imported(TreeEngine(schema, trees), head)
+
+
+def import_flags(
+    schema: Schema,
+    trees: TreeEnsemble,
+    link: Link,
+    classes: NDArray[Any],
+    flag_dtype: Literal["float64", "int64"],
+) -> Imported:
+    """Put together the parts of a classifier that gives each row several labels."""
+    head = FlagsHead(link, trees.n_scores, _precision(trees), np.array(classes), flag_dtype)
+    return Imported(TreeEngine(schema, trees), head)
+
+
+def _precision(trees: TreeEnsemble) -> Literal["float32", "float64"]:
+    return "float32" if trees.values.dtype == np.float32 else "float64"
 
 
 def idle_tree() -> LinkedTree:

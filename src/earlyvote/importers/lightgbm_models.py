@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.heads.classes import MarginHead
 from earlyvote.heads.links import Link
 from earlyvote.importers.importer import (
     MOST_IDLE_TREES,
@@ -22,13 +23,15 @@ from earlyvote.importers.importer import (
     check_fitted,
     idle_tree,
     import_margins,
+    import_numbers,
 )
 from earlyvote.importers.wrappers import loaded_classes
 from earlyvote.inputs.schema import Conventions, Schema
 from earlyvote.trees.builder import LinkedTree, build_ensemble, set_bits
+from earlyvote.trees.ensemble import Slopes
 
 if TYPE_CHECKING:
-    from lightgbm import Booster, LGBMClassifier
+    from lightgbm import Booster, LGBMModel
 
 _ZERO = float(np.float32(1e-35))  # LightGBM takes any dense value of this size or less for zero.
 _CONVENTIONS = Conventions(
@@ -40,11 +43,19 @@ _CONVENTIONS = Conventions(
     dense_zero=_ZERO,
     categories="typed in order",
 )
-_LINKS = {
+_CLASS_LINKS = {
     "binary": "logistic",
     "cross_entropy": "logistic",
     "multiclass": "softmax",
     "multiclassova": "one_vs_all",
+}
+_RANKERS = "lambdarank", "rank_xendcg"
+_NUMBER_LINKS = {
+    **dict.fromkeys(("regression", "regression_l1", "huber", "fair", "quantile"), "identity"),
+    **dict.fromkeys(("mape", "custom", *_RANKERS), "identity"),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), "exp"),
+    "cross_entropy_lambda": "softplus",
+    **_CLASS_LINKS,
 }
 _OLD_NAMES = {"xentropy": "cross_entropy", "xentlambda": "cross_entropy_lambda"}
 _NOTHING_MISSING, _ZERO_MISSING = 0, 1
@@ -58,17 +69,18 @@ _LOOKALIKES = {
 _AFTER_TREES = re.compile(r"\n(?:end of trees|feature importances:)")
 
 
-def _read(model: "Booster | LGBMClassifier") -> Imported:
+def _read(model: "Booster | LGBMModel") -> Imported:
     owner = type(model).__name__
     if not hasattr(model, "fit"):  # A Booster.
         return _read_text(model.model_to_string(), owner)._replace(n_jobs=-1, n_training_rows=None)
-    wrapper = cast("LGBMClassifier", model)
+    wrapper = cast("LGBMModel", model)
     check_fitted(wrapper, wrapper.__sklearn_is_fitted__())
     _check_predict_options(wrapper)
-    imported = _read_text(wrapper.booster_.model_to_string(), owner, wrapper.classes_)
+    classes = getattr(wrapper, "classes_", None)
+    imported = _read_text(wrapper.booster_.model_to_string(), owner, True, classes)
     # It gives the raw scores, which in the mode "rf" are not yet averaged.
-    divisor = 1.0 if hasattr(wrapper, "decision_function") else None
-    head = replace(imported.head, decision_divisor=divisor)
+    if isinstance(head := imported.head, MarginHead) and hasattr(wrapper, "decision_function"):
+        head = replace(head, decision_divisor=1.0)
     return imported._replace(head=head, n_jobs=wrapper.n_jobs or -1)
 
 
@@ -85,6 +97,9 @@ def _decode(content: bytes) -> str:
 
 
 def _open_original(booster: "Booster") -> Ask:
+    objective, _ = _objective(_split(booster.model_to_string(num_iteration=1))[0])
+    if objective not in _CLASS_LINKS:
+        return lambda X: np.asarray(booster.predict(X))
     return lambda X: Answers.from_probabilities(np.asarray(booster.predict(X)))
 
 
@@ -95,7 +110,7 @@ def _open_original_file(content: bytes) -> Ask:
 
 
 IMPORTER = Importer(
-    lambda: loaded_classes("lightgbm", "LGBMClassifier", "Booster"),
+    lambda: loaded_classes("lightgbm", "LGBMClassifier", "LGBMModel", "Booster"),
     _read,
     Library("LightGBM", "lightgbm", tested_major=4),
     _open_original,
@@ -103,21 +118,28 @@ IMPORTER = Importer(
 )
 
 
-def _check_predict_options(model: "LGBMClassifier") -> None:
+def _check_predict_options(model: "LGBMModel") -> None:
     """The wrapper hands its own parameters to every ``predict``."""
     if str(model.get_params().get("pred_early_stop")).lower() in ("true", "1", "+"):
         raise ValueError(
-            "This LGBMClassifier has pred_early_stop on, which changes its labels. Turn it off "
-            "with set_params, and pass max_disagreement to stop early with a bound."
+            f"This {type(model).__name__} has pred_early_stop on, which changes its answers. Turn "
+            "it off with set_params, and pass max_disagreement to stop early with a bound."
         )
 
 
-def _read_text(text: str, owner: str, classes: NDArray[Any] | None = None) -> Imported:
-    """``classes`` are those of the scikit-learn wrapper, if the model is one."""
+def _objective(header: dict[str, str]) -> tuple[str, dict[str, str]]:
+    """Give its name and its settings."""
+    name, *settings = header.get("objective", "").split() or ["custom"]
+    return _OLD_NAMES.get(name, name), dict(setting.partition(":")[::2] for setting in settings)
+
+
+def _read_text(
+    text: str, owner: str, is_wrapped: bool = False, classes: NDArray[Any] | None = None
+) -> Imported:
+    """A scikit-learn wrapper gives numbers, unless it has ``classes``."""
     header, trees, tail = _split(text)
-    objective, *settings = header.get("objective", "").split() or ["custom"]
-    objective = _OLD_NAMES.get(objective, objective)
-    _check_supported(objective, trees)
+    objective, settings = _objective(header)
+    _check_supported(objective, classes is not None)
     n_margins = int(header.get("num_tree_per_iteration") or header["num_class"])
     n_features = int(header["max_feature_idx"]) + 1
     names = tuple(header["feature_names"].split(" "))
@@ -127,21 +149,16 @@ def _read_text(text: str, owner: str, classes: NDArray[Any] | None = None) -> Im
         raise ValueError("The LightGBM model is damaged: its header does not fit its trees.")
 
     modes: dict[int, set[bool]] = {}
-    scored = [
-        _read_tree(tree, modes) for margin in range(n_margins) for tree in trees[margin::n_margins]
-    ] or [idle_tree()] * n_margins
+    by_margin = [tree for margin in range(n_margins) for tree in trees[margin::n_margins]]
+    scored = [_read_tree(tree, modes) for tree in by_margin] or [idle_tree()] * n_margins
     if any(len(seen) > 1 for seen in modes.values()):
         raise ValueError(
             "LightGBM's zero_as_missing was changed between rounds, which is not supported."
         )
     n_rounds = len(scored) // n_margins
-    sigmoid = float(dict(setting.split(":") for setting in settings).get("sigmoid", 1))
-    kind = (
-        "certain"
-        if (classes is not None and len(classes) == 1) or (n_margins == 1 and objective[0] == "m")
-        else _LINKS[objective]
-    )
-    link = Link(kind, sigmoid, n_rounds if "average_output" in header else 1.0)
+    kind = "signed_square" if "sqrt" in settings else _NUMBER_LINKS[objective]
+    divisor = n_rounds if "average_output" in header else 1.0
+    link = Link(kind, float(settings.get("sigmoid", 1)), divisor)
     is_named = names != tuple(f"Column_{place}" for place in range(n_features))
     in_order, placed = _read_categories(tail, header)
     schema = Schema(
@@ -154,11 +171,17 @@ def _read_text(text: str, owner: str, classes: NDArray[Any] | None = None) -> Im
         missing_columns=sorted(feature for feature, seen in modes.items() if True in seen),
         missing_range=(-_ZERO, _ZERO),
     )
-    if classes is not None:  # The wrapper turns objects into float64 first.
+    if is_wrapped:  # The wrapper turns objects into float64 first.
         schema = schema.with_conventions(to_float32="odd arrays")
-    ensemble = build_ensemble(scored, n_features, n_rounds, np.zeros(n_margins))
+    slopes = _read_slopes(by_margin)
+    ensemble = build_ensemble(scored, n_features, n_rounds, np.zeros(n_margins), slopes=slopes)
     n_rows = sum(map(int, trees[0].get("leaf_count", "").split())) if trees else 0
-    imported = import_margins(schema, ensemble, link, "probability", classes)
+    if classes is None and (is_wrapped or objective not in _CLASS_LINKS):
+        imported = import_numbers(schema, ensemble, link, ranks=objective in _RANKERS)
+    else:
+        if (classes is not None and len(classes) == 1) or (n_margins == 1 and objective[0] == "m"):
+            link = replace(link, kind="certain")
+        imported = import_margins(schema, ensemble, link, "probability", classes)
     return imported._replace(n_training_rows=n_rows or None)
 
 
@@ -173,17 +196,33 @@ def _split(text: str) -> tuple[dict[str, str], list[dict[str, str]], str]:
     return header, trees, tail[0] if tail else body.rpartition("\nTree=")[2]
 
 
-def _check_supported(objective: str, trees: list[dict[str, str]]) -> None:
-    if objective not in _LINKS:
-        kind = "ranker" if "rank" in objective else "regressor"
-        is_plain = objective not in ("custom", "cross_entropy_lambda")
-        role = f"is that of a {kind}, and " if is_plain else ""
+def _check_supported(objective: str, is_classifier: bool) -> None:
+    if objective not in _NUMBER_LINKS:
         raise ValueError(
-            f"LightGBM's objective {objective!r} {role}gives no class probabilities. The "
-            f"supported ones are {', '.join(_LINKS)}."
+            f"LightGBM's objective {objective!r} is not one that earlyvote knows. It takes "
+            f"{', '.join(_NUMBER_LINKS)}."
         )
-    if any(tree.get("is_linear", "0") != "0" for tree in trees):
-        raise ValueError("LightGBM's linear_tree is not supported: its leaves are not constants.")
+    if is_classifier and objective not in _CLASS_LINKS:
+        raise ValueError(
+            f"This classifier has the objective {objective!r}, which gives no class probabilities. "
+            "For its numbers, pass model.booster_."
+        )
+
+
+def _read_slopes(trees: list[dict[str, str]]) -> Slopes | None:
+    if all(tree.get("is_linear", "0") == "0" for tree in trees):
+        return None
+    constants, counts, columns, factors = [], [], [], []
+    for tree in trees:
+        is_linear = tree.get("is_linear", "0") != "0"
+        constants += (own := tree["leaf_const" if is_linear else "leaf_value"].split())
+        counts += tree["num_features"].split() if is_linear else ["0"] * len(own)
+        columns += tree.get("leaf_features", "").split()
+        factors += tree.get("leaf_coeff", "").split()
+    starts = np.cumsum([0, *map(int, counts)], dtype=np.int64)
+    return Slopes(
+        np.array(constants, float), starts, np.array(columns, np.int32), np.array(factors, float)
+    )
 
 
 def _fields(block: str) -> dict[str, str]:

@@ -16,7 +16,7 @@ from earlyvote.aliases import RowsLike
 from earlyvote.heads.classes import ClassHead, Threshold
 from earlyvote.importers.dispatch import as_members
 from earlyvote.importers.files import open_original_file
-from earlyvote.importers.importer import Ask
+from earlyvote.importers.importer import Answers, Ask
 from earlyvote.importers.members import read_list
 from earlyvote.importers.registry import IMPORTERS
 from earlyvote.importers.wrappers import unwrap
@@ -36,11 +36,13 @@ class Original:
     """
 
     def __init__(self, original: object, ours: Model) -> None:
-        self._winners = _choose_way(original, ours)
+        way = _choose_way if ours.gives_one_class else _choose_way_to_numbers
+        self._ask: Callable[[RowsLike], NDArray[Any]] = way(original, ours)
 
-    def winners(self, X: RowsLike) -> Winners:
+    def answers(self, X: RowsLike) -> NDArray[Any]:
+        """Give `Winners` if our model gives each row one class, and else the original's answers."""
         try:
-            return self._winners(copy.deepcopy(X))  # A pipeline's steps may work in place.
+            return self._ask(copy.deepcopy(X))  # A pipeline's steps may work in place.
         except MemoryError:
             raise
         except Exception as error:  # Each library has errors of its own.
@@ -48,18 +50,42 @@ class Original:
             raise ValueError(f"Cannot compare with the original: {cause}") from error
 
 
+def _choose_way_to_numbers(original: object, ours: Model) -> Callable[[RowsLike], Any]:
+    inner, transformers, _ = unwrap(original)
+    if (ask := _open_unlabelled(inner)) is None:
+        return _estimator(original).predict  # type: ignore[no-any-return]
+
+    def numbers(X: RowsLike) -> NDArray[Any]:
+        if isinstance(answers := ask(_transform(transformers, X)), Answers):
+            raise ValueError(f"it gives classes, and the predictor is a {ours.head.task}.")
+        return answers
+
+    return numbers
+
+
+def _estimator(original: object) -> BaseEstimator:
+    if isinstance(original, type) or not hasattr(original, "predict"):
+        name = type(original).__name__
+        raise TypeError(f"original must be the model that was accelerated; got a {name}.")
+    return original
+
+
+def _transform(transformers: list[BaseEstimator], X: RowsLike) -> RowsLike:
+    for transformer in transformers:
+        X = transformer.transform(X)
+    return X
+
+
 def _choose_way(original: object, ours: Model) -> Callable[[RowsLike], Winners]:
     if (members := as_members(original)) is not None:
         return _poll_members(members, ours)
     inner, transformers, labeller = unwrap(original)
     if (ask := _open_unlabelled(inner)) is not None:
-        return partial(_ask_unlabelled, ask, transformers, ours.head)
-    name, threshold = type(original).__name__, ours.head.threshold
-    if isinstance(original, type) or not hasattr(original, "predict"):
-        raise TypeError(f"original must be the model that was accelerated; got a {name}.")
+        return partial(_ask_unlabelled, ask, transformers, ours.class_head)
+    name, threshold = type(_estimator(original)).__name__, ours.class_head.threshold
     # Any other threshold than decision_threshold's can only have come from a wrapper.
     if labeller is not None or threshold is None or threshold != Threshold(threshold.value):
-        return partial(_ask_labels, original, ours.head.classes)
+        return partial(_ask_labels, original, ours.class_head.classes)
     if not hasattr(original, "predict_proba"):
         raise TypeError(f"This {name} has no predict_proba to compare with decision_threshold.")
     return lambda X: threshold.pick(np.asarray(original.predict_proba(X)))
@@ -78,9 +104,9 @@ def _open_unlabelled(model: object) -> Ask | None:
 def _ask_unlabelled(
     ask: Ask, transformers: list[BaseEstimator], head: ClassHead, X: RowsLike
 ) -> Winners:
-    for transformer in transformers:
-        X = transformer.transform(X)
-    winners, probabilities = ask(X)
+    if not isinstance(answers := ask(_transform(transformers, X)), Answers):
+        raise ValueError("it gives numbers, and the predictor gives classes.")
+    winners, probabilities = answers
     if len(head.classes) == 1:  # The libraries give such a model two columns.
         return np.zeros_like(winners)
     if (n_classes := probabilities.shape[1]) != len(head.classes):
@@ -106,7 +132,7 @@ def _ask_labels(original: BaseEstimator, classes: NDArray[Any], X: RowsLike) -> 
 
 def _poll_members(members: list[object], ours: Model) -> Callable[[RowsLike], Winners]:
     """Call every member of a list, with none of the kernels that may stand in for them."""
-    engine, info, head = ours.engine, ours.info, ours.head
+    engine, info, head = ours.engine, ours.info, ours.class_head
     if not isinstance(info, VoteInfo) or len(members) != engine.n_members:
         raise ValueError(
             f"original is a list of {len(members)}, but the predictor was not made from that many "

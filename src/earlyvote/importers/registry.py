@@ -4,6 +4,7 @@ from earlyvote.importers import (
     lightgbm_models,
     sklearn_boosting,
     sklearn_ensembles,
+    sklearn_isolation,
     sklearn_trees,
     xgboost_models,
 )
@@ -12,6 +13,7 @@ IMPORTERS = (
     sklearn_trees.IMPORTER,
     sklearn_ensembles.IMPORTER,
     sklearn_boosting.IMPORTER,
+    sklearn_isolation.IMPORTER,
     xgboost_models.IMPORTER,
     lightgbm_models.IMPORTER,
 )

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.dummy import DummyClassifier
+from sklearn.base import BaseEstimator
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import (
     AdaBoostClassifier,
     GradientBoostingClassifier,
+    GradientBoostingRegressor,
     HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
 )
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
@@ -22,14 +25,18 @@ from earlyvote.importers.importer import (
     Importer,
     check_fitted,
     import_margins,
+    import_numbers,
     read_schema,
 )
 from earlyvote.importers.sklearn_trees import link_tree
 from earlyvote.importers.wrappers import predicts_like
 from earlyvote.inputs.categories import listed
 from earlyvote.inputs.numbers import is_missing
-from earlyvote.inputs.schema import Conventions
+from earlyvote.inputs.schema import Conventions, Schema
 from earlyvote.trees.builder import LinkedTree, build_ensemble, set_bits
+from earlyvote.trees.ensemble import TreeEnsemble
+
+_LINKS = {"IdentityLink": "identity", "LogLink": "numpy_exp", "LogitLink": "logistic"}
 
 
 def _read_histogram(model: HistGradientBoostingClassifier) -> Imported:
@@ -60,27 +67,31 @@ def _read_histogram(model: HistGradientBoostingClassifier) -> Imported:
             tree.split_on_categories(node, set_bits(words), go_left=True)
         return tree
 
-    rounds, n_classes = model._predictors, len(model.classes_)
+    rounds = model._predictors
     linked = (read_tree(trees[margin]) for margin in range(len(rounds[0])) for trees in rounds)
     trees = build_ensemble(linked, len(flags), len(rounds), model._baseline_prediction.ravel())
-    link = Link("certain" if n_classes == 1 else "logistic" if n_classes == 2 else "softmax")
+    if hasattr(model, "classes_"):
+        kind = {1: "certain", 2: "logistic"}.get(len(model.classes_), "softmax")
+    elif (kind := _LINKS.get(name := type(model._loss.link).__name__, "")) == "":
+        raise TypeError(f"This {schema.owner}'s loss has a {name}, which is not supported.")
     # Of the three, only this one predicts on all processors.
-    return import_margins(schema, trees, link, "margin", model.classes_)._replace(
+    return _with_head(model, schema, trees, Link(kind), "margin")._replace(
         n_jobs=-1, n_training_rows=int(rounds[0][0].nodes["count"][0])
     )
 
 
 def _read_gradient(model: GradientBoostingClassifier) -> Imported:
     is_constant = type(model.init_) is DummyClassifier and model.init_.strategy != "stratified"
-    if not (isinstance(model.init_, str) or is_constant):
+    if not (isinstance(model.init_, str) or type(model.init_) is DummyRegressor or is_constant):
         raise TypeError(
-            f"This GradientBoostingClassifier starts from init={type(model.init_).__name__}, "
+            f"This {type(model).__name__} starts from init={type(model.init_).__name__}, "
             'which differs from row to row. Fit it with init=None or "zero".'
         )
     members = model.estimators_
     trees = (link_tree(m, model.learning_rate * _leaf_values(m)) for m in members.T.flat)
     intercept = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0]
     kind = "logistic" if members.shape[1] == 1 else "softmax"
+    kind = kind if hasattr(model, "classes_") else "identity"
     link = Link(kind, 2.0 if model.loss == "exponential" else 1.0)
     return _finish(model, trees, intercept, link, "margin_from_zero")
 
@@ -123,24 +134,31 @@ def _finish(
     trees = build_ensemble(linked, schema.n_columns, len(model.estimators_), intercept)
     first = model.estimators_[0]
     n_rows = int((first[0] if isinstance(first, np.ndarray) else first).tree_.n_node_samples[0])
-    return import_margins(schema, trees, link, label_by, model.classes_)._replace(
-        n_training_rows=n_rows
-    )
+    return _with_head(model, schema, trees, link, label_by)._replace(n_training_rows=n_rows)
+
+
+def _with_head(
+    model: BaseEstimator, schema: Schema, trees: TreeEnsemble, link: Link, label_by: str
+) -> Imported:
+    if not hasattr(model, "classes_"):
+        return import_numbers(schema, trees, link)
+    imported = import_margins(schema, trees, link, label_by, model.classes_)
+    assert isinstance(imported.head, MarginHead)
+    return imported._replace(head=replace(imported.head, decision_divisor=link.divisor))
 
 
 _READERS = {
     HistGradientBoostingClassifier: _read_histogram,
+    HistGradientBoostingRegressor: _read_histogram,
     GradientBoostingClassifier: _read_gradient,
+    GradientBoostingRegressor: _read_gradient,
     AdaBoostClassifier: _read_adaboost,
 }
 
 
 def _read(model: object) -> Imported:
-    check_fitted(model, hasattr(model, "classes_"))
-    imported = next(read for kind, read in _READERS.items() if isinstance(model, kind))(model)
-    head = imported.head
-    assert isinstance(head, MarginHead)
-    return imported._replace(head=replace(head, decision_divisor=head.link.divisor))
+    check_fitted(model, hasattr(model, "estimators_") or hasattr(model, "_predictors"))
+    return next(read for kind, read in _READERS.items() if isinstance(model, kind))(model)
 
 
 IMPORTER = Importer(lambda: tuple(_READERS), _read)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import VotingClassifier
 
-from earlyvote.combination import Combination, Part
+from earlyvote.combination import Combination, Part, SideBySide
 from earlyvote.heads.calibrators import Calibrator
 from earlyvote.importers.importer import Imported, check_fitted
 from earlyvote.importers.wrappers import predicts_like
@@ -26,7 +26,11 @@ def read_calibrated(model: CalibratedClassifierCV, read_model: ReadModel) -> Imp
     classes, members, n_jobs = np.array(model.classes_), [], None
     for place, fold in enumerate(model.calibrated_classifiers_):
         inner, imported = read_model(fold.estimator)
-        if inner.has_decision_function != hasattr(fold.estimator, "decision_function"):
+        if not inner.gives_one_class:
+            raise TypeError(
+                f"CalibratedClassifierCV is not supported around a {type(fold.estimator).__name__}."
+            )
+        if ("decision_function" in inner.methods) != hasattr(fold.estimator, "decision_function"):
             raise TypeError(
                 f"This CalibratedClassifierCV reads the decision_function of a "
                 f"{type(fold.estimator).__name__}, which cannot be reproduced."
@@ -62,7 +66,7 @@ def with_tree_members(model: object, imported: Imported, read_model: ReadModel) 
         ]
     except (TypeError, ValueError):  # Their own code can run any members.
         return imported
-    if not (read and all(isinstance(part.engine, TreeEngine | Combination) for part, _ in read)):
+    if not (read and all(_is_tree_vote(part) for part, _ in read)):
         return imported
     pairs = zip(engine.ensemble.members, read, strict=True)
     members = tuple(replace(member, model=Part(part)) for member, (part, _) in pairs)
@@ -71,15 +75,15 @@ def with_tree_members(model: object, imported: Imported, read_model: ReadModel) 
     return imported._replace(engine=Combination(ensemble), n_jobs=n_jobs)
 
 
+def _is_tree_vote(model: Model) -> bool:
+    return model.gives_one_class and isinstance(model.engine, TreeEngine | Combination)
+
+
 def share_steps(model: Model, prepend: Callable[[Model], Model]) -> Model:
     """Hand a combination's plain steps to its parts, so that each folds them into its own trees."""
-    engine = model.engine
-    if not isinstance(engine, Combination) or any(step.is_foreign for step in model.steps):
+    engine, has_foreign = model.engine, any(step.is_foreign for step in model.steps)
+    if not isinstance(engine, Combination | SideBySide) or has_foreign:
         return model
     if not (model.steps and all(isinstance(part.engine, TreeEngine) for part in engine.models)):
         return model
-    members = tuple(
-        replace(member, model=Part(prepend(member.model.model), member.model.calibrator))
-        for member in engine.ensemble.members
-    )
-    return Model(Combination(replace(engine.ensemble, members=members)), model.head)
+    return Model(engine.with_each(prepend), model.head)

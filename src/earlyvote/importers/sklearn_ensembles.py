@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from sklearn.ensemble import BaggingClassifier, VotingClassifier
 
 from earlyvote.heads.classes import VoteHead
-from earlyvote.importers.importer import Imported, Importer
+from earlyvote.importers.importer import Imported, Importer, check_fitted
 from earlyvote.importers.members import read_bagging, read_voting
 from earlyvote.importers.sklearn_networks import stack_networks
-from earlyvote.importers.sklearn_trees import check_voters, gather_trees
+from earlyvote.importers.sklearn_trees import gather_trees
 from earlyvote.members.engine import MembersEngine, is_module
 from earlyvote.members.ensemble import MemberEnsemble
 
@@ -29,7 +29,7 @@ def import_members(ensemble: MemberEnsemble, classes: NDArray[Any]) -> Imported:
 
 
 def _read(model: Any) -> Imported:
-    check_voters(model)
+    check_fitted(model, len(getattr(model, "estimators_", ())) > 0)
     votes = isinstance(model, VotingClassifier)
     ensemble = read_voting(model) if votes else read_bagging(model)
     return import_members(ensemble, np.array(model.classes_))._replace(

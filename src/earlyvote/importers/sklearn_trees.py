@@ -1,15 +1,25 @@
-"""scikit-learn's forests, and lists of its trees."""
+"""scikit-learn's trees and forests, and lists of its trees."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.ensemble import (
+    BaggingRegressor,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import get_tags
 
 from earlyvote.heads.classes import VoteHead
+from earlyvote.heads.head import Head
+from earlyvote.heads.links import Link
+from earlyvote.heads.numbers import NumberHead
+from earlyvote.heads.several import OutputsHead
 from earlyvote.importers.importer import Imported, Importer, check_fitted, read_schema
 from earlyvote.importers.wrappers import bare, predicts_like
 from earlyvote.inputs.schema import Conventions
@@ -19,27 +29,51 @@ from earlyvote.trees.builder import LinkedTree, build_ensemble
 from earlyvote.trees.engine import TreeEngine
 from earlyvote.trees.ensemble import are_shares
 
-
-def _read_forest(model: RandomForestClassifier) -> Imported:
-    check_voters(model)
-    members, classes = model.estimators_, np.array(model.classes_)
-    schema = read_schema(model, Conventions("everything", allow_nan=_takes_nan(members[0])))
-    linked, zeros = map(_read_votes, members), np.zeros(len(classes))
-    trees = build_ensemble(linked, schema.n_columns, len(members), zeros, are_votes=True)
-    head, n_rows = VoteHead(classes, len(members)), getattr(model, "_n_samples", None)
-    return Imported(TreeEngine(schema, trees), head, model.n_jobs, n_rows)
+_TREES = DecisionTreeClassifier, DecisionTreeRegressor
+_FORESTS = RandomForestClassifier, ExtraTreesClassifier, RandomForestRegressor, ExtraTreesRegressor
+_LARGEST = np.finfo(np.float32).max
 
 
-IMPORTER = Importer(lambda: (RandomForestClassifier, ExtraTreesClassifier), _read_forest)
-
-
-def check_voters(model: Any) -> None:
-    check_fitted(model, len(getattr(model, "estimators_", ())) > 0)
-    if getattr(model, "n_outputs_", 1) != 1:
-        raise ValueError(
-            f"This {type(model).__name__} has several outputs ({model.n_outputs_}), and "
-            "multi-output models are not supported. Fit and accelerate one model for each output."
+def _read(model: Any) -> Imported:
+    """A single tree is a forest of one."""
+    is_single = isinstance(model, _TREES)
+    check_fitted(model, bool(getattr(model, "tree_" if is_single else "estimators_", None)))
+    members = [model] if is_single else model.estimators_
+    columns = getattr(model, "estimators_features_", [None] * len(members))
+    if isinstance(model, BaggingRegressor) and not predicts_like(members[0], DecisionTreeRegressor):
+        raise TypeError(
+            f"BaggingRegressor is supported over decision trees, not {type(members[0]).__name__}."
         )
+    schema = read_schema(model, Conventions("everything", allow_nan=_takes_nan(members[0])))
+    if isinstance(model, BaggingRegressor):  # It leaves the cast to its trees.
+        schema = schema.with_conventions(frames="as one array, then cast")
+    head = _make_head(model, len(members), members[0].n_outputs_)
+    are_votes = isinstance(head, VoteHead)
+    linked = map(_read_votes, members) if are_votes else map(_read_outputs, members, columns)
+    zeros = np.zeros(head.n_scores)
+    trees = build_ensemble(linked, schema.n_columns, len(members), zeros, are_votes=are_votes)
+    n_jobs, n_rows = getattr(model, "n_jobs", None), getattr(model, "_n_samples", None)
+    unlike = "a single tree has no others" if is_single else None
+    return Imported(TreeEngine(schema, trees), head, n_jobs, n_rows, unlike=unlike)
+
+
+IMPORTER = Importer(lambda: (*_FORESTS, *_TREES, BaggingRegressor), _read)
+
+
+def _make_head(model: Any, n_trees: int, n_outputs: int) -> Head:
+    if not hasattr(model, "classes_"):
+        return NumberHead(Link("identity", divisor=n_trees), n_outputs)
+    if n_outputs == 1:
+        return VoteHead(np.array(model.classes_), n_trees)
+    return OutputsHead(tuple(VoteHead(np.array(own), n_trees) for own in model.classes_))
+
+
+def _read_outputs(member: DecisionTreeRegressor, columns: NDArray[np.intp] | None) -> LinkedTree:
+    """A leaf gets a number for each output, or the shares of each output's classes."""
+    tree = member.tree_
+    values = tree.value.compress(tree.children_left < 0, axis=0)
+    is_class = np.arange(tree.max_n_classes) < tree.n_classes[:, None]
+    return link_forest_tree(member, values[:, is_class], columns)
 
 
 def gather_trees(ensemble: MemberEnsemble) -> TreeEngine | None:
@@ -53,14 +87,12 @@ def gather_trees(ensemble: MemberEnsemble) -> TreeEngine | None:
 
     def read_trees() -> Iterator[LinkedTree]:
         for member, model, indices in zip(ensemble.members, models, places, strict=True):
-            tree = _read_votes(model)
+            tree = _read_votes(model, member.features)
             votes = tree.leaf_values
             if not ensemble.soft:
                 votes = votes.argmax(axis=1)[:, None] == np.arange(votes.shape[1])
             values = np.zeros((len(votes), len(ensemble.labels)))
             values[:, indices] = votes
-            if member.features is not None:
-                tree.feature = member.features[np.maximum(tree.feature, 0)]
             tree.leaf_values = values
             yield tree
 
@@ -86,7 +118,9 @@ def _takes_nan(member: DecisionTreeClassifier) -> bool:
     return bool(ask(np.empty((1, 1))) if ask else get_tags(member).input_tags.allow_nan)
 
 
-def _read_votes(member: DecisionTreeClassifier) -> LinkedTree:
+def _read_votes(
+    member: DecisionTreeClassifier, columns: NDArray[np.intp] | None = None
+) -> LinkedTree:
     tree = member.tree_
     leaf_values = tree.value[:, 0].compress(tree.children_left < 0, axis=0)
     if not are_shares(leaf_values):
@@ -94,9 +128,21 @@ def _read_votes(member: DecisionTreeClassifier) -> LinkedTree:
             "A tree has leaf values outside [0, 1], as negative sample weights give. No lead is "
             "safe against such votes: fit the model with weights of zero or more."
         )
-    linked = link_tree(member, leaf_values)
-    linked.weight = tree.weighted_n_node_samples
-    return linked
+    return link_forest_tree(member, leaf_values, columns)
+
+
+def link_forest_tree(
+    member: DecisionTreeClassifier,
+    leaf_values: NDArray[np.float64],
+    columns: NDArray[np.intp] | None = None,
+) -> LinkedTree:
+    """``columns`` are the model's own behind the member's, if it was fitted on only some."""
+    tree = link_tree(member, leaf_values)
+    tree.weight = member.tree_.weighted_n_node_samples
+    tree.threshold = np.minimum(tree.threshold, _LARGEST)  # A split on NaN alone has infinity.
+    if columns is not None:
+        tree.feature = columns[np.maximum(tree.feature, 0)]
+    return tree
 
 
 def link_tree(member: DecisionTreeClassifier, leaf_values: NDArray[np.float64]) -> LinkedTree:

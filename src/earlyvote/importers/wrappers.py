@@ -68,7 +68,7 @@ def predicts_like(model: object, base: type) -> bool:
     return isinstance(model, base) and all(
         name not in vars(model)
         and next((c for c in type(model).__mro__ if name in vars(c)), base) in base.__mro__
-        for name in ("predict", "predict_proba")
+        for name in ("predict", "predict_proba", "score_samples")
     )
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from earlyvote.aliases import Record, RowsLike
-from earlyvote.heads.links import Link, log_odds
+from earlyvote.heads.links import Floats, Link, log_odds, logarithm
 from earlyvote.importers.importer import (
     MOST_IDLE_TREES,
     Answers,
@@ -28,7 +28,9 @@ from earlyvote.importers.importer import (
     OtherFileError,
     check_fitted,
     idle_tree,
+    import_flags,
     import_margins,
+    import_numbers,
 )
 from earlyvote.importers.ubjson import parse_ubjson
 from earlyvote.importers.wrappers import loaded_classes
@@ -36,7 +38,7 @@ from earlyvote.inputs.schema import Conventions, Schema
 from earlyvote.trees.builder import LinkedTree, build_ensemble
 
 if TYPE_CHECKING:
-    from xgboost import Booster, XGBClassifier
+    from xgboost import Booster, XGBModel
 
 _CONVENTIONS = Conventions(
     to_float32="everything",
@@ -50,7 +52,19 @@ _CONVENTIONS = Conventions(
     unknown_category=None,
     cuts_names=True,
 )
-_LINKS = {
+_NUMBER_LINKS = {
+    **dict.fromkeys(("rank:pairwise", "rank:ndcg", "rank:map", "binary:logitraw"), "identity"),
+    **dict.fromkeys(("reg:squarederror", "reg:linear", "reg:squaredlogerror"), "identity"),
+    **dict.fromkeys(("reg:pseudohubererror", "reg:absoluteerror", "reg:quantileerror"), "identity"),
+    **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie"), "exp"),
+    **dict.fromkeys(("survival:cox", "survival:aft"), "exp"),
+    **dict.fromkeys(("reg:logistic", "binary:logistic"), "logistic"),
+    "binary:hinge": "step",
+    "multi:softprob": "softmax",
+    "multi:softmax": "largest",
+}
+"""Every objective, as its ``predict`` has it. Those that can give classes follow."""
+_CLASS_LINKS = {
     "binary:logistic": ("logistic", "probability"),
     "reg:logistic": ("logistic", "probability"),
     "binary:logitraw": ("identity", "probability"),
@@ -77,14 +91,15 @@ _LOOKALIKES = {
 }
 
 
-def _read(model: "Booster | XGBClassifier") -> Imported:
+def _read(model: "Booster | XGBModel") -> Imported:
     owner = type(model).__name__
     if not hasattr(model, "fit"):  # A Booster.
         return _read_saved(_parse(model.save_raw("ubj")), owner)._replace(n_jobs=-1)
-    wrapper = cast("XGBClassifier", model)
+    wrapper = cast("XGBModel", model)
     check_fitted(wrapper, wrapper.__sklearn_is_fitted__())
     saved = _parse(wrapper.get_booster().save_raw("ubj"))
-    imported = _read_saved(saved, owner, wrapper.missing, True, wrapper.classes_)
+    classes = getattr(wrapper, "classes_", None)
+    imported = _read_saved(saved, owner, wrapper.missing, True, classes, classes is None)
     return imported._replace(n_jobs=wrapper.n_jobs or -1)
 
 
@@ -130,11 +145,14 @@ def _warn_of_lost_settings(wrapper: Record, learner: Record) -> None:
 
 def _open_original(booster: "Booster", n_rounds: int = 0) -> Ask:
     """With no rounds, XGBoost takes them all."""
-    objective = json.loads(booster.save_config())["learner"]["objective"]["name"]
-    return partial(_ask, booster, (0, n_rounds), objective == "multi:softmax")
+    learner = json.loads(booster.save_config())["learner"]
+    by_margin = learner["objective"]["name"] == "multi:softmax"
+    return partial(_ask, booster, (0, n_rounds), by_margin, _gives_one_class(learner))
 
 
-def _ask(booster: "Booster", rounds: tuple[int, int], by_margin: bool, X: RowsLike) -> Answers:
+def _ask(
+    booster: "Booster", rounds: tuple[int, int], by_margin: bool, one_class: bool, X: RowsLike
+) -> Answers | NDArray[Any]:
     try:
         kind = "margin" if by_margin else "value"
         scores = booster.inplace_predict(X, iteration_range=rounds, predict_type=kind)
@@ -143,7 +161,7 @@ def _ask(booster: "Booster", rounds: tuple[int, int], by_margin: bool, X: RowsLi
         scores = booster.predict(matrix, output_margin=by_margin, iteration_range=rounds)
     if by_margin:  # That objective gives no probabilities.
         return Answers(scores.argmax(axis=1), softmax(scores, axis=1))
-    return Answers.from_probabilities(scores)
+    return Answers.from_probabilities(scores) if one_class else np.asarray(scores)
 
 
 def _open_original_file(content: bytes) -> Ask:
@@ -160,7 +178,7 @@ def _open_original_file(content: bytes) -> Ask:
 
 
 IMPORTER = Importer(
-    lambda: loaded_classes("xgboost", "XGBClassifier", "Booster"),
+    lambda: loaded_classes("xgboost", "XGBClassifier", "XGBRanker", "XGBModel", "Booster"),
     _read,
     Library("XGBoost", "xgboost", tested_major=3),
     _open_original,
@@ -204,24 +222,32 @@ def _read_saved(
     missing: float | None = None,
     stop_at_best: bool = False,
     classes: NDArray[Any] | None = None,
+    wants_numbers: bool = False,
 ) -> Imported:
+    """Without ``classes`` or ``wants_numbers``, the objective says what the model gives."""
     learner = saved["learner"]
-    _check_supported(learner)
+    _check_supported(learner, classes is not None)
     sizes, objective = learner["learner_model_param"], learner["objective"]["name"]
     model = _model_of(learner)
-    n_features, n_margins = int(sizes["num_feature"]), max(int(sizes["num_class"]), 1)
+    n_features, n_margins = (
+        int(sizes["num_feature"]),
+        max(int(sizes["num_class"]), _count_targets(learner)),
+    )
     base_scores = np.array(sizes["base_score"].strip("[]").split(","), np.float32)
     _check_header(model, n_margins)
     intercept = np.resize(base_scores, n_margins)
-    if _LINKS[objective][0] == "logistic":
+    if (kind := _NUMBER_LINKS[objective]) == "exp":
+        intercept = logarithm(intercept)
+    elif kind == "logistic":
         if saved["version"][:2] >= _CLIPS_SINCE:
             intercept = intercept.clip(1e-6, np.float32(1) - np.float32(1e-6))
         intercept = log_odds(intercept)
 
     best = learner["attributes"].get("best_iteration") if stop_at_best else None
     n_trees = len(model["trees"]) if best is None else _count_trees(model, int(best) + 1, n_margins)
-    trees = _read_trees(learner, n_trees, intercept)
-    per_margin, per_round = len(trees) // n_margins, _count_parallel(model)
+    n_groups = 1 if _has_vector_leaves(model) else n_margins
+    trees = _read_trees(learner, n_trees, intercept.reshape(n_groups, -1))
+    per_margin, per_round = len(trees) // n_groups, _count_parallel(model)
     # A forest is one round of many trees, and its n_estimators counts those.
     is_forest = per_margin == per_round and "RF" in owner
     n_rounds = per_margin if is_forest or per_margin % per_round else per_margin // per_round
@@ -238,34 +264,54 @@ def _read_saved(
         missing_columns=[] if np.isnan(blank) else list(range(n_features)),
         missing_range=(0.0, 0.0) if np.isnan(blank) else (blank, blank),
     )
-    is_certain = classes is not None and len(classes) == 1
-    kind, label_by = ("certain", "margin") if is_certain else _LINKS[objective]
-    ensemble = build_ensemble(trees, n_features, n_rounds, intercept, category_floor=_BELOW_ZERO)
-    return import_margins(schema, ensemble, Link(kind), label_by, classes)
+    # Through the wrapper, dart adds an offset once more for each tree, which nobody can want.
+    is_faulty = learner["gradient_booster"]["name"] == "dart" and missing is not None
+    ensemble = build_ensemble(
+        trees,
+        n_features,
+        n_rounds,
+        intercept,
+        category_floor=_BELOW_ZERO,
+        offsets="refused" if is_faulty else "replace the intercept",
+    )
+    if _gives_one_class(learner) and not wants_numbers:
+        is_certain = classes is not None and len(classes) == 1
+        kind, label_by = ("certain", "margin") if is_certain else _CLASS_LINKS[objective]
+        return import_margins(schema, ensemble, Link(kind), label_by, classes)
+    if classes is not None:
+        return import_flags(schema, ensemble, Link(kind), classes, "float64")
+    if n_trees == 0:  # XGBoost then leaves its intercept as it was before training.
+        raise ValueError("The model has no trees. Train it for one round or more.")
+    return import_numbers(schema, ensemble, Link(kind), ranks=objective.startswith("rank:"))
 
 
-def _check_supported(learner: Record) -> None:
+def _count_targets(learner: Record) -> int:
+    return max(int(learner["learner_model_param"].get("num_target", 1)), 1)
+
+
+def _gives_one_class(learner: Record) -> bool:
+    return learner["objective"]["name"] in _CLASS_LINKS and _count_targets(learner) == 1
+
+
+def _has_vector_leaves(model: Record) -> bool:
+    return any(int(tree["tree_param"].get("size_leaf_vector", 0)) > 1 for tree in model["trees"])
+
+
+def _check_supported(learner: Record, is_classifier: bool) -> None:
     booster, objective = learner["gradient_booster"], learner["objective"]["name"]
     if booster["name"] not in ("gbtree", "dart"):
         raise ValueError(
             f"XGBoost's booster {booster['name']!r} has no trees, and is not supported."
         )
-    if objective not in _LINKS:
-        kind = "ranker" if objective.startswith("rank:") else "regressor"
+    if objective not in _NUMBER_LINKS:
         raise ValueError(
-            f"XGBoost's objective {objective!r} is that of a {kind}, and gives no classes. The "
-            f"supported ones are {', '.join(_LINKS)}."
+            f"XGBoost's objective {objective!r} is not one that earlyvote knows. It takes "
+            f"{', '.join(_NUMBER_LINKS)}."
         )
-    if int(learner["learner_model_param"].get("num_target", 1)) > 1:
+    if is_classifier and objective not in _CLASS_LINKS:
         raise ValueError(
-            "This XGBoost model has several outputs, and multi-output models are not supported. "
-            "Fit and accelerate one model for each output."
-        )
-    trees = _model_of(learner)["trees"]
-    if any(int(tree["tree_param"].get("size_leaf_vector", 0)) > 1 for tree in trees):
-        raise ValueError(
-            'XGBoost\'s multi_strategy="multi_output_tree" is not supported. Fit it with the '
-            'default, "one_output_per_tree".'
+            f"This classifier has the objective {objective!r}, which gives no classes. For its "
+            "numbers, pass model.get_booster()."
         )
 
 
@@ -284,7 +330,10 @@ def _count_trees(model: Record, n_rounds: int, n_margins: int) -> int:
 
 
 def _read_trees(learner: Record, n_trees: int, intercept: NDArray[np.float32]) -> list[LinkedTree]:
-    """Give the first trees, margin by margin. Trees that add nothing make the counts equal."""
+    """Give the first trees, group by group. Trees that add nothing make the counts equal.
+
+    ``intercept`` is of shape (n_groups, width): a tree adds to one margin, or to all.
+    """
     model = _model_of(learner)
     weights = learner["gradient_booster"].get("weight_drop", model.get("weight_drop", ()))
     # A tree's id gives its place, whatever the order in the file.
@@ -316,7 +365,7 @@ def _read_tree(saved: Record) -> LinkedTree:
         np.array(saved["split_indices"], int),
         below,
         ~np.array(saved["default_left"], bool),
-        numbers[left < 0],
+        _read_leaves(saved, numbers, left < 0),
     )
     spans = (saved.get(f"categories_{part}", ()) for part in ("nodes", "segments", "sizes"))
     for node, start, size in zip(*spans, strict=True):
@@ -325,6 +374,16 @@ def _read_tree(saved: Record) -> LinkedTree:
                 int(node), np.array(saved["categories"][start : start + size], int), go_left=False
             )
     return tree
+
+
+def _read_leaves(saved: Record, numbers: NDArray[np.float32], is_leaf: NDArray[np.bool_]) -> Floats:
+    """Give (n_leaves, width)."""
+    if (width := int(saved["tree_param"].get("size_leaf_vector", 0))) <= 1:
+        return numbers[is_leaf, None]
+    if "leaf_weights" not in saved:  # Before 3.2, every node has a vector.
+        return np.array(saved["base_weights"], np.float32).reshape(-1, width).compress(is_leaf, 0)
+    rows = np.array(saved["right_children"], int)[is_leaf]  # A leaf keeps its number there.
+    return np.array(saved["leaf_weights"], np.float32).reshape(-1, width).take(rows, 0)
 
 
 def _read_names(stored: Record) -> list[Hashable] | None:

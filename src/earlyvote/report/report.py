@@ -229,9 +229,9 @@ def _ask_original(
     if not isinstance(predictor, Predictor):
         raise TypeError("original is for an accelerated model. A cascade has none.")
     if original is not None:
-        return Original(original, model_of(predictor)).winners(X)
+        return Original(original, model_of(predictor)).answers(X)
     try:
-        return Original(cast("BaseEstimator", model).estimator_, model_of(predictor)).winners(X)
+        return Original(cast("BaseEstimator", model).estimator_, model_of(predictor)).answers(X)
     except (TypeError, ValueError) as error:  # We take some rows that it does not.
         notes.append(
             f"The original refused these rows ({type(error.__cause__ or error).__name__})."

@@ -14,6 +14,7 @@ from earlyvote.arguments import (
     check_random_state,
     is_auto,
 )
+from earlyvote.heads.classes import Threshold
 from earlyvote.rules.bayesian import add_eq2
 from earlyvote.rules.ensemble_info import EnsembleInfo
 from earlyvote.rules.rule import Rule
@@ -72,6 +73,10 @@ def choose_rule(
         notes.append(f"Rows with votes in over {rule.max_voted} classes ask every member.")
     kind = "bayesian" if confidence < 1 else "exact"
     return Rule(kind, confidence, tuple(notes), rule, threshold=info.threshold)  # type: ignore[arg-type]
+
+
+def full_rule(n_members: int, threshold: Threshold | None = None) -> Rule:
+    return Rule("full", 1.0, (), StopRule.never_stopping(n_members), threshold=threshold)
 
 
 def why_not_exchangeable(

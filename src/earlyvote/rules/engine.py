@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.aliases import Record, RowsLike
 from earlyvote.heads.classes import ClassHead
@@ -30,6 +30,8 @@ class Engine(ABC):
     n_scores: int
     schema: Schema | None
     """None where members take rows of any kind, such as texts or pictures."""
+    can_stop = True
+    """Whether a rule could settle a row before every member has been asked."""
 
     @abstractmethod
     def scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
@@ -62,6 +64,15 @@ class Engine(ABC):
     def short_path(self, rule: StopRule | None) -> ShortPath:
         """Give a quicker way to a few rows' verdicts or, without a rule, to their scores."""
         return lambda X: None
+
+    def offset_scores(
+        self, X: RowsLike, base_margin: ArrayLike, unit: float, n_jobs: int | None
+    ) -> NDArray[np.float64]:
+        """Do `scores` with an offset for each row. ``unit`` is the head's `Head.raw_unit`."""
+        raise ValueError(
+            f"base_margin is for boosted trees, and this model is of the kind {self.name!r}. "
+            "Leave it out."
+        )
 
     @property
     def has_decisions(self) -> bool:

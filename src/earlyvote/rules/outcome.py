@@ -1,5 +1,6 @@
 """What an engine reports for a batch of rows."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,15 @@ class Outcome(NamedTuple):
     def empty(cls, n_rows: int, n_scores: int, with_scores: bool) -> "Outcome":
         scores = np.empty((n_rows, n_scores)) if with_scores else _NO_SCORES
         return cls(np.empty(n_rows, np.intp), np.empty(n_rows, np.intp), scores)
+
+    @classmethod
+    def of_every_member(
+        cls,
+        scores: NDArray[np.float64],
+        winners: Callable[[NDArray[np.float64]], NDArray[np.intp]],
+        n_members: int,
+    ) -> "Outcome":
+        return cls(winners(scores.copy()), np.full(len(scores), n_members, np.intp), scores)
 
     def part(self, start: int, stop: int) -> "Outcome":
         if stop - start == len(self.verdicts):

@@ -16,8 +16,9 @@ class Rule:
 
     Attributes
     ----------
-    kind : {"bayesian", "exact", "calibrated"}
-        What the promise rests on: a prior, arithmetic, or a test on calibration rows.
+    kind : {"bayesian", "exact", "calibrated", "full"}
+        What the promise rests on: a prior, arithmetic, or a test on calibration rows. "full" asks
+        every member, as a number needs.
     confidence : float
         1.0 for the exact rule. For a calibrated one, the probability that its budget holds.
     notes : tuple of str
@@ -29,7 +30,7 @@ class Rule:
         bound on those of them that tested it (in the worst class, for a budget per class).
     """
 
-    kind: Literal["bayesian", "exact", "calibrated"]
+    kind: Literal["bayesian", "exact", "calibrated", "full"]
     confidence: float
     notes: tuple[str, ...]
     boundary: StopRule
@@ -64,6 +65,11 @@ class Rule:
             promise = (
                 f"exact rule: a row stops once the rest of the {self.n_members} members cannot "
                 "change its label, so every label equals the original's."
+            )
+        elif self.kind == "full":
+            promise = (
+                f"full rule: every row asks all {self.n_members} members, so the answers are the "
+                "original's."
             )
         elif self.kind == "calibrated":
             promise = "calibrated rule:"

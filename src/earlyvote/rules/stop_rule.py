@@ -93,6 +93,11 @@ class StopRule:
         ):
             raise ValueError("The stopping rule is damaged: its arrays do not fit together.")
 
+    @classmethod
+    def never_stopping(cls, n_members: int) -> "StopRule":
+        order, checks = np.arange(n_members, dtype=np.int32), np.array([n_members], np.int32)
+        return cls(order, checks, np.zeros(1), np.full((1, 1), NEVER, np.int32))
+
     @cached_property
     def arrays(self) -> RuleArrays:
         """Kernels trust that every rule's arrays have these types and this layout."""

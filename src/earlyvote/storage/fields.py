@@ -144,6 +144,19 @@ class Maybe:
         return None if saved is None else self.field.read(saved, fetch)
 
 
+class Added:
+    """A field that files of earlier versions lack. There it has its ``default``."""
+
+    def __init__(self, field: Field, default: object) -> None:
+        self.field, self.default = field, default
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        return self.field.write(value, arrays)
+
+    def read(self, saved: Any, fetch: Fetch) -> Any:
+        return self.field.read(saved, fetch)
+
+
 class Many:
     def __init__(self, field: Field, container: type = list, length: int | None = None) -> None:
         self.field, self.container, self.length = field, container, length
@@ -160,19 +173,21 @@ class Many:
 class Record:
     def __init__(self, **fields: Field) -> None:
         self.fields = fields
+        self.defaults = {name: f.default for name, f in fields.items() if isinstance(f, Added)}
 
     def write(self, value: Any, arrays: Arrays) -> Any:
         if lost := set(value) - set(self.fields):
             raise RuntimeError(f"The saved format has no place for {sorted(lost)}.")
+        value = self.defaults | value
         return {name: field.write(value[name], arrays) for name, field in self.fields.items()}
 
     def read(self, saved: Any, fetch: Fetch) -> Any:
-        is_whole = isinstance(saved, dict) and set(saved) == set(self.fields)
+        is_whole = isinstance(saved, dict) and {*saved, *self.defaults} == set(self.fields)
         _require(is_whole, f"a record of {', '.join(self.fields)}")
-        values = {}
-        for name, field in self.fields.items():
+        values = dict(self.defaults)
+        for name in saved:
             try:
-                values[name] = field.read(saved[name], fetch)
+                values[name] = self.fields[name].read(saved[name], fetch)
             except FieldError as error:
                 raise FieldError(f"/{name}{error}") from None
         return values

@@ -7,7 +7,7 @@ from earlyvote.aliases import PathLike, Record
 from earlyvote.storage import layout, layout_v1
 from earlyvote.storage.archive import open_archive, write_archive
 from earlyvote.storage.fields import Arrays
-from earlyvote.storage.migrations import model_from_v1
+from earlyvote.storage.migrations import model_from_v1, model_from_v2
 
 Built = TypeVar("Built")
 
@@ -24,8 +24,10 @@ def read_file(path: PathLike, build: Callable[[Record], Built]) -> Built:
     """Whatever the content makes ``build`` raise is reported as damage to the file."""
     with open_archive(path) as archive:
         if archive.version == 1:
-            return build(model_from_v1(layout_v1.MODEL.read(archive.model, archive.array)))
-        return build(layout.MODEL.read(archive.model, archive.array))
+            record = model_from_v1(layout_v1.MODEL.read(archive.model, archive.array))
+        else:
+            record = layout.MODEL.read(archive.model, archive.array)
+        return build(model_from_v2(record) if archive.version < 3 else record)
 
 
 def round_trip(record: Record, build: Callable[[Record], Built]) -> Built:

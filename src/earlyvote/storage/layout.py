@@ -1,7 +1,8 @@
-"""Format version 2, field by field. docs/format.md says what each means.
+"""Format version 3, field by field. docs/format.md says what each means.
 
 Saved files must open for ever: a change here needs a new version, and a migration from this one.
-What has not changed since version 1 is taken from its layout.
+What has not changed since version 1 is taken from its layout. Version 2 is the same as this one,
+without the fields that are `Added`.
 """
 
 from earlyvote.storage import layout_v1 as v1
@@ -9,9 +10,8 @@ from earlyvote.storage.fields import (
     FLAG,
     FLOAT,
     TEXT,
-    VALUE,
+    Added,
     Array,
-    Category,
     Choice,
     Count,
     Field,
@@ -20,44 +20,16 @@ from earlyvote.storage.fields import (
     Many,
     Maybe,
     Record,
-    Scalar,
 )
+from earlyvote.storage.layout_steps import SCHEMA, STEP, kept
 
-_CATEGORIES = Many(Category())
-_SCHEMA = Record(
-    n_columns=v1.N_COLUMNS,
-    names=v1.NAMES,
-    owner=TEXT,
-    conventions=Record(
-        to_float32=Choice("nothing", "everything", "odd arrays", "odd and object arrays"),
-        allow_nan=FLAG,
-        allow_infinity=FLAG,
-        names=Choice("exact", "any order", "as text", "by position"),
-        frames=Choice("as one array", "as one array, then cast", "by column"),
-        ignores_byte_order=FLAG,
-        absent=Choice("zero", "missing", "refused"),
-        repeats=Choice("sum", "last", "by format"),
-        dense_zero=FLOAT,
-        categories=Choice("by value", "typed", "typed in order"),
-        unknown_category=Maybe(FLOAT),
-        missing_category=FLOAT,
-        cuts_names=FLAG,
-    ),
-    categories=Many(Record(column=Count(), values=Maybe(_CATEGORIES))),
-    ordered_categories=Maybe(Many(_CATEGORIES)),
-    missing_columns=Many(Count()),
-    missing_range=v1.PAIR,
+_SLOPES = Record(
+    constants=Array("float64"), starts=v1.PLACES, columns=Array("int32"), factors=Array("float64")
 )
-
-
-def _kept(record: Record, *replaced: str) -> dict[str, Field]:
-    return {name: f for name, f in record.fields.items() if name not in ("kind", *replaced)}
-
-
 _ENGINE = Kinds()
 _ENGINE.add(
     "trees",
-    schema=_SCHEMA,
+    schema=SCHEMA,
     trees=Record(
         n_features=v1.N_COLUMNS,
         starts=v1.PLACES,
@@ -73,64 +45,56 @@ _ENGINE.add(
         category_starts=v1.PLACES,
         categories=Array("int32"),
         category_floor=FLOAT,
+        offsets=Added(Choice("refused", "replace the intercept", "follow the sum"), "refused"),
+        slopes=Added(Maybe(_SLOPES), None),
     ),
 )
-_ENGINE.add("networks", schema=_SCHEMA, networks=Record(**_kept(v1.NETWORKS), narrow=FLAG))
-_MEMBERS = Record(**_kept(v1.MEMBERS, "columns"), schema=Maybe(_SCHEMA))
+_ENGINE.add("networks", schema=SCHEMA, networks=Record(**kept(v1.NETWORKS), narrow=FLAG))
+_MEMBERS = Record(**kept(v1.MEMBERS, "columns"), schema=Maybe(SCHEMA))
 _ENGINE.add("members", skops=v1.BYTES, ensemble=_MEMBERS)
 
+_LINK = Record(
+    kind=TEXT,
+    scale=FLOAT,
+    divisor=FLOAT,
+    gain=Added(FLOAT, 1.0),
+    bias=Added(Many(FLOAT, tuple), ()),
+)
+_LINKED: dict[str, Field] = {
+    "link": _LINK,
+    "n_margins": Count(1, 1 << 24),
+    "dtype": Choice(*v1.FLOATS),
+}
 _HEAD = Kinds()
 _HEAD.add("votes", classes=Labels(), total=Maybe(FLOAT))
 _HEAD.add(
     "margins",
     classes=Labels(),
-    link=Record(kind=TEXT, scale=FLOAT, divisor=FLOAT),
     label_by=Choice("probability", "margin", "margin_from_zero"),
-    n_margins=Count(1),
-    dtype=Choice(*v1.FLOATS),
     decision_divisor=Maybe(FLOAT),
+    **_LINKED,
 )
-
-_STEP = Kinds()
-_OUTPUT = Maybe(Record(library=Choice("pandas", "polars"), names=Many(TEXT, tuple)))
-_BRANCH = Record(places=v1.PLACES, steps=Many(_STEP), weight=Maybe(Scalar(int, float)))
-_NEW_FIELDS: dict[str, dict[str, Field]] = {
-    "scale": {"sparse": Choice("refused", "csr", "csr or csc")},
-    "impute": {"fills": _CATEGORIES},
-    "lookup": {"categories": Many(_CATEGORIES)},
-    "one_hot": {"categories": Many(_CATEGORIES)},
-    "by_column": {"branches": Many(_BRANCH)},
-}
-for _kind, _fields in _NEW_FIELDS.items():
-    _old = _kept(v1.STEP.records[_kind], "columns", "names", *_fields)
-    _STEP.add(_kind, schema=_SCHEMA, output=_OUTPUT, **_old, **_fields)
-_STEP.add("union", **_kept(_STEP.records["by_column"]))
-_ADDED: dict[str, dict[str, Field]] = {
-    "power": {
-        "method": Choice("box-cox", "yeo-johnson", "yeo-johnson by powers"),
-        "lambdas": Array(*v1.FLOATS, "float16"),
-    },
-    "elementwise": {
-        "function": TEXT,
-        "keywords": Many(TEXT, tuple),
-        "arguments": Many(Scalar(int, float, type(None)), tuple),
-        "validates": FLAG,
-    },
-    "bins": {
-        "edges": Many(Array("float64"), tuple),
-        "encode": Choice("ordinal", "onehot", "onehot-dense"),
-        "dtype": Maybe(Choice(*v1.FLOATS)),
-    },
-    "flags": {
-        "any_null": FLAG,
-        "missing": VALUE,
-        "flagged": v1.PLACES,
-        "refuses_others": FLAG,
-        "sparse": Maybe(FLAG),
-    },
-}
-for _kind, _fields in _ADDED.items():
-    _STEP.add(_kind, schema=_SCHEMA, output=_OUTPUT, **_fields)
+_HEAD.add("numbers", **_LINKED, ranks=FLAG)
+_HEAD.add("isolation", usual_depth=FLOAT, offset=FLOAT)
+_HEAD.add(
+    "target",
+    head=_HEAD,
+    operations=Many(TEXT, tuple),
+    operands=Many(Array(*v1.FLOATS[::-1]), tuple),
+    is_flat=FLAG,
+    transformer=Maybe(v1.BYTES),
+)
+_HEAD.add("outputs", heads=Many(_HEAD))
+_HEAD.add("mean", heads=Many(_HEAD), weights=Maybe(Array("float64")))
+_HEAD.add(
+    "one_vs_rest",
+    heads=Many(_HEAD),
+    classes=Labels(),
+    gives=Choice("label", "flags", "sparse flags"),
+    last_wins=FLAG,
+)
+_HEAD.add("constant", flag=Count(0, 1))
+_HEAD.add("flags", **_LINKED, classes=Labels(), flag_dtype=Choice("float64", "int64"))
 
 _CALIBRATOR = Record(
     method=Choice("sigmoid", "isotonic", "temperature"),
@@ -138,23 +102,24 @@ _CALIBRATOR = Record(
     places=v1.PLACES,
     curves=Many(Array(*v1.FLOATS, ndim=2), tuple),
 )
-_PART = Record(
-    engine=_ENGINE,
-    head=_HEAD,
-    steps=Many(_STEP),
-    skops=Maybe(v1.BYTES),
-    calibrator=Maybe(_CALIBRATOR),
-)
-_ENGINE.add("combination", ensemble=_MEMBERS, parts=Many(_PART))
+_PART = Record(engine=_ENGINE, head=_HEAD, steps=Many(STEP), skops=Maybe(v1.BYTES))
+_VOTING_PART = Record(**_PART.fields, calibrator=Maybe(_CALIBRATOR))
+_ENGINE.add("combination", ensemble=_MEMBERS, parts=Many(_VOTING_PART))
+_ENGINE.add("side_by_side", parts=Many(_PART))
+
+_RULE_V1 = v1.MODEL.records["predictor"].fields["rule"]
+assert isinstance(_RULE_V1, Record)
+_RULE = Record(kind=Choice("bayesian", "exact", "calibrated", "full"), **kept(_RULE_V1))
 
 MODEL = Kinds()
 MODEL.add(
     "predictor",
     engine=_ENGINE,
     head=_HEAD,
-    steps=Many(_STEP),
-    **_kept(v1.MODEL.records["predictor"], "engine", "classes", "steps"),
+    steps=Many(STEP),
+    rule=_RULE,
+    **kept(v1.MODEL.records["predictor"], "engine", "classes", "steps", "rule"),
 )
-MODEL.add("knn", schema=_SCHEMA, **_kept(v1.MODEL.records["knn"], "columns", "categories"))
-MODEL.add("cascade", stages=Many(MODEL), **_kept(v1.MODEL.records["cascade"], "stages"))
+MODEL.add("knn", schema=SCHEMA, **kept(v1.MODEL.records["knn"], "columns", "categories"))
+MODEL.add("cascade", stages=Many(MODEL), **kept(v1.MODEL.records["cascade"], "stages"))
 MODEL.add("skops", skops=v1.BYTES)

@@ -1,4 +1,6 @@
-"""Records of format version 1, which pickles up to version 2 hold too, as those of version 2.
+"""Records of earlier versions of the format, each as those of the next.
+
+Pickles up to version 2 hold the records of format 1, and those of version 3 hold format 2.
 
 Version 1 named a library where version 2 lists its conventions. They are spelled out here, and not
 taken from the importers, so that an old file means the same whatever becomes of those.
@@ -51,6 +53,16 @@ _LIBRARIES: dict[str, Record] = {
     },
 }
 _NO_CATEGORIES = {"category_starts": np.empty(0, np.int64), "categories": np.empty(0, np.int32)}
+
+
+def model_from_v2(record: Record) -> Record:
+    """Say what becomes of a ``base_margin``. Only XGBoost's trees were summed in float32."""
+    if record.get("kind") == "cascade":
+        return {**record, "stages": list(map(model_from_v2, record["stages"]))}
+    if (trees := record.get("engine", {}).get("trees")) is None or trees["are_votes"]:
+        return record
+    offsets = "replace the intercept" if trees["values"].itemsize == 4 else "follow the sum"
+    return {**record, "engine": {**record["engine"], "trees": {**trees, "offsets": offsets}}}
 
 
 def model_from_v1(record: Record) -> Record:

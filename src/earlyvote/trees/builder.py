@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.trees.ensemble import LEAF, MAX_CATEGORY, TreeEnsemble, round_down
+from earlyvote.trees.ensemble import LEAF, MAX_CATEGORY, Offsets, Slopes, TreeEnsemble, round_down
 
-_LARGEST = np.finfo(np.float32).max
 _NOT_TREES = "The model is damaged: the links between its nodes are not trees."
 
 
@@ -27,7 +26,7 @@ class LinkedTree:
     leaf_values: NDArray[np.floating]
     """(n_leaves, width) or (n_leaves,), in the order of the nodes."""
     weight: NDArray[np.floating] | None = None
-    """Of the training rows that came to each node. Votes need it."""
+    """Of the training rows that came to each node. A forest needs it."""
     categories: dict[int, NDArray[np.integer]] = field(default_factory=dict)
     """For each split on categories, those that go right."""
 
@@ -58,8 +57,14 @@ def build_ensemble(
     *,
     are_votes: bool = False,
     category_floor: float = -1.0,
+    offsets: Offsets = "follow the sum",
+    slopes: Slopes | None = None,
 ) -> TreeEnsemble:
-    """Take the trees in the order that `Grouping` describes. Sums get the intercept's precision."""
+    """Take the trees in the order that `Grouping` describes. Sums get the intercept's precision.
+
+    Trees with a ``weight`` are a forest's, whose rows are float32. ``slopes`` has the leaves of all
+    trees, in the order given.
+    """
     table, parts, starts = _ValueTable(intercept, are_votes), [], [0]
     listed: dict[int, NDArray[np.integer]] = {}
     for tree in trees:  # One at a time, since a value per leaf and class takes much memory.
@@ -88,6 +93,8 @@ def build_ensemble(
         category_starts=category_starts,
         categories=categories,
         category_floor=category_floor,
+        offsets="refused" if len(nodes.reach) else offsets,
+        slopes=slopes or Slopes(),
     )
 
 
@@ -133,8 +140,8 @@ def _read_nodes(tree: LinkedTree, first: int, n_features: int, table: _ValueTabl
         raise ValueError(_NOT_TREES)
 
     threshold: NDArray[Any] = np.where(is_split, tree.threshold, 0).astype(np.float64, copy=False)
-    if table.are_votes:  # A split on NaN alone has an infinite threshold.
-        threshold = round_down(np.minimum(threshold, _LARGEST))
+    if tree.weight is not None:
+        threshold = round_down(threshold)
     value_row = np.zeros(size, np.int32)
     value_row[~is_split] = table.add(tree.leaf_values)
     reach = np.empty(0) if tree.weight is None else tree.weight / (tree.weight[0] or 1.0)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.aliases import Record, RowsLike
 from earlyvote.heads.classes import ClassHead, MarginHead
@@ -24,6 +24,7 @@ from earlyvote.trees.ensemble import TreeEnsemble
 from earlyvote.trees.few_rows import FewRows
 from earlyvote.trees.kernels.choice import Block, KernelSet, MakeKernels, cpu_kernels
 from earlyvote.trees.kernels.kernel import Job, Values, Walk
+from earlyvote.trees.offsets import read_offsets
 
 _BLOCK_BYTES = 1 << 23
 _THREAD_NANOSECONDS = 100_000  # The work that a thread must have to be worth waking.
@@ -44,7 +45,8 @@ class TreeEngine(Engine):
         self.schema, self.trees, self.kernels = schema, trees, KernelSet(trees, make_kernels)
         self._make_kernels = make_kernels
         self.n_members, self.n_scores = trees.n_members, trees.n_scores
-        self.name = "forest" if trees.are_votes else "boosted trees"
+        self.name = "forest" if len(trees.reach) else "boosted trees"
+        self.can_stop = not trees.has_slopes  # Nothing bounds what a linear leaf adds.
         self._every_member = RuleArrays.asking(0, trees.n_members)
 
     @cached_property
@@ -56,6 +58,23 @@ class TreeEngine(Engine):
     def scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
         rows = read_rows(X, self.schema)
         return self._run(rows, self.job(None, rows.precision), None, n_jobs, True).scores
+
+    def offset_scores(
+        self, X: RowsLike, base_margin: ArrayLike, unit: float, n_jobs: int | None
+    ) -> NDArray[np.float64]:
+        if len(self.trees.reach):
+            return super().offset_scores(X, base_margin, unit, n_jobs)
+        if self.trees.offsets == "refused":
+            raise ValueError(
+                f"With dart, {self.schema.owner} adds base_margin again for every tree, which is "
+                "not reproduced. Accelerate its get_booster(), which adds it once."
+            )
+        rows = read_rows(X, self.schema)
+        offsets = read_offsets(base_margin, rows.n_rows, self.n_scores, self.trees.values.dtype)
+        job = self.job(None, rows.precision)
+        if self.trees.offsets == "replace the intercept":
+            return self._run(rows, job._replace(start=offsets), None, n_jobs, True).scores
+        return self._run(rows, job, None, n_jobs, True).scores + offsets * unit
 
     def decide(
         self,
@@ -183,4 +202,4 @@ class TreeEngine(Engine):
 
     @classmethod
     def from_record(cls, record: Record) -> "TreeEngine":
-        return cls(Schema.from_record(record["schema"]), TreeEnsemble(**record["trees"]))
+        return cls(Schema.from_record(record["schema"]), TreeEnsemble.from_record(record["trees"]))

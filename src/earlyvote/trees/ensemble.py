@@ -1,8 +1,8 @@
 """The one tree model: what importers make, and what every kernel's layout is made from."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ from earlyvote.aliases import Record
 LEAF = -1
 MAX_CATEGORY = 2**31 - 2
 _MAX_NODES = 2**30
+
+Offsets: TypeAlias = Literal["refused", "replace the intercept", "follow the sum"]
 
 
 def are_shares(values: NDArray[np.floating]) -> bool:
@@ -83,6 +85,20 @@ class Grouping(NamedTuple):
     """The scores that a group's trees add to. Group ``g`` starts at score ``g * width``."""
 
 
+class Slopes(NamedTuple):
+    """Linear leaves. One adds its constant and its slopes times the row's values, in that order.
+
+    If one of those values is NaN, it adds its plain value instead.
+    """
+
+    constants: NDArray[np.float64] = np.empty(0)
+    """(n_values,) Empty where no leaf is linear."""
+    starts: NDArray[np.int64] = np.zeros(1, np.int64)
+    """(n_values + 1,) Where each leaf's entries begin in the next two."""
+    columns: NDArray[np.int32] = np.empty(0, np.int32)
+    factors: NDArray[np.float64] = np.empty(0)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class TreeEnsemble(Splits):
     """Trees whose leaves add to a row's scores, one after another, in the precision of ``values``.
@@ -101,7 +117,7 @@ class TreeEnsemble(Splits):
     """Whether each tree shares one vote among all the scores, which start from zero.
 
     ``values`` then starts with the identity, so that a whole vote's row is its score's index.
-    Thresholds are then finite float32, and no split is on categories.
+    Such trees are always a forest: see `is_forest`.
     """
     reach: NDArray[np.float32]
     """The share of training rows that came to each node, or empty. It guides only speed."""
@@ -111,10 +127,13 @@ class TreeEnsemble(Splits):
     """A node's own lie from its start to the next node's, ascending. Those alone go right."""
     category_floor: float
     """A value above this is truncated to its category. Any other is in none."""
+    offsets: Offsets = "refused"
+    """What becomes of a ``base_margin``."""
+    slopes: Slopes = field(default_factory=Slopes)
 
     def __post_init__(self) -> None:
         is_sound = self._are_trees() and self._values_fit() and self._categories_fit()
-        if not (is_sound and (not self.are_votes or self._votes_fit())):
+        if not (is_sound and self._slopes_fit() and (not self.are_votes or self._votes_fit())):
             raise ValueError("The model is damaged: its arrays do not describe trees.")
 
     def _values_fit(self) -> bool:
@@ -148,17 +167,41 @@ class TreeEnsemble(Splits):
             and -1 <= self.category_floor <= 0
         )
 
+    def _slopes_fit(self) -> bool:
+        constants, starts, columns, factors = self.slopes
+        may_have = self.width == 1 and self.values.itemsize == 8 and not self.are_votes
+        return bool(
+            constants.shape in ((0,), (len(self.values) * may_have,))
+            and starts.shape == (len(constants) + 1,)
+            and columns.shape == factors.shape == (starts[-1],)
+            and starts[0] == 0
+            and (starts[1:] >= starts[:-1]).all()
+            and 0 <= columns.min(initial=0) <= columns.max(initial=0) < self.n_features
+        )
+
     def _votes_fit(self) -> bool:
         return bool(
-            (self.n_members, self.n_scores) == (self.n_trees, self.width)
-            and (self.threshold.itemsize, self.values.itemsize) == (4, 8)
-            and len(self.reach)
-            and not (self.intercept.any() or len(self.categories))
-            and np.isfinite(self.threshold).all()
+            self.is_forest
             and self.width <= len(self.values)
             and np.array_equal(self.values[: self.width], np.eye(self.width))
             and are_shares(self.values)
         )
+
+    @cached_property
+    def is_forest(self) -> bool:
+        """Whether each member is one tree, with finite float32 thresholds and a known ``reach``,
+        that adds float64 constants to all the scores, from zero. Some kernels take only those."""
+        return bool(
+            (self.n_members, self.n_scores) == (self.n_trees, self.width)
+            and (self.threshold.itemsize, self.values.itemsize) == (4, 8)
+            and len(self.reach)
+            and not (self.intercept.any() or len(self.categories) or self.has_slopes)
+            and np.isfinite(self.threshold).all()
+        )
+
+    @property
+    def has_slopes(self) -> bool:
+        return len(self.slopes.constants) > 0
 
     @property
     def n_scores(self) -> int:
@@ -215,9 +258,20 @@ class TreeEnsemble(Splits):
 
     def on_used_columns(self) -> tuple[Self, NDArray[np.int32]]:
         """Give the same trees over only the columns that they read, and those columns."""
-        used = np.union1d(self.feature, [LEAF, 0]).astype(np.int32)[1:]  # Never empty.
+        read = np.append(self.slopes.columns, [LEAF, 0])  # With 0, it is never empty.
+        used = np.union1d(self.feature, read).astype(np.int32)[1:]
+        columns = np.searchsorted(used, self.slopes.columns).astype(np.int32)
         feature = np.where(self.feature == LEAF, LEAF, np.searchsorted(used, self.feature))
-        return replace(self, n_features=len(used), feature=feature.astype(np.int32)), used
+        moved = {
+            "feature": feature.astype(np.int32),
+            "slopes": self.slopes._replace(columns=columns),
+        }
+        return replace(self, n_features=len(used), **moved), used  # type: ignore[arg-type]
 
     def to_record(self) -> Record:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        record = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {**record, "slopes": self.slopes._asdict() if self.has_slopes else None}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        return cls(**{**record, "slopes": Slopes(**record.get("slopes") or {})})

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from earlyvote.heads.classes import ClassHead
+from earlyvote.heads.head import Head
 from earlyvote.rules.stop_rule import StopRule
 from earlyvote.trees.cuda.arrays import DeviceArray, Shape
 from earlyvote.trees.cuda.device import Device, find_device, open_device
@@ -33,12 +34,19 @@ class _Result(NamedTuple):
 class DeviceRunner:
     """It may be called from several threads, and for several GPUs."""
 
-    def __init__(self, engine: TreeEngine, head: ClassHead) -> None:
+    def __init__(self, engine: TreeEngine, head: Head) -> None:
         require_gpu()
+        if engine.trees.has_slopes:
+            raise ValueError("Linear trees do not run on a GPU. Pass rows that are on the host.")
         self._engine, self._head = engine, head
         self._kernels: dict[int, CudaKernel] = {}
         self._host_engines: dict[int, TreeEngine] = {}
         self._schemas: dict[tuple[int, type], DeviceSchema] = {}
+
+    @property
+    def _classes_head(self) -> ClassHead:
+        assert isinstance(self._head, ClassHead)
+        return self._head
 
     def engine_for(self, name: str) -> TreeEngine:
         """Give the engine for rows on the host: the usual one, with the GPU as its one kernel."""
@@ -54,10 +62,13 @@ class DeviceRunner:
 
     def decide(self, X: object, rule: StopRule, name: str | None) -> list[Any]:
         """Give the labels, the members asked, the votes and the class indices."""
-        n_classes, divisor = len(self._head.classes), self._head.vote_divisor
+        head = self._classes_head
+        n_classes = len(head.classes)
 
-        def votes(gpu: Device, out: DeviceOutcome) -> DeviceArray:
-            return divide(gpu, out.scores, divisor, n_classes)
+        def votes(gpu: Device, out: DeviceOutcome) -> DeviceArray | NDArray[np.floating]:
+            if self._engine.trees.are_votes:
+                return divide(gpu, out.scores, 1.0, n_classes)
+            return head.votes(gpu.download(out.scores).astype(np.float64))
 
         results = [
             self._labels(),
@@ -67,20 +78,26 @@ class DeviceRunner:
         ]
         return self._run(X, rule, name, results)
 
-    def predict_proba(self, X: object, name: str | None) -> Any:
-        head, trees = self._head, self._engine.trees
+    def respond(self, method: str, X: object, name: str | None) -> Any:
+        """Give what one of the head's methods gives, from every member."""
+        trees, response = self._engine.trees, self._head.methods[method]
+        sample = response(np.ones((1, trees.n_scores)))
+        if not isinstance(sample, np.ndarray) or sample.dtype.kind not in "fiub":
+            raise ValueError(
+                f"This model's {method} gives no single array of numbers, so it takes rows on the "
+                "host. Copy them, with X.cpu() or X.get()."
+            )
 
-        def of_block(gpu: Device, out: DeviceOutcome) -> DeviceArray | NDArray[np.floating]:
-            if trees.are_votes:
+        def of_block(gpu: Device, out: DeviceOutcome) -> DeviceArray | NDArray[Any]:
+            if trees.are_votes and method == "predict_proba":
                 return divide(gpu, out.scores, trees.n_members, trees.n_scores)
             # The libraries use the C library's exponential, and a GPU's differs in the last bit.
-            return np.ascontiguousarray(head.probabilities(gpu.download(out.scores)))
+            return np.ascontiguousarray(response(gpu.download(out.scores).astype(np.float64)))
 
-        result = _Result((len(head.classes),), head.precision, of_block)
-        return self._run(X, None, name, [result])[0]
+        return self._run(X, None, name, [_Result(sample.shape[1:], sample.dtype, of_block)])[0]
 
     def _labels(self) -> _Result:
-        classes = self._head.classes
+        classes = self._classes_head.classes
         if classes.dtype.kind in "fiub" and classes.itemsize <= 8 and classes.dtype.isnative:
             return _Result(
                 (), classes.dtype, lambda gpu, out: take(gpu, gpu.upload(classes), out.verdicts)
@@ -128,6 +145,6 @@ class DeviceRunner:
         if tied is not None:  # As the engine does, but without a copy of all rows to the host.
             tied_rows = take_rows(gpu, block, tied)
             full, _ = kernel.run_stages(gpu, tied_rows, engine.job(None, precision))
-            verdicts = self._head.winners(gpu.download(full.scores)).astype(np.int64)
+            verdicts = self._classes_head.winners(gpu.download(full.scores)).astype(np.int64)
             put(gpu, out.verdicts, tied, gpu.upload(verdicts))
         return out

@@ -72,7 +72,7 @@ class ByteParallel(Kernel):
     @cached_property
     def _member_cost(self) -> float:
         n_leaves = np.diff(self.trees.leaf_starts)
-        if n_leaves.max() > MAX_LEAVES:
+        if n_leaves.max() > MAX_LEAVES or self.trees.has_slopes:
             return np.inf
         return float((_TREE_COST + _SPLIT_COST * n_leaves).sum()) / self.trees.n_members
 

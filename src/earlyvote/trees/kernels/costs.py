@@ -1,4 +1,4 @@
-"""What the kernels for votes share in answering `supports` and `cost`. Costs are nanoseconds."""
+"""What the kernels for forests share in answering `supports` and `cost`. Costs are nanoseconds."""
 
 import numpy as np
 
@@ -14,10 +14,14 @@ BIN_COLUMN_COST = 0.6
 _SEARCH_COST, _SET_COST = 4.0, 1.5
 
 
+def takes_forest(trees: TreeEnsemble, job: Job) -> bool:
+    """Whether the trees are a forest, on float32 rows without infinity."""
+    return trees.is_forest and job.precision is np.float32 and job.values is not Values.ANY
+
+
 def takes_votes(trees: TreeEnsemble, job: Job) -> bool:
-    """Whether the trees vote, on float32 rows without infinity, with tallies from zero."""
-    is_plain = job.precision is np.float32 and job.values is not Values.ANY and job.start is None
-    return trees.are_votes and is_plain
+    """Whether, beyond that, the trees vote, with tallies from zero."""
+    return takes_forest(trees, job) and trees.are_votes and job.start is None
 
 
 def splits_per_tree(trees: TreeEnsemble) -> float:

@@ -14,7 +14,7 @@ from earlyvote.compiled.types import Pointer
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import NEAR_TIE, OPEN, Refinement, RuleArrays, verdict
-from earlyvote.trees.ensemble import MAX_CATEGORY, Grouping
+from earlyvote.trees.ensemble import MAX_CATEGORY, Grouping, Slopes
 from earlyvote.trees.kernels.kernel import Job, Values, Walk
 from earlyvote.trees.kernels.work import Request, WorkArrays, allocate
 
@@ -52,6 +52,7 @@ class _FloatTrees(NamedTuple):
     """(n_values, width) What leaves add."""
     grouping: Grouping
     categories: _Categories
+    slopes: Slopes
 
 
 class _Work(NamedTuple):
@@ -79,7 +80,8 @@ class FloatWalk(Walk):
         for name in ("threshold", "feature", "missing_right"):
             nodes[name][splits] = getattr(trees, name)[splits]
         categories = _Categories(trees.category_starts, trees.categories, trees.category_floor)
-        return _FloatTrees(nodes, trees.starts, trees.values, trees.grouping, categories)
+        grouping, slopes = trees.grouping, trees.slopes
+        return _FloatTrees(nodes, trees.starts, trees.values, grouping, categories, slopes)
 
     def supports(self, job: Job) -> bool:
         return True
@@ -200,10 +202,27 @@ def _add_members(
         for slot in range(0, n_trees * n_live, n_live):
             for index in range(n_live):
                 target = pointer(sums, (live[index] + 1) * n_scores - (n_groups - group) * width)
-                leaf = pointer(values, nodes[at[slot + index]].value_row * width)
+                value_row = nodes[at[slot + index]].value_row
+                leaf = pointer(values, value_row * width)
+                if len(trees.slopes.constants):
+                    row = pointer(cells, first_cells[slot + index])
+                    target[0] += _linear_value(row, value_row, trees.slopes, leaf[0])
+                    continue
                 for score in range(width):
                     target[score] += leaf[score]
             group, place = (group + 1, 0) if place + 1 == per_group else (group, place + 1)
+
+
+@helper
+def _linear_value(row: Pointer[np.floating], leaf: int, slopes: Slopes, plain: float) -> float:
+    """Give what a linear leaf adds for ``row`` (n_features,)."""
+    total = float(slopes.constants[leaf])
+    for index in range(slopes.starts[leaf], slopes.starts[leaf + 1]):
+        value = row[slopes.columns[index]]
+        if value != value:
+            return plain
+        total += slopes.factors[index] * value
+    return total
 
 
 @helper

@@ -15,6 +15,7 @@ from earlyvote.rules.stop_rule import Refinement, RuleArrays, StopRule
 from earlyvote.trees.ensemble import TreeEnsemble
 
 Result = TypeVar("Result")
+_NO_START = np.empty((0, 0))
 
 
 class Values(IntEnum):
@@ -48,6 +49,11 @@ class Job(NamedTuple):
     def starting_scores(self, trees: TreeEnsemble) -> NDArray[np.float64]:
         """Give one row for each, or one for all."""
         return trees.intercept.astype(np.float64)[None] if self.start is None else self.start
+
+    @property
+    def starting_tallies(self) -> NDArray[np.float64]:
+        """For a forest, whose intercept is zero: one row for each, or none."""
+        return _NO_START if self.start is None else self.start
 
     @property
     def middle_check(self) -> int:

@@ -1,4 +1,4 @@
-"""The key walk: each open row follows its own path down each tree. It serves any votes and rule."""
+"""The key walk: each open row follows its own path down each tree. It serves any forest."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,11 +12,11 @@ from earlyvote.compiled.simd import pointer, prefetch
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import NEAR_TIE, OPEN, Refinement, RuleArrays
-from earlyvote.trees.kernels.costs import row_cost, takes_votes
+from earlyvote.trees.kernels.costs import row_cost, takes_forest
 from earlyvote.trees.kernels.descend import SPARE_SLOTS, descend
 from earlyvote.trees.kernels.kernel import Job, Values, Walk
 from earlyvote.trees.kernels.keys import KeyTrees, fill_keys, key_layout
-from earlyvote.trees.kernels.tallies import add_votes, judge
+from earlyvote.trees.kernels.tallies import add_votes, judge, start_tally
 from earlyvote.trees.kernels.work import Request, WorkArrays, allocate
 
 _MAX_ROWS, _MAX_SLOTS = 2048, 2048
@@ -26,7 +26,7 @@ _N_SLOTS = _MAX_SLOTS + SPARE_SLOTS
 
 class KeyWalk(Walk):
     def supports(self, job: Job) -> bool:
-        return takes_votes(self.trees, job)
+        return takes_forest(self.trees, job)
 
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
         return n_rows * row_cost(self.trees, job)
@@ -34,12 +34,13 @@ class KeyWalk(Walk):
     def run(self, X: NDArray[np.float32], job: Job, out: Outcome) -> bool:
         trees = key_layout(self.trees, job.values is Values.NAN)
         refinement, memory = job.refinement(trees.n_scores), scratch(*_request(trees, len(X)))
-        return self._typed(job, _walk_keys, X, *out, trees, job.arrays, refinement, memory) >= 0
+        arguments = trees, job.starting_tallies, job.arrays, refinement, memory
+        return self._typed(job, _walk_keys, X, *out, *arguments) >= 0
 
     def prepare_call(self, n_rows: int, job: Job) -> tuple[Callable[..., int], tuple[object, ...]]:
         trees = key_layout(self.trees, job.values is Values.NAN)
         refinement, memory = job.refinement(trees.n_scores), allocate(_request(trees, n_rows))
-        return _walk_keys, (trees, job.arrays, refinement, memory)
+        return _walk_keys, (trees, job.starting_tallies, job.arrays, refinement, memory)
 
 
 class _Work(NamedTuple):
@@ -71,13 +72,15 @@ def _walk_keys(
     n_members: NDArray[np.intp],
     scores: NDArray[np.float64],
     trees: KeyTrees,
+    start: NDArray[np.float64],
     rule: RuleArrays,
     refinement: Refinement | None,
     memory: WorkArrays,
 ) -> int:
     """Follow the rule for X (n_rows, n_features), filling the three arrays of an `Outcome`.
 
-    Return the number of near ties, or -1 at a value that has no key.
+    ``start`` is as `start_tally` takes it. Return the number of near ties, or
+    -1 at a value that has no key.
     """
     work = _Work(*memory)
     nodes, starts, n_keys, width = trees.nodes, trees.starts, trees.n_keys, trees.tally_width
@@ -100,8 +103,8 @@ def _walk_keys(
             for index in range(n_live):
                 live[index] = index
             check, asked = first_check, np.int64(checks[first_check - 1] if first_check else 0)
-            for index in range(n_live * width if check == 0 else 0):
-                pointer(tallies, first * width)[index] = 0.0
+            for row in range(first, first + n_live if check == 0 else 0):
+                start_tally(start, row, width, pointer(tallies, row * width))
 
             while n_live > 0 and check < end_check:
                 # With few rows open, several trees go at once, so that the lanes stay full.

@@ -21,7 +21,7 @@ _ZERO_KEY, _MAGNITUDE, _INFINITY = 0x80000000, 0x7FFFFFFF, 0x7F800000
 
 
 class KeyTrees(NamedTuple):
-    """Trees that vote, laid out for `descend`."""
+    """A forest, laid out for `descend`."""
 
     nodes: NDArray[np.unsignedinteger]
     """(2 * n_nodes,) Each node's threshold and link, in 32 bits each if they fit."""

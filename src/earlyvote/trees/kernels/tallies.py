@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import inlined
 from earlyvote.compiled.simd import (
+    full,
     greatest_lane,
     load,
     load_like,
@@ -34,6 +35,17 @@ def padded_values(trees: TreeEnsemble) -> NDArray[np.float64]:
     values = memory[-memory.ctypes.data % 64 // 8 :][:size]
     values.reshape(-1, width)[:, : trees.n_scores] = trees.values[: size // width]
     return values
+
+
+@inlined
+def start_tally(
+    start: NDArray[np.float64], row: int, width: int, tally: Pointer[np.float64]
+) -> None:
+    """Fill ``tally`` (width,) from ``start`` (n_rows, n_scores), which is empty for zeros."""
+    for lane in range(0, width, 4):
+        store(tally, lane, full(4, 0, np.float64))
+    for index in range(start.shape[1] if len(start) else 0):
+        tally[index] = start[row, index]
 
 
 @inlined

@@ -1,7 +1,7 @@
 """The treetop kernel: sets of rows go down the tops of the trees, and give each row its node.
 
-Small trees are all top. In large ones, rows walk on from where the sets become too thin. It adds
-any votes and follows any rule. Like the bit-parallel kernel, it leaves some rows `OPEN`.
+Small trees are all top. In large ones, rows walk on from where the sets become too thin. It takes
+any forest and follows any rule. Like the bit-parallel kernel, it leaves some rows `OPEN`.
 """
 
 from functools import cached_property
@@ -28,7 +28,7 @@ from earlyvote.trees.kernels.costs import (
     node_cost,
     path_cost,
     splits_per_tree,
-    takes_votes,
+    takes_forest,
     tile_trees,
 )
 from earlyvote.trees.kernels.descend import SPARE_SLOTS, descend
@@ -45,7 +45,7 @@ from earlyvote.trees.kernels.program import (
     Tops,
     compile_tops,
 )
-from earlyvote.trees.kernels.tallies import add_votes, judge
+from earlyvote.trees.kernels.tallies import add_votes, judge, start_tally
 from earlyvote.trees.kernels.tiles import (
     at_least,
     bin_block,
@@ -93,7 +93,7 @@ class Treetops(Kernel):
         return self._cut.tile_cost / path_cost(self.trees)
 
     def supports(self, job: Job) -> bool:
-        return takes_votes(self.trees, job)
+        return takes_forest(self.trees, job)
 
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
         if n_rows < TILE:
@@ -115,8 +115,10 @@ class Treetops(Kernel):
         group = min(max(_KEY_BYTES // (4 * n_features * TILE), 1) * TILE, _MOST_WALKING_ROWS)
         group = group if tops.levels_left else TILE
         memory = scratch(*_request(tops, trees, n_rows, group), *binning_request(n_features))
-        refinement = job.refinement(trees.n_scores)
-        _run_tops(X, tops, trees, job.arrays, refinement, group, self.fewest_rows, out, memory)
+        start, refinement = job.starting_tallies, job.refinement(trees.n_scores)
+        _run_tops(
+            X, tops, trees, start, job.arrays, refinement, group, self.fewest_rows, out, memory
+        )
         return True
 
 
@@ -166,6 +168,7 @@ def _run_tops(
     X: NDArray[np.float32],
     tops: Tops,
     trees: KeyTrees,
+    start_scores: NDArray[np.float64],
     rule: RuleArrays,
     refinement: Refinement | None,
     group: int,
@@ -175,8 +178,8 @@ def _run_tops(
 ) -> None:
     """Follow the rule for X (n_rows, n_features), filling ``out``. Some rows may stay `OPEN`.
 
-    Rows go ``group`` at a time, which is whole tiles. ``memory`` holds a `_Work`, then a
-    `BinningWork`.
+    ``start_scores`` is as `start_tally` takes it. Rows go ``group`` at a time, which is whole
+    tiles. ``memory`` holds a `_Work`, then a `BinningWork`.
     """
     work, binning_work = _Work(*memory[:_N_WORK]), BinningWork(*memory[_N_WORK:])
     verdicts, n_members, scores = out
@@ -196,8 +199,8 @@ def _run_tops(
         for first in range(0, n_open, group):
             listed, n_rows = pointer(rows, first), min(group, n_open - first)
             for index in range(n_rows if check == 0 else 0):
-                for lane in range(0, width, 4):
-                    store(tallies, listed[index] * width + lane, full(4, 0, np.float64))
+                row = listed[index]
+                start_tally(start_scores, row, width, pointer(tallies, row * width))
             if tops.levels_left:
                 fill_keys(X, listed, n_rows, work.keys, X.shape[1])
                 for index in range(n_rows):
