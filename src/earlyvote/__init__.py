@@ -1,4 +1,4 @@
-"""Make trained classifiers predict many times faster: ``fast = earlyvote.accelerate(model)``."""
+"""Make trained models predict many times faster: ``fast = earlyvote.accelerate(model)``."""
 
 import gc as _gc
 from importlib import import_module as _import_module
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from earlyvote import compatibility as _compatibility  # noqa: F401  It serves old module paths.
 
 if TYPE_CHECKING:
+    from earlyvote.acceleration import accelerate
     from earlyvote.calibration.audit import Audit
     from earlyvote.cascade.classifier import CascadeClassifier
     from earlyvote.cascade.display import TradeOffDisplay
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     from earlyvote.estimator import EarlyVoteClassifier
     from earlyvote.loading import load
     from earlyvote.members.polls import PollResult, apoll, poll
-    from earlyvote.predictor import Decision, Predictor, accelerate
+    from earlyvote.predictor import Decision, Predictor
+    from earlyvote.ranking import TopK
     from earlyvote.report.report import Report
     from earlyvote.rules.agreement import agreement_probability
     from earlyvote.rules.rule import Rule
@@ -45,6 +47,7 @@ __all__ = [
     "Report",
     "Rule",
     "StoppingTable",
+    "TopK",
     "TradeOff",
     "TradeOffDisplay",
     "TwoStageKNNClassifier",
@@ -74,10 +77,11 @@ _HOMES = {
     "Report": "report.report",
     "Rule": "rules.rule",
     "StoppingTable": "rules.table",
+    "TopK": "ranking",
     "TradeOff": "cascade.trade_off",
     "TradeOffDisplay": "cascade.display",
     "TwoStageKNNClassifier": "cascade.knn",
-    "accelerate": "predictor",
+    "accelerate": "acceleration",
     "accuracy_index": "cascade.indices",
     "agreement_probability": "rules.agreement",
     "apoll": "members.polls",

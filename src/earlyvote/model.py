@@ -4,7 +4,7 @@ user's rows --steps--> --schema--> numbers --members--> raw scores --head--> ans
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from importlib import import_module
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.aliases import Record, RowsLike
+from earlyvote.heads.bands import BandHead
 from earlyvote.heads.classes import ClassHead, Threshold
 from earlyvote.heads.head import Head, Methods
 from earlyvote.heads.kinds import head_from_record
@@ -64,7 +65,22 @@ class Model:
     @cached_property
     def can_stop(self) -> bool:
         """Whether a rule could settle a row early. If not, the model has no `info`."""
-        return self.gives_one_class and self.engine.can_stop
+        return self.gives_one_class and self.class_head.can_stop and self.engine.can_stop
+
+    @cached_property
+    def scorer(self) -> "Model | None":
+        """The same score from one raw score with which it rises, if that can be. No steps."""
+        if (head := self.head.rising_head) is None or (
+            engine := self.engine.on_last_score()
+        ) is None:
+            return None
+        return Model(engine, head)
+
+    def in_bands(self, edges: NDArray[np.float64]) -> "Model":
+        parts = self.scorer or self
+        return replace(
+            self, engine=parts.engine, head=BandHead(np.arange(len(edges) + 1), parts.head, edges)
+        )
 
     @cached_property
     def info(self) -> EnsembleInfo:

@@ -1,24 +1,24 @@
-"""`accelerate`, and the predictor that it gives."""
+"""The predictor that `accelerate` gives."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.aliases import PathLike, Record, RowsLike, Seed
-from earlyvote.arguments import check_batch_size, check_decision_threshold, check_integer
+from earlyvote.arguments import check_integer
 from earlyvote.inputs.containers import is_on_gpu
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.methods import only_if
 from earlyvote.model import Model
 from earlyvote.pickling import public, split_version, versioned
 from earlyvote.predictor_records import read_originals, read_parts, write_parts
+from earlyvote.ranking import TopK, check_ranking, find_best
 from earlyvote.routes import Router, sampled, sort_steps
-from earlyvote.rules.choose import RuleOptions, choose_rule, full_rule, why_not_exchangeable
+from earlyvote.rules.choose import RuleOptions
 from earlyvote.rules.rule import Rule
 from earlyvote.rules.stop_rule import StopRule
 from earlyvote.storage.files import write_file
@@ -29,9 +29,14 @@ from earlyvote.trees.engine import TreeEngine
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
+    from earlyvote.acceleration import accelerate as accelerate
     from earlyvote.calibration.audit import Audit
     from earlyvote.trees.cuda.runner import DeviceRunner
 
+NO_SCORE = (
+    "{} needs a model with one score for each row: a binary classifier, a regressor with one "
+    "output, a ranker or an IsolationForest. This one has several."
+)
 _ON_HOST = None, "cpu"
 _HOST_ONLY = "takes rows on the host. Copy them, with X.cpu() or X.get()."
 
@@ -212,7 +217,10 @@ class Predictor:
 
         return self._router.run(X, work, device in _ON_HOST)
 
-    @only_if(lambda self: "predict_proba" in self._model.methods)
+    @only_if(
+        lambda self: "predict_proba" in self._model.methods,
+        "This model has no {}. With bands, decision_function gives the score.",
+    )
     def predict_proba(
         self, X: RowsLike, *, device: str | None = None, base_margin: ArrayLike | None = None
     ) -> NDArray[np.float64]:
@@ -261,6 +269,47 @@ class Predictor:
         """
         return self._respond("score_samples", X, device)
 
+    @only_if(lambda self: self._model.head.has_score, NO_SCORE)
+    def top_k(
+        self,
+        X: RowsLike,
+        k: float | None = None,
+        groups: ArrayLike | None = None,
+        *,
+        largest: bool | None = None,
+    ) -> TopK:
+        """Find the rows with the best scores, and stop asking about those that fall behind.
+
+        The score is a binary classifier's probability of ``classes_[1]``, a regressor's or a
+        ranker's ``predict``, or an IsolationForest's ``decision_function``. The result is the
+        original's, unless `accelerate` calibrated just this search.
+
+        Parameters
+        ----------
+        X : rows
+            As for `predict`.
+        k : int or float, optional
+            How many rows to find in each group or, if below 1, what share of it. By default, the
+            ``top_k`` that `accelerate` was given, or else 10.
+        groups : array of shape (n_rows,), optional
+            Each row's group, such as its query. By default, all rows are one group.
+        largest : bool, optional
+            False finds the lowest scores, such as the strangest rows. By default, that of
+            `accelerate`.
+
+        Returns
+        -------
+        TopK
+        """
+        if is_on_gpu(X):
+            raise ValueError(f"top_k {_HOST_ONLY}")
+        rule, n_jobs = self._rule, check_n_jobs(self.n_jobs)
+        k = (rule.top_k or 10) if k is None else k
+        wanted = check_ranking("k", k, rule.largest if largest is None else largest)
+        return self._router.run(
+            X, lambda model, rows: find_best(model, rows, groups, wanted, rule.ranking, n_jobs)
+        )
+
     def audit(
         self,
         X: RowsLike,
@@ -268,6 +317,7 @@ class Predictor:
         random_state: Seed = 0,
         *,
         original: object = None,
+        groups: ArrayLike | None = None,
     ) -> "Audit":
         """Compare the labels with the full model's, or the original's. It needs no true labels.
 
@@ -282,6 +332,8 @@ class Predictor:
         original : estimator, Booster, path or list, optional
             What `accelerate` was given. Its own code then gives the labels to compare with, which
             also checks our reading of the model and the rows. A path needs its library installed.
+        groups : array of shape (n_rows,), optional
+            As for `top_k`. A predictor that was given ``top_k`` is audited on that, with all rows.
 
         Returns
         -------
@@ -289,7 +341,10 @@ class Predictor:
             With ``disagreement``, its 95% ``interval``, ``n_rows``, and the same ``by_class``.
             With an original, ``misread_rows`` are the differences that no rule allows.
         """
-        from earlyvote.calibration.audit import audit_rows  # SciPy is slow to import.
+        from earlyvote.calibration.audit import (
+            audit_ranking,
+            audit_rows,
+        )  # SciPy is slow to import.
 
         if self._stays_on_gpu(X, None):
             raise ValueError(f"audit {_HOST_ONLY}")
@@ -298,8 +353,14 @@ class Predictor:
         items, options = read_items(X), RuleOptions.checked(1.0, random_state=random_state)
         if (n_rows := count_items(items)) == 0:
             raise ValueError("X has no rows, so there is nothing to audit.")
-        rows = np.arange(n_rows)
-        if max_rows is not None and check_integer("max_rows", max_rows, 1, "None") < n_rows:
+        rows, ranking = np.arange(n_rows), self._rule.ranking
+        if groups is not None and ranking is None:
+            raise ValueError("groups is for a predictor that accelerate was given top_k for.")
+        if (
+            ranking is None
+            and max_rows is not None
+            and check_integer("max_rows", max_rows, 1, "None") < n_rows
+        ):
             rows = np.sort(options.random.permutation(n_rows)[:max_rows])
             X = pick_items(items, rows)
         model, theirs = self._model, None
@@ -308,7 +369,12 @@ class Predictor:
             from earlyvote.importers.originals import Original  # It imports scikit-learn.
 
             opened = original if isinstance(original, Original) else Original(original, model)
-            theirs = opened.answers(self._router.for_original(X))
+            ask = opened.answers if ranking is None else opened.scores
+            theirs = ask(self._router.for_original(X))
+        if ranking is not None:
+            return audit_ranking(
+                self._router, X, groups, ranking, theirs, check_n_jobs(self.n_jobs)
+            )
         with sampled(rows):
             found, misread = audit_rows(
                 self._router, X, self._rule, theirs, check_n_jobs(self.n_jobs)
@@ -414,147 +480,9 @@ def read_predictor(record: Record, n_jobs: int | None, allow_skops: bool) -> Pre
     return Predictor(*read_parts(record, allow_skops), n_jobs or check_n_jobs(record["n_jobs"]))
 
 
-def accelerate(
-    model: object,
-    *,
-    confidence: float | Literal["auto"] = "auto",
-    max_disagreement: float | None = None,
-    calibration: RowsLike | None = None,
-    calibration_confidence: float = 0.95,
-    per_class: bool = False,
-    decision_threshold: float | None = None,
-    check_every: int | Literal["auto"] = "auto",
-    max_voted_classes: int | None = None,
-    n_jobs: int | None = None,
-    random_state: Seed = 0,
-    exchangeable: bool | Literal["auto"] = "auto",
-    batch_size: int | None = None,
-    classes: Sequence[Any] | NDArray[Any] | None = None,
-    voting: Literal["hard", "soft"] = "hard",
-    outputs: Literal["logits", "probabilities"] | None = None,
-    weights: Sequence[float] | NDArray[Any] | None = None,
-) -> Predictor:
-    """Make a fitted model predict faster, and stop each row once its answer is settled.
+def __getattr__(name: str) -> Any:
+    from importlib import import_module
 
-    Parameters
-    ----------
-    model : estimator, path or list
-        A fitted tree model of scikit-learn, XGBoost, LightGBM or CatBoost, a BaggingClassifier or
-        a VotingClassifier, alone or inside a Pipeline, a search such as GridSearchCV, or another of
-        the wrappers that the guide lists. Or the path of one of those libraries' model files. Or a
-        list of members: fitted estimators, PyTorch modules or callables. It is not changed.
-    confidence : float or "auto", default="auto"
-        A row stops once its label has this probability of being the whole ensemble's. "auto" is
-        0.99 where the members are exchangeable, and otherwise 1.0, with which every label equals
-        the original's.
-    max_disagreement : float, optional
-        In place of ``confidence``: a tested bound on the share of labels that differ from the
-        original's, on data like ``calibration``.
-    calibration : rows, optional
-        Unlabelled rows for that test: independent, and not among those that trained the model.
-    calibration_confidence : float, default=0.95
-        The probability with which the bound holds.
-    per_class : bool, default=False
-        Whether it must hold within each class of the original's labels.
-    decision_threshold : float, optional
-        For two classes: the original's label becomes the second where
-        ``predict_proba(X)[:, 1] >= decision_threshold``.
-    check_every : int or "auto", default="auto"
-        The number of members between tests of the rule. 1 asks the fewest; "auto" is quicker.
-    max_voted_classes : int, optional
-        Rows with votes in more classes than this ask every member.
-    n_jobs : int, optional
-        The number of threads; -1 is one per processor. By default, the model's own.
-    random_state : int, NumPy generator or None, default=0
-        Seeds the order in which members are asked.
-    exchangeable : bool or "auto", default="auto"
-        Whether the members were trained alike and independently, as the statistical rule needs.
-        "auto" says no for a VotingClassifier, and for members of different types.
-    batch_size : int, optional
-        The most rows that a member is given in one call.
-    classes : list, optional
-        For a list: the labels, in the order of the members' scores. A tie goes to the earlier. By
-        default, the sorted ``classes_`` of the estimators. For a Booster or a model file: the
-        labels to give in place of 0, 1 and so on.
-    voting : {"hard", "soft"}, default="hard"
-        For a list: the majority of the members' labels, or the mean of their probabilities.
-    outputs : {"logits", "probabilities"}, optional
-        For soft voting: what modules and callables return. By default their rows must sum to 1.
-    weights : list of float, optional
-        For a list: each member's weight.
-
-    Returns
-    -------
-    Predictor
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn.ensemble import RandomForestClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> fast = accelerate(RandomForestClassifier(random_state=0).fit(X, y))
-    >>> fast.predict(X[[0, 50, 100]]).tolist()
-    [0, 1, 2]
-    """
-    # Imported here, since a forest predicts without scikit-learn.
-    from earlyvote.calibration.calibrate import Budget, calibrate
-    from earlyvote.importers.dispatch import ListOptions, import_model
-
-    options = RuleOptions.checked(
-        confidence, check_every, max_voted_classes, random_state, exchangeable
-    )
-    n_jobs, budget = check_n_jobs(n_jobs), None
-    if max_disagreement is not None:
-        budget = Budget.checked(max_disagreement, calibration_confidence, per_class, options)
-    if (budget is None) != (calibration is None) or (per_class and budget is None):
-        raise ValueError(
-            "A calibrated rule needs both max_disagreement and calibration, some unlabelled rows "
-            "that the model was not trained on."
-        )
-    check_decision_threshold(decision_threshold)
-    list_options = ListOptions(classes, voting, outputs, weights)
-    parts, imported = import_model(
-        model, list_options, check_batch_size(batch_size), decision_threshold
-    )
-    n_jobs = n_jobs or imported.n_jobs
-    if not parts.can_stop:
-        return Predictor(parts, _rule_without_stops(parts, options, budget is not None), n_jobs)
-    if budget is None:
-        rule = choose_rule(parts.info, options, imported.unlike, imported.assumed_alike)
-        return Predictor(parts, rule, n_jobs)
-    alike = why_not_exchangeable(parts.info, options, imported.unlike) is None
-
-    def calibrate_on(_: Model, rows: RowsLike) -> Predictor:
-        if count_items(rows) == imported.n_training_rows:
-            warnings.warn(
-                "There are as many calibration rows as training rows. If they are the same, the "
-                "bound does not hold: a model's members agree far more on rows that trained them.",
-                stacklevel=4,
-            )
-        return Predictor(parts, calibrate(parts, rows, budget, options, alike, n_jobs), n_jobs)
-
-    return Router(parts).run(read_items(calibration), calibrate_on, may_fold=False)
-
-
-def _rule_without_stops(model: Model, options: RuleOptions, has_budget: bool) -> Rule:
-    given = {
-        "confidence": options.confidence is not None,
-        "max_disagreement": has_budget,
-        "check_every": options.check_every is not None,
-        "max_voted_classes": options.max_voted_classes is not None,
-        "exchangeable": options.exchangeable is not None,
-    }
-    option, head = next((name for name in given if given[name]), None), model.head
-    if option and head.labels is None:
-        way_out = ", or stop early with bands= or top_k= and max_disagreement" * head.has_score
-        raise ValueError(
-            f"{option} is about a vote for a class, and this {head.task} needs every member for "
-            f"its numbers. Leave it out{way_out}."
-        )
-    if has_budget or (options.confidence or 1) < 1:
-        warnings.warn(
-            f"This model cannot stop early, so every member is asked and {option} has no effect.",
-            stacklevel=3,
-        )
-    threshold = model.class_head.threshold if model.gives_one_class else None
-    return full_rule(model.engine.n_members, threshold)
+    if name != "accelerate":
+        raise AttributeError(name)
+    return import_module("earlyvote.acceleration").accelerate

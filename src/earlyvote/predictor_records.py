@@ -104,17 +104,24 @@ def _check_steps(model: Model) -> None:
 def _rule_fits(rule: Rule, model: Model) -> bool:
     """Whether every kernel can follow the rule, and all would give the same class."""
     stop, threshold = rule.boundary, rule.threshold
-    if rule.kind == "full" and threshold is None:  # Then no kernel follows it.
-        return not model.can_stop
+    if rule.ranking is not None:
+        checks = rule.ranking.drops.checks
+        if not model.head.has_score or (checks >= rule.n_members).any():
+            return False
+    if not model.can_stop and threshold is None:  # Then no kernel follows it.
+        return len(stop.checks) == 1
     head = model.class_head
     if not ((stop.margins >= -1).all() and (stop.enough >= 0).all() and 0 <= stop.budget <= 1):
         return False
     if not model.can_stop:
-        is_sound = rule.kind == "full" and len(head.classes) == 2
+        is_sound = len(stop.checks) == 1 and len(head.classes) == 2
     elif stop.cuts is None:
         is_sound = threshold is None and not head.has_lone_margin
     else:
-        is_sound = len(head.classes) == 2 and not np.isnan(stop.cuts).any()
+        n_edges = len(head.classes) - 1 if model.info.has_bands else 1
+        is_sound = (
+            stop.n_edges == n_edges == len(head.classes) - 1 and not np.isnan(stop.cuts).any()
+        )
     if threshold is not None and threshold.on_margin and not head.has_lone_margin:
         return False
     if not is_sound or (threshold and np.isnan(threshold.value)):

@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.aliases import RowsLike
 from earlyvote.calibration.bounds import interval
 from earlyvote.inputs.containers import is_sparse
+from earlyvote.inputs.groups import read_groups
 from earlyvote.model import Model
 from earlyvote.pickling import public
+from earlyvote.ranking import TopK, best_by_scores, find_best
 from earlyvote.routes import Router
 from earlyvote.rules.choose import RuleOptions, choose_rule
+from earlyvote.rules.ranking import Ranking, count_best
 from earlyvote.rules.rule import Rule
 
 
@@ -25,9 +28,10 @@ class Audit:
     Attributes
     ----------
     disagreement : float
-        The share of rows whose labels differ. Numbers differ if rounding cannot explain it.
+        The share of rows whose labels differ. Numbers differ if rounding cannot explain it. For
+        ``top_k``: the share of a group's best rows that is missed, on average over the groups.
     interval : tuple of float
-        An exact 95% interval for it.
+        A 95% interval for it: exact for rows, and cautious for groups.
     n_rows : int
         The rows that were compared.
     by_class : dict
@@ -95,3 +99,33 @@ def audit_rows(
     theirs = full if theirs is None else theirs
     misread = (early if rule.kind == "exact" else full) != theirs
     return compare(early, theirs, whole.class_head.classes), misread
+
+
+def audit_ranking(
+    router: Router,
+    X: RowsLike,
+    groups: ArrayLike | None,
+    ranking: Ranking,
+    theirs: NDArray[Any] | None,
+    n_jobs: int | None,
+) -> Audit:
+    """Measure the share of each group's best that is missed. ``theirs`` are scores."""
+
+    def work(model: Model, rows: RowsLike) -> tuple[TopK, NDArray[Any]]:
+        found = find_best(model, rows, groups, ranking, ranking, n_jobs)
+        return found, model.head.score(model.scores(rows, n_jobs))
+
+    found, ours = router.run(X, work)
+    grouped = read_groups(groups, len(ours))
+    best = best_by_scores(ours if theirs is None else theirs, grouped, ranking)
+    is_missed, counts = ~np.isin(best, found.indices), count_best(ranking.k, grouped.sizes)
+    misread = (
+        None if theirs is None else tuple(np.flatnonzero(differing_rows(ours, theirs)).tolist())
+    )
+    if len(counts) == 1:  # Then its best rows are the units.
+        return Audit(*summarise(is_missed)[:2], len(ours), misread_rows=misread)
+    losses = np.add.reduceat(is_missed, np.cumsum(counts) - counts, dtype=float) / counts
+    # Of all losses with one mean, those of 0 or 1 vary most, so their interval is a safe one.
+    low = interval(int(losses.sum()), len(losses))[0]
+    high = interval(int(np.ceil(losses.sum())), len(losses))[1]
+    return Audit(float(losses.mean()), (low, high), len(ours), misread_rows=misread)

@@ -1,7 +1,9 @@
-"""Exact (Clopper-Pearson) bounds on a rate."""
+"""Exact (Clopper-Pearson) bounds on a rate, and a bound on a mean of shares."""
 
 import math
 
+import numpy as np
+from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 
@@ -17,3 +19,28 @@ def interval(n_seen: int, n_rows: int) -> tuple[float, float]:
 def rows_needed(budget: float, confidence: float) -> int:
     """The fewest rows that can show a rate to be within ``budget``, by having no case at all."""
     return math.ceil(math.log1p(-confidence) / math.log1p(-budget))
+
+
+def mean_upper_bound(
+    losses: NDArray[np.float64], k: int, budget: float, confidence: float
+) -> float:
+    """Bound the mean of independent losses, each a share of ``k`` rows, by betting against it.
+
+    A stake on each loss being below a supposed mean cannot grow in expectation if the true mean is
+    as high. So a mean is ruled out if the capital has grown ``1 / (1 - confidence)`` times. See Ian
+    Waudby-Smith and Aaditya Ramdas, "Estimating means of bounded random variables by betting".
+    """
+    n = len(losses)
+    if k == 1:
+        return upper_bound(int(losses.sum()), n, confidence)
+    # The stake depends on no loss. It is bold for small losses, and wins if there is none at all.
+    needed = -math.log1p(-confidence)
+    least = math.expm1(needed / n) * (1 - budget) / budget * (1 + 1e-6)
+    stake = min(max(min(math.sqrt(2 * needed * k / (n * budget)), 0.9), least), 1 - 1e-12)
+    values, counts = np.unique(losses, return_counts=True)
+    low, high = 0.0, 1.0
+    for _ in range(50):
+        mean = (low + high) / 2
+        growth = counts @ np.log1p(stake * (mean - values) / (1 - mean))
+        low, high = (low, mean) if growth >= needed else (mean, high)
+    return high

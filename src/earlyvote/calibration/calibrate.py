@@ -6,8 +6,9 @@ over the budget to pass, and its chance is that of one test.
 """
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from earlyvote.aliases import Random, RowsLike
 from earlyvote.arguments import check_share
 from earlyvote.calibration.bounds import rows_needed, upper_bound
 from earlyvote.calibration.families import learned_family
-from earlyvote.calibration.traces import Gates, Traces, trace, with_limits
+from earlyvote.calibration.gates import BandGates, Gates, Traces, make_gates
 from earlyvote.inputs.items import pick_items, read_items
 from earlyvote.model import Model
 from earlyvote.rules.choose import RuleOptions, choose_rule
@@ -50,6 +51,47 @@ class Budget(NamedTuple):
         return cls(share, level, bool(per_class))
 
 
+Judge: TypeAlias = Callable[[NDArray[np.float64]], tuple[float, float]]
+"""Gives the disagreement of some limits on the testing rows, and its upper bound."""
+
+
+class Passed(NamedTuple):
+    limits: NDArray[np.float64]
+    seen: float
+    bound: float
+
+    def promise(self, exact: Rule, budget: Budget, n_rows: int, note: str) -> Rule:
+        return replace(
+            exact,
+            kind="calibrated",
+            confidence=budget.confidence,
+            notes=(note,),
+            max_disagreement=budget.disagreement,
+            n_rows=n_rows,
+            disagreement=self.seen,
+            bound=self.bound,
+        )
+
+
+def last_to_pass(family: list[NDArray[np.float64]], judge: Judge, budget: Budget) -> Passed | None:
+    found = None
+    for limits in family:
+        tested = Passed(limits, *judge(limits))
+        if tested.bound > budget.disagreement:
+            break
+        found = tested
+    return found
+
+
+def warn_of_no_boundary(budget: Budget, tested: str) -> str:
+    note = (
+        f"No boundary could be shown to keep within max_disagreement={budget.disagreement} on "
+        f"{tested}, so the exact rule runs. More rows may help."
+    )
+    warnings.warn(note, stacklevel=4)
+    return note
+
+
 def calibrate(
     model: Model,
     X: RowsLike,
@@ -64,50 +106,42 @@ def calibrate(
     full = model.decide(X, exact.boundary, n_jobs).verdicts
     groups = full if budget.per_class else np.zeros_like(full)
     learning, testing = _split(groups, classes, budget, options.random)
-    learning = learning[: _LEARNING_CELLS // (info.n_members * info.n_classes)]
-    base = _base_boundary(info, options, exact.boundary.order)
-    gates = Gates.of(base, info)
-    if info.n_classes == 1 or not np.isfinite(gates.limits).any():
+    n_traced = 2 if info.has_bands else info.n_classes
+    learning = np.sort(learning[: _LEARNING_CELLS // (info.n_members * n_traced)])
+    gates = make_gates(_base_boundary(info, options, exact.boundary.order), info)
+    has_gates = len(gates.asked) if info.has_bands else np.isfinite(gates.limits).any()
+    if info.n_classes == 1 or not has_gates:
         return replace(exact, notes=("There is nothing to calibrate.",))
 
     if len(learning) >= _FEWEST_LEARNING_ROWS:
-        learning = np.sort(learning)
         rows, winners = pick_items(X, learning), full[learning]
         if info.any_order:
-            base, traces = _replay_votes(model, rows, winners, base, options, exchangeable, n_jobs)
-            gates = Gates.of(base, info)
+            base = gates.base
+            gates, traces = _replay_votes(model, rows, winners, base, options, exchangeable, n_jobs)
         else:
-            traces = trace(engine.running_scores(rows, base, n_jobs), winners, base)
+            tallies = list(engine.running_scores(rows, gates.base, n_jobs))
+            if isinstance(gates, BandGates):
+                gates = gates.fitted(tallies, engine.scores(rows, n_jobs))
+            traces = gates.trace(tallies, winners)
         importance = len(learning) / np.bincount(groups[learning])[groups[learning]]
         importance = np.resize(importance, traces.scores.shape[1])
-        family = learned_family(traces, gates, info.n_members, importance, budget.disagreement)
-    else:
-        testing = np.arange(len(full))
-        family = info.untrained_leads(base, gates.asked, gates.limits - gates.origins)
-
-    traces = trace(engine.running_scores(pick_items(X, testing), base, n_jobs), full[testing], base)
-    family = [np.minimum(gates.origins + leads, gates.limits) for leads in family]
-    found = _last_to_pass(family, traces, groups[testing], budget)
-    if found is None:
-        note = (
-            f"No boundary could be shown to keep within max_disagreement={budget.disagreement} on "
-            f"{len(testing):,} testing rows, so the exact rule runs. More rows may help."
+        traces = traces._replace(scores=traces.scores - gates.origins[:, None])
+        family = learned_family(
+            traces, gates.asked, info.n_members, importance, budget.disagreement
         )
-        warnings.warn(note, stacklevel=3)
-        return replace(exact, notes=(note,))
-    limits, seen, bound = found
-    boundary = with_limits(base, limits)
-    return Rule(
-        kind="calibrated",
-        confidence=budget.confidence,
-        notes=(_describe(budget, len(full), len(testing), seen, bound),),
-        boundary=boundary.with_checks(info.useful_checks(boundary)),
-        max_disagreement=budget.disagreement,
-        n_rows=len(full),
-        disagreement=seen,
-        bound=bound,
-        threshold=info.threshold,
-    )
+    else:
+        testing, family = np.arange(len(full)), gates.untrained_leads(info)
+
+    tallied = engine.running_scores(pick_items(X, testing), gates.base, n_jobs)
+    judge = _judge_rows(gates.trace(tallied, full[testing]), groups[testing], budget)
+    family = [np.minimum(gates.origins + leads, gates.limits) for leads in family]
+    if (found := last_to_pass(family, judge, budget)) is None:
+        return replace(
+            exact, notes=(warn_of_no_boundary(budget, f"{len(testing):,} testing rows"),)
+        )
+    boundary, note = gates.rule(found.limits), _describe(budget, len(full), len(testing), found)
+    rule = found.promise(exact, budget, len(full), note)
+    return replace(rule, boundary=boundary.with_checks(info.useful_checks(boundary)))
 
 
 def _base_boundary(info: EnsembleInfo, options: RuleOptions, order: NDArray[np.int32]) -> StopRule:
@@ -147,7 +181,7 @@ def _replay_votes(
     options: RuleOptions,
     exchangeable: bool,
     n_jobs: int | None,
-) -> tuple[StopRule, Traces]:
+) -> tuple[Gates, Traces]:
     """Put first the members that add most to the final winners, and trace the votes.
 
     Exchangeable members could have come in any order, so there a row stands for many votes.
@@ -158,34 +192,34 @@ def _replay_votes(
     base = _base_boundary(model.info, options, best_first)
     n_orders = min(_TRACE_CELLS // (len(full) * len(base.checks)), 32) if exchangeable else 1
     orders = [base.order, *(options.random.permutation(base.order) for _ in range(n_orders - 1))]
-    parts = [trace(add_up((votes[m] for m in o), base.checks[:-1]), full, base) for o in orders]
-    return base, Traces(*map(np.hstack, zip(*parts, strict=True)))
+    gates = make_gates(base, model.info)
+    parts = [gates.trace(add_up((votes[m] for m in o), base.checks[:-1]), full) for o in orders]
+    return gates, Traces(*map(np.hstack, zip(*parts, strict=True)))
 
 
-def _last_to_pass(
-    family: list[NDArray[np.float64]], traces: Traces, groups: NDArray[np.intp], budget: Budget
-) -> tuple[NDArray[np.float64], float, float] | None:
-    """Give the limits, with the highest disagreement and bound of any group.
+def _judge_rows(traces: Traces, groups: NDArray[np.intp], budget: Budget) -> Judge:
+    """It gives the highest disagreement and bound of any group.
 
     A boundary must pass in every group, so one that is over the budget in any is still one test.
     """
-    found, sizes = None, np.bincount(groups)
-    for limits in family:
+    sizes = np.bincount(groups)
+
+    def judge(limits: NDArray[np.float64]) -> tuple[float, float]:
         changed = np.bincount(groups[traces.changes(limits)], minlength=len(sizes))
-        bound = max(
-            upper_bound(*pair, budget.confidence) for pair in zip(changed, sizes, strict=True)
+        pairs = zip(changed, sizes, strict=True)
+        return float((changed / sizes).max()), max(
+            upper_bound(*p, budget.confidence) for p in pairs
         )
-        if bound > budget.disagreement:
-            break
-        found = limits, float((changed / sizes).max()), bound
-    return found
+
+    return judge
 
 
-def _describe(budget: Budget, n_rows: int, n_tested: int, seen: float, bound: float) -> str:
+def _describe(budget: Budget, n_rows: int, n_tested: int, found: Passed) -> str:
     scope, worst = (" of each class", " in the worst class") if budget.per_class else ("", "")
     return (
         f"with probability {budget.confidence}, at most {100 * budget.disagreement:g}% of the "
         f"labels{scope} differ from the original's, on data like the {n_rows:,} calibration rows. "
-        f"On the {n_tested:,} that tested it, {seen:.3%} did{worst}, for a bound of {bound:.3%}. "
+        f"On the {n_tested:,} that tested it, {found.seen:.3%} did{worst}, for a bound of "
+        f"{found.bound:.3%}. "
         "This does not hold if the model was trained on those rows, which flatter it."
     )

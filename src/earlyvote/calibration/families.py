@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from earlyvote.calibration.traces import Gates, Traces
+from earlyvote.calibration.gates import Traces
 
 _LEVELS = 128
 _PRICES = 80
@@ -12,14 +12,20 @@ _EDGES = np.linspace(0, 1, _LEVELS + 1) ** 2  # Finest among the small leads, wh
 
 
 def learned_family(
-    traces: Traces, gates: Gates, n_members: int, importance: NDArray[np.float64], budget: float
+    traces: Traces,
+    asked: NDArray[np.int32],
+    n_members: int,
+    importance: NDArray[np.float64],
+    budget: float,
 ) -> list[NDArray[np.float64]]:
     """For each price of a changed label, in members, give leads that keep the total cost low.
+
+    The ``traces`` hold leads, and a row has ``asked`` (n_gates,) members at each gate.
 
     Each gate's lead is set in turn, from the last, to the best for the rows that reach it. Each
     price starts from the leads of the one before, so the family grows bolder by small steps.
     """
-    leads = traces.scores - gates.origins[:, None]
+    leads = traces.scores
     edges = np.maximum(leads.max(axis=1, keepdims=True), 1e-9) * _EDGES
     levels = np.array([np.searchsorted(*pair) for pair in zip(edges, leads, strict=True)], np.uint8)
     risks = [importance * _smooth(*pair) for pair in zip(levels, traces.wrong, strict=True)]
@@ -30,7 +36,7 @@ def learned_family(
         first_stop = np.where(stops.any(axis=0), stops.argmax(axis=0), len(levels))
         onward = np.full(levels.shape[1], float(n_members))  # A row's cost if it goes on.
         for gate in every_gate[::-1]:
-            here = gates.asked[gate] + price * risks[gate]
+            here = asked[gate] + price * risks[gate]
             savings = np.bincount(levels[gate], (onward - here) * (first_stop >= gate), _LEVELS + 2)
             # By the level to be exceeded, from the highest: among equals, the most cautious.
             chosen[gate] = _LEVELS - savings[:0:-1].cumsum().argmax()

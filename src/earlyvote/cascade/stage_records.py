@@ -3,11 +3,12 @@
 from sklearn.exceptions import NotFittedError
 from sklearn.tree import DecisionTreeClassifier
 
+from earlyvote.acceleration import accelerate
 from earlyvote.aliases import Record
 from earlyvote.estimator import EarlyVoteClassifier
 from earlyvote.importers.dispatch import with_transformers
 from earlyvote.importers.wrappers import predicts_like, unwrap
-from earlyvote.predictor import Predictor, accelerate, model_of, write_predictor
+from earlyvote.predictor import Predictor, model_of, write_predictor
 from earlyvote.storage import skops_parts
 
 

@@ -72,6 +72,11 @@ class ClassHead(Head):
         return np.float64
 
     @property
+    def can_stop(self) -> bool:
+        """Whether the raw scores so far could tell a row's class."""
+        return True
+
+    @property
     def has_lone_margin(self) -> bool:
         """Whether one score decides between two classes."""
         return self.n_scores < len(self.classes)
@@ -126,8 +131,23 @@ class VoteHead(ClassHead):
         return {"kind": "votes", "classes": self.classes, "total": self.total}
 
 
+class SumHead(ClassHead):
+    """Its raw scores are sums of any numbers, and not of votes."""
+
+    def tie_margin(self, largest: float) -> float:
+        """The lead that the link may undo, among scores no larger than ``largest``."""
+        return 0.0
+
+    @abstractmethod
+    def dividing_ranges(self, largest: float) -> NDArray[np.float64] | None:
+        """Bracket each value of the last raw score at which the class changes: (n_edges, 2).
+
+        None if the lead decides instead.
+        """
+
+
 @dataclass(frozen=True, eq=False)
-class MarginHead(ClassHead):
+class MarginHead(SumHead):
     """A margin for each class, or one alone for the second of two."""
 
     link: Link
@@ -180,7 +200,6 @@ class MarginHead(ClassHead):
         return self if self.has_lone_margin else None
 
     def tie_margin(self, largest: float) -> float:
-        """The lead that the link may undo, among scores no larger than ``largest``."""
         unit, error = self.raw_unit / self.link.scale, 16 * float(np.finfo(self.precision).eps)
         bias = np.multiply(self.link.bias or (0.0,), self.raw_unit)
         largest += float(np.abs(bias).max())
@@ -189,16 +208,15 @@ class MarginHead(ClassHead):
             return least + unit * float(np.logaddexp(0, largest / unit + math.log(error)))
         return least + error * unit
 
-    def dividing_range(self, largest: float) -> tuple[float, float] | None:
-        """Bracket the last score at which the label changes. None if the lead decides instead."""
+    def dividing_ranges(self, largest: float) -> NDArray[np.float64] | None:
         if not self.has_lone_margin:  # With a threshold and two margins, only the link knows.
-            return None if self.threshold is None else (-np.inf, np.inf)
+            return None if self.threshold is None else np.array([[-np.inf, np.inf]])
         low, high = -2 * largest - 1, 2 * largest + 1
         for _ in range(16):
             points = np.linspace(low, high, 65)
             n_below = np.count_nonzero(self.winners(points[1:-1, None]) == 0)
             low, high = float(points[n_below]), float(points[n_below + 1])
-        return low - self.tie_margin(abs(low)), high + self.tie_margin(abs(high))
+        return np.array([[low - self.tie_margin(abs(low)), high + self.tie_margin(abs(high))]])
 
     def to_record(self) -> Record:
         return {

@@ -70,4 +70,6 @@ class Head(ABC):
 
     def rounding(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         """Bound the change in each raw score whose effect the link's rounding could reverse."""
-        return 16 * float(np.finfo(np.float32).eps) * (self.raw_unit + np.abs(scores))
+        with np.errstate(all="ignore"):
+            precision = self.score(np.ones((1, self.n_scores))).dtype
+        return 16 * float(np.finfo(precision).eps) * (self.raw_unit + np.abs(scores))

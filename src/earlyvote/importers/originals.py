@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_outlier_detector
 
 from earlyvote.aliases import RowsLike
+from earlyvote.heads.bands import BandHead
 from earlyvote.heads.classes import ClassHead, Threshold
 from earlyvote.importers.dispatch import as_members
 from earlyvote.importers.files import open_original_file
@@ -36,18 +37,53 @@ class Original:
     """
 
     def __init__(self, original: object, ours: Model) -> None:
+        self._original, self._ours = original, ours
         way = _choose_way if ours.gives_one_class else _choose_way_to_numbers
+        if isinstance(ours.head, BandHead):
+            way = _choose_way_to_bands
         self._ask: Callable[[RowsLike], NDArray[Any]] = way(original, ours)
 
     def answers(self, X: RowsLike) -> NDArray[Any]:
         """Give `Winners` if our model gives each row one class, and else the original's answers."""
-        try:
-            return self._ask(copy.deepcopy(X))  # A pipeline's steps may work in place.
-        except MemoryError:
-            raise
-        except Exception as error:  # Each library has errors of its own.
-            cause = str(error).partition("\nStack trace")[0]
-            raise ValueError(f"Cannot compare with the original: {cause}") from error
+        return _guarded(self._ask, X)
+
+    def scores(self, X: RowsLike) -> NDArray[Any]:
+        """Give (n_rows,): what bands and ranks are of."""
+        return _guarded(_choose_way_to_scores(self._original, self._ours), X)
+
+
+def _guarded(ask: Callable[[RowsLike], NDArray[Any]], X: RowsLike) -> NDArray[Any]:
+    try:
+        return ask(copy.deepcopy(X))  # A pipeline's steps may work in place.
+    except MemoryError:
+        raise
+    except Exception as error:  # Each library has errors of its own.
+        cause = str(error).partition("\nStack trace")[0]
+        raise ValueError(f"Cannot compare with the original: {cause}") from error
+
+
+def _choose_way_to_scores(original: object, ours: Model) -> Callable[[RowsLike], NDArray[Any]]:
+    if as_members(original) is not None:
+        raise TypeError("A list of members has no score of its own to compare with.")
+    inner, transformers, _ = unwrap(original)
+    if (ask := _open_unlabelled(inner)) is None:
+        model = _estimator(original)
+        method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
+        is_outliers = isinstance(inner, BaseEstimator) and is_outlier_detector(inner)
+        ask, transformers = getattr(model, "decision_function" if is_outliers else method), []
+
+    def scores(X: RowsLike) -> NDArray[Any]:
+        found = ask(_transform(transformers, X))
+        table = found.probabilities if isinstance(found, Answers) else np.asarray(found)
+        return table.reshape(len(table), -1)[:, -1]
+
+    return scores
+
+
+def _choose_way_to_bands(original: object, ours: Model) -> Callable[[RowsLike], Winners]:
+    head, scores = ours.head, _choose_way_to_scores(original, ours)
+    assert isinstance(head, BandHead)
+    return lambda X: np.digitize(scores(X), head.edges)
 
 
 def _choose_way_to_numbers(original: object, ours: Model) -> Callable[[RowsLike], Any]:

@@ -74,6 +74,10 @@ class Engine(ABC):
             "Leave it out."
         )
 
+    def on_last_score(self) -> "Engine | None":
+        """Give any trees that sum the last raw score alone, and can be asked in stages."""
+        return None
+
     @property
     def has_decisions(self) -> bool:
         """Whether the original's ``decision_function`` is the mean of its members' own."""

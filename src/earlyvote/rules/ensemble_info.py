@@ -24,6 +24,10 @@ class EnsembleInfo(ABC):
     any_order: ClassVar[bool]
     """Whether members may be asked in another order than the original's."""
 
+    @property
+    def has_bands(self) -> bool:
+        return False
+
     def exact_rule(
         self, order: NDArray[np.int32], check_every: int | None, max_voted: int | None
     ) -> StopRule:
@@ -83,7 +87,10 @@ class EnsembleInfo(ABC):
 
     @abstractmethod
     def level_scores(self, rule: StopRule) -> NDArray[np.float64]:
-        """For a rule with cuts: the score of a row that leans to neither side, at each check."""
+        """For a rule with cuts: the score of a row that leans to neither side, at each check.
+
+        For bands it is of shape (n_checks, n_edges).
+        """
 
     @abstractmethod
     def untrained_leads(

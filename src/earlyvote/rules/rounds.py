@@ -1,4 +1,4 @@
-"""Boosted rounds, which add to margins in the original's own order."""
+"""Boosted rounds, or a forest's numbers, which are added in the original's own order."""
 
 from dataclasses import dataclass, replace
 
@@ -6,43 +6,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.aliases import Random
-from earlyvote.heads.classes import MarginHead
+from earlyvote.heads.bands import BandHead
+from earlyvote.heads.classes import SumHead
 from earlyvote.rules.ensemble_info import EnsembleInfo, sum_to_come
 from earlyvote.rules.pairwise import NEVER
 from earlyvote.rules.stop_rule import StopRule
+from earlyvote.rules.sums import Sums
 
 _LATE_CHECKS = 0.7, 0.8, 0.9, 1.0  # The rounds to come can add so much that few rows stop sooner.
 
 
 @dataclass(frozen=True, eq=False)
 class RoundInfo(EnsembleInfo):
-    head: MarginHead
-    lows: NDArray[np.float64]
-    highs: NDArray[np.float64]
-    """(n_rounds, n_scores) The least and the most that each round adds to each score."""
-    largest: float
-    """No score is ever larger in size."""
-    rounding: float
-    """The most that rounding can move one score."""
+    head: SumHead
+    sums: Sums
 
     any_order = False
 
+    @property
+    def has_bands(self) -> bool:
+        return isinstance(self.head, BandHead)
+
     def _bound(self, blank: StopRule) -> StopRule:
         if blank.max_voted != NEVER:
-            raise ValueError("max_voted_classes counts votes, and a boosted model casts none.")
-        lows, highs = sum_to_come(self.lows, blank.checks), sum_to_come(self.highs, blank.checks)
+            raise ValueError("max_voted_classes counts votes, and this model casts none.")
+        sums, largest = self.sums, self.sums.largest
+        lows, highs = sum_to_come(sums.lows, blank.checks), sum_to_come(sums.highs, blank.checks)
         # The last check sees the original's own sums, so only the earlier ones allow for rounding.
-        rounding = np.append(np.full(len(lows) - 1, self.rounding), 0.0)
-        if (dividing := self.head.dividing_range(self.largest)) is not None:
-            low, high = dividing
-            cuts = low - highs[:, -1] - rounding, high - lows[:, -1] + rounding
-            return replace(blank, cuts=np.column_stack(cuts))
+        rounding = np.append(np.full(len(lows) - 1, sums.rounding), 0.0)
+        if (dividing := self.head.dividing_ranges(largest)) is not None:
+            to_come = np.column_stack([highs[:, -1] + rounding, lows[:, -1] - rounding])
+            return replace(blank, cuts=(dividing - to_come[:, None]).reshape(len(lows), -1))
         reach = highs.max(axis=1) - lows.min(axis=1)
-        return replace(blank, margins=reach + 2 * rounding + self.head.tie_margin(self.largest))
+        return replace(blank, margins=reach + 2 * rounding + self.head.tie_margin(largest))
 
     def _could_stop(self, rule: StopRule) -> NDArray[np.bool_]:
-        limits = rule.margins[:, None] if rule.cuts is None else rule.cuts
-        return np.asarray(np.isfinite(limits).any(axis=1))
+        if rule.cuts is None:
+            return np.isfinite(rule.margins)
+        has_gap = (rule.cuts[:, 1:-1:2] < rule.cuts[:, 2::2]).any(axis=1)  # Between two edges.
+        return np.asarray(has_gap | np.isfinite(rule.cuts[:, [0, -1]]).any(axis=1))
 
     def choose_order(self, random: Random) -> NDArray[np.int32]:
         return np.arange(self.n_members, dtype=np.int32)
@@ -63,10 +65,11 @@ class RoundInfo(EnsembleInfo):
         )
 
     def level_scores(self, rule: StopRule) -> NDArray[np.float64]:
-        return np.full(len(rule.checks), rule.arrays.cuts[-1].mean())
+        edges = rule.arrays.cuts[-1].reshape(-1, 2).mean(axis=1)
+        done = rule.checks / self.n_members if self.sums.are_alike else np.ones(len(rule.checks))
+        return np.outer(done, edges)
 
     def untrained_leads(
         self, rule: StopRule, asked: NDArray[np.int32], exact_leads: NDArray[np.float64]
     ) -> list[NDArray[np.float64]]:
-        """Shares of what the rounds to come can add."""
-        return [share * np.maximum(exact_leads, 0) for share in np.geomspace(0.5, 0.001, 60)]
+        return self.sums.untrained_leads(asked, exact_leads)

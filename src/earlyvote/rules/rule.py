@@ -6,6 +6,7 @@ from typing import Literal
 from earlyvote.aliases import Record
 from earlyvote.heads.classes import Threshold
 from earlyvote.pickling import public, split_version, versioned
+from earlyvote.rules.ranking import Drops, Ranking
 from earlyvote.rules.stop_rule import StopRule
 
 
@@ -23,11 +24,13 @@ class Rule:
         1.0 for the exact rule. For a calibrated one, the probability that its budget holds.
     notes : tuple of str
         The sentences that follow the promise.
-    boundary, threshold
+    boundary, threshold, ranking
         The rule as the kernels take it. Their types are not public.
     max_disagreement, n_rows, disagreement, bound : float, int, float, float, or None
         For a calibrated rule: its budget, the calibration rows, and the disagreement and its upper
         bound on those of them that tested it (in the worst class, for a budget per class).
+    bands : tuple of float, or None
+        The edges, if the labels are bands of the score.
     """
 
     kind: Literal["bayesian", "exact", "calibrated", "full"]
@@ -39,6 +42,18 @@ class Rule:
     disagreement: float | None = None
     bound: float | None = None
     threshold: Threshold | None = None
+    bands: tuple[float, ...] | None = None
+    ranking: Ranking | None = None
+
+    @property
+    def top_k(self) -> int | float | None:
+        """The number or the share of rows that `Predictor.top_k` finds by default, if any."""
+        return None if self.ranking is None else self.ranking.k
+
+    @property
+    def largest(self) -> bool:
+        """Whether `Predictor.top_k` takes the highest scores for the best, by default."""
+        return self.ranking is None or self.ranking.largest
 
     @property
     def n_members(self) -> int:
@@ -61,7 +76,12 @@ class Rule:
         return None if self.threshold is None else self.threshold.value
 
     def __repr__(self) -> str:
-        if self.kind == "exact":
+        if self.ranking is not None and self.kind != "calibrated":
+            promise = (
+                f"exact rule: top_k gives {self.ranking.describe()}, just as the original ranks "
+                "them. Every other answer is the original's too."
+            )
+        elif self.kind == "exact":
             promise = (
                 f"exact rule: a row stops once the rest of the {self.n_members} members cannot "
                 "change its label, so every label equals the original's."
@@ -80,6 +100,9 @@ class Rule:
                 "uniform prior, not a bound: noisy data and rare classes change more often."
             )
         sentences = [promise, *self.notes]
+        if self.bands is not None:
+            edges = ", ".join(f"{edge:g}" for edge in self.bands)
+            sentences.append(f"A label is a band: how many of the edges {edges} the score reaches.")
         if (threshold := self.threshold) is not None:
             sentences.append(
                 f"The original's label is the {('first', 'second')[threshold.place]} class where "
@@ -92,6 +115,8 @@ class Rule:
         """Give the whole rule as built-in values and arrays, so that any release can replay it."""
         record = dict(vars(self))
         threshold = record.pop("threshold")
+        if (ranking := self.ranking) is not None:
+            record["ranking"] = {**vars(ranking), "drops": ranking.drops._asdict()}
         boundary = {f.name: getattr(self.boundary, f.name) for f in fields(StopRule) if f.init}
         return {**record, "boundary": {**boundary, "threshold": threshold and threshold._asdict()}}
 
@@ -110,6 +135,8 @@ class Rule:
             "boundary": StopRule(**boundary),
             "threshold": threshold and Threshold(**threshold),
         }
+        if (ranking := plain.get("ranking")) is not None:
+            parts["ranking"] = Ranking(**{**ranking, "drops": Drops(**ranking["drops"])})
         return cls(**{**plain, **parts})
 
     def __getstate__(self) -> Record:

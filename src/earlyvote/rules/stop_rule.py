@@ -12,7 +12,7 @@ from earlyvote.compiled.types import Pointer
 from earlyvote.rules.agreement import overturn_risk, risk_workspace
 from earlyvote.rules.pairwise import NEVER
 
-# A row's *verdict* is the index of its leading score or, with cuts, 0 below and 1 above. Or else:
+# A row's *verdict* is the index of its leading score or, with cuts, the edges below it. Or else:
 OPEN = -1
 """The row needs more members."""
 NEAR_TIE = -2
@@ -65,8 +65,9 @@ class StopRule:
     The last check is after the last member. There every row stops, and the margin is the rounding
     error within which the original's own arithmetic must decide (negative if there is none).
 
-    A rule may have ``cuts`` in place of all that. A row then stops if its last score is below
-    ``cuts[k, 0]`` or above ``cuts[k, 1]``.
+    A rule may have ``cuts`` in place of all that: two for each edge between classes or bands. A row
+    then stops if, for every edge ``e``, its last score is below ``cuts[k, 2e]`` or above
+    ``cuts[k, 2e + 1]``.
     """
 
     order: NDArray[np.int32]
@@ -89,9 +90,13 @@ class StopRule:
             and self.checks[-1] == n_members
             and self.margins.shape == (n_checks,)
             and all(table.shape == (n_checks, max(self.enough.shape[-1], 1)) for table in tables)
-            and (self.cuts is None or self.cuts.shape == (n_checks, 2))
+            and (self.cuts is None or self.cuts.shape == (n_checks, 2 * max(self.n_edges, 1)))
         ):
             raise ValueError("The stopping rule is damaged: its arrays do not fit together.")
+
+    @property
+    def n_edges(self) -> int:
+        return 0 if self.cuts is None else self.cuts.shape[-1] // 2
 
     @classmethod
     def never_stopping(cls, n_members: int) -> "StopRule":
@@ -157,9 +162,11 @@ def verdict(
         return SCORED
     is_last = check == len(rule.checks) - 1
     if len(rule.cuts):
-        score = scores[n_scores - 1]
-        above = score > rule.cuts[check, 1]
-        stops = above | (score < rule.cuts[check, 0])
+        score, above, stops = scores[n_scores - 1], 0, True
+        for low in range(0, rule.cuts.shape[1], 2):
+            is_above = score > rule.cuts[check, low + 1]
+            above += is_above
+            stops &= is_above | (score < rule.cuts[check, low])
         if is_last:
             return int(above) if stops else NEAR_TIE
         stops &= (rule.max_voted > 1) | (scores[0] == 0) | (score == 0)

@@ -20,6 +20,7 @@ from earlyvote.storage.fields import (
     Many,
     Maybe,
     Record,
+    Scalar,
 )
 from earlyvote.storage.layout_steps import SCHEMA, STEP, kept
 
@@ -74,6 +75,7 @@ _HEAD.add(
     decision_divisor=Maybe(FLOAT),
     **_LINKED,
 )
+_HEAD.add("bands", classes=Labels(), head=_HEAD, edges=Array("float64"))
 _HEAD.add("numbers", **_LINKED, ranks=FLAG)
 _HEAD.add("isolation", usual_depth=FLOAT, offset=FLOAT)
 _HEAD.add(
@@ -109,7 +111,19 @@ _ENGINE.add("side_by_side", parts=Many(_PART))
 
 _RULE_V1 = v1.MODEL.records["predictor"].fields["rule"]
 assert isinstance(_RULE_V1, Record)
-_RULE = Record(kind=Choice("bayesian", "exact", "calibrated", "full"), **kept(_RULE_V1))
+_RANKING = Record(
+    k=Scalar(int, float),
+    largest=FLAG,
+    drops=Record(checks=Array("int32"), gaps=Array("float64"), floors=Array("float64")),
+    sizes=v1.PAIR,
+    least_merit=FLOAT,
+)
+_RULE = Record(
+    kind=Choice("bayesian", "exact", "calibrated", "full"),
+    bands=Added(Maybe(Many(FLOAT, tuple)), None),
+    ranking=Added(Maybe(_RANKING), None),
+    **kept(_RULE_V1),
+)
 
 MODEL = Kinds()
 MODEL.add(

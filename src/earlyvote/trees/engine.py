@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.aliases import Record, RowsLike
-from earlyvote.heads.classes import ClassHead, MarginHead
+from earlyvote.heads.classes import ClassHead, SumHead
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.rows import Rows
 from earlyvote.inputs.schema import Schema
@@ -18,6 +18,7 @@ from earlyvote.rules.ensemble_info import EnsembleInfo
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.rounds import RoundInfo
 from earlyvote.rules.stop_rule import NEAR_TIE, RuleArrays, StopRule
+from earlyvote.rules.sums import Sums
 from earlyvote.rules.votes import VoteInfo
 from earlyvote.threads import count_threads, run_blocks, split_rows
 from earlyvote.trees.ensemble import TreeEnsemble
@@ -99,21 +100,12 @@ class TreeEngine(Engine):
         with_scores: bool,
     ) -> Outcome:
         outcome = Outcome.empty(rows.n_rows, self.n_scores, with_scores)
-        sparse = rows if type(rows) is SparseRows else None
-        kernels = self.kernels if sparse is None else self._sparse[0]
+        kernels = self.kernels_for(rows)
 
         def run_block(start: int, stop: int) -> None:
             part, out = job.for_rows(slice(start, stop)), outcome.part(start, stop)
-            X: Block
-            if sparse is None:
-                X = rows.block(start, stop)
-            else:
-                X = sparse.entries(start, stop, self._sparse[1])
-            if not kernels.run(X, part, out):  # Only now is a look at the values worth its time.
-                if not isinstance(X, Entries):
-                    rows.check_values(X, start)
-                part = part._replace(values=Values.ANY if rows.may_hold_infinity else Values.NAN)
-                kernels.run(X, part, out)
+            X = self.read_block(rows, start, stop)
+            part = self.run_checked(kernels, rows, X, start, part, out)
             if break_ties is not None and len(tied := out.rows_with(NEAR_TIE)):
                 # Rounding decides these, so repeat the original's own sums and its last steps.
                 again = Outcome.empty(len(tied), self.n_scores, with_scores=True)
@@ -126,6 +118,26 @@ class TreeEngine(Engine):
         elif rows.n_rows:
             run_block(0, rows.n_rows)
         return outcome
+
+    def kernels_for(self, rows: Rows) -> KernelSet:
+        return self._sparse[0] if type(rows) is SparseRows else self.kernels
+
+    def read_block(self, rows: Rows, start: int, stop: int) -> Block:
+        if type(rows) is SparseRows:
+            return rows.entries(start, stop, self._sparse[1])
+        return rows.block(start, stop)
+
+    @staticmethod
+    def run_checked(
+        kernels: KernelSet, rows: Rows, X: Block, start: int, job: Job, out: Outcome
+    ) -> Job:
+        """Fill ``out`` for a block that begins at row ``start``. Give the job that suited it."""
+        if not kernels.run(X, job, out):  # Only now is a look at the values worth its time.
+            if not isinstance(X, Entries):
+                rows.check_values(X, start)
+            job = job._replace(values=Values.ANY if rows.may_hold_infinity else Values.NAN)
+            kernels.run(X, job, out)
+        return job
 
     def _plan_blocks(
         self, rows: Rows, job: Job, kernels: KernelSet, n_jobs: int | None
@@ -158,11 +170,15 @@ class TreeEngine(Engine):
         self, X: RowsLike, rule: StopRule, n_jobs: int | None
     ) -> Iterator[NDArray[np.float64]]:
         if self.trees.are_votes:
-            yield from super().running_scores(X, rule, n_jobs)
-            return
-        # Each stretch of rounds goes on from the last, so that the sums round as the original's.
+            return super().running_scores(X, rule, n_jobs)
+        return self.partial_sums(X, rule.checks[:-1], n_jobs)
+
+    def partial_sums(
+        self, X: RowsLike, checks: NDArray[np.int32], n_jobs: int | None
+    ) -> Iterator[NDArray[np.float64]]:
+        """Yield the raw scores at each check. Each goes on from the last, and rounds alike."""
         rows, asked, scores = read_rows(X, self.schema), 0, None
-        for check in rule.checks[:-1].tolist():
+        for check in checks.tolist():
             job = Job(RuleArrays.asking(asked, check), None, rows.precision, start=scores)
             asked, scores = check, self._run(rows, job, None, n_jobs, True).scores
             yield scores
@@ -179,23 +195,30 @@ class TreeEngine(Engine):
 
     def describe(self, head: ClassHead) -> EnsembleInfo:
         trees, n_classes = self.trees, len(head.classes)
-        if not isinstance(head, MarginHead):
+        if not isinstance(head, SumHead):
             if not trees.are_votes:
                 raise ValueError(
                     "The model is damaged: it counts votes that its trees do not cast."
                 )
             return VoteInfo(self.n_members, n_classes, trees.whole_votes, threshold=head.threshold)
+        return RoundInfo(self.n_members, n_classes, head, self.sums, threshold=head.threshold)
+
+    @cached_property
+    def sums(self) -> Sums:
+        trees = self.trees
         largest, n_terms = trees.largest_score(), trees.n_trees // trees.grouping.n_groups
-        return RoundInfo(
-            self.n_members,
-            n_classes,
-            head,
+        return Sums(
             lows=trees.member_extremes(np.minimum),
             highs=trees.member_extremes(np.maximum),
             largest=largest,
             rounding=n_terms * largest * float(np.finfo(trees.values.dtype).eps),
-            threshold=head.threshold,
+            are_alike=len(trees.reach) > 0,
         )
+
+    def on_last_score(self) -> Engine | None:
+        if not self.can_stop or self.trees.grouping.n_groups > 1:
+            return None
+        return self if self.n_scores == 1 else TreeEngine(self.schema, self.trees.on_last_score())
 
     def to_record(self) -> Record:
         return {"kind": "trees", "schema": self.schema.to_record(), "trees": self.trees.to_record()}

@@ -268,6 +268,34 @@ class TreeEnsemble(Splits):
         }
         return replace(self, n_features=len(used), **moved), used  # type: ignore[arg-type]
 
+    def on_last_score(self) -> Self:
+        """Give a forest's trees with that score alone. They then cast no votes."""
+        values = np.ascontiguousarray(self.values[:, -1:])
+        return replace(self, intercept=self.intercept[-1:], values=values, are_votes=False)
+
+    def stage(self, first: int, end: int) -> Self:
+        """Give the members from ``first`` to ``end``, of trees with one score and no slopes."""
+        per_member = self.grouping.trees_per_member
+        starts = self.starts[first * per_member : end * per_member + 1]
+        nodes = slice(starts[0], starts[-1])
+        used, value_row = np.unique(self.value_row[nodes], return_inverse=True)
+        listed = self.category_starts[nodes.start : nodes.stop + 1]
+        if len(listed) == 0 or listed[0] == listed[-1]:
+            listed = listed[:0]
+        return replace(
+            self,
+            starts=starts - starts[0],
+            feature=self.feature[nodes],
+            threshold=self.threshold[nodes],
+            missing_right=self.missing_right[nodes],
+            n_members=end - first,
+            value_row=value_row.astype(np.int32),
+            values=self.values[used],
+            reach=self.reach[nodes],
+            category_starts=listed - listed[:1],
+            categories=self.categories[slice(*listed[[0, -1]]) if len(listed) else slice(0)],
+        )
+
     def to_record(self) -> Record:
         record = {field.name: getattr(self, field.name) for field in fields(self)}
         return {**record, "slopes": self.slopes._asdict() if self.has_slopes else None}

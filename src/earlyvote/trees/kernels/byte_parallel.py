@@ -345,6 +345,10 @@ def _settle(
         score = convert(load(sums, (n_scores - 1) * TILE, 32), np.float64)
         leader = convert(score > cuts[check, 1], np.int32)
         sure = (score > cuts[check, 1]) | (score < cuts[check, 0])
+        for low in range(2, cuts.shape[1], 2):
+            is_above = score > cuts[check, low + 1]
+            leader = leader + convert(is_above, np.int32)
+            sure = sure & (is_above | (score < cuts[check, low]))
     store(found, 0, select(sure, leader, NEAR_TIE))
     stops = waiting = present if check == len(checks) - 1 else present & np.int64(to_bits(sure))
     while waiting:

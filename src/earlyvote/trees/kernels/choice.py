@@ -39,6 +39,8 @@ class KernelSet:
 
     def __init__(self, trees: TreeEnsemble, make_kernels: MakeKernels) -> None:
         self.trees, self.kernels = trees, make_kernels(trees)
+        self._make_kernels = make_kernels
+        self._stages: dict[tuple[int, int], KernelSet] = {}
         self._memory: dict[tuple[Any, ...], Any] = {}
 
     def _remembered(self, work: Callable[[int, Job], Result], n_rows: int, job: Job) -> Result:
@@ -52,6 +54,15 @@ class KernelSet:
                 self._memory.clear()
             result = self._memory[key] = work(n_rows, job)
         return result
+
+    def stage(self, first: int, end: int) -> "KernelSet":
+        """Give the kernels for the members from ``first`` to ``end``, of trees with one score."""
+        if end - first == self.trees.n_members:
+            return self
+        if (found := self._stages.get((first, end))) is None:
+            found = KernelSet(self.trees.stage(first, end), self._make_kernels)
+            self._stages[first, end] = found
+        return found
 
     def walk(self, job: Job) -> Kernel:
         """Give the cheapest kernel that always works. On a CPU that is a walk."""

@@ -1,0 +1,243 @@
+"""`accelerate`: from a model and the user's wishes to a predictor."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from numpy.typing import ArrayLike, NDArray
+
+from earlyvote.aliases import RowsLike, Seed
+from earlyvote.arguments import check_batch_size, check_decision_threshold
+from earlyvote.heads.bands import check_edges
+from earlyvote.inputs.items import count_items, read_items
+from earlyvote.model import Model
+from earlyvote.predictor import NO_SCORE, Predictor
+from earlyvote.ranking import check_ranking
+from earlyvote.routes import Router
+from earlyvote.rules.choose import RuleOptions, choose_rule, full_rule, why_not_exchangeable
+from earlyvote.rules.ranking import Ranking
+from earlyvote.rules.rule import Rule
+from earlyvote.threads import check_n_jobs
+
+
+def accelerate(
+    model: object,
+    *,
+    confidence: float | Literal["auto"] = "auto",
+    max_disagreement: float | None = None,
+    calibration: RowsLike | None = None,
+    calibration_confidence: float = 0.95,
+    per_class: bool = False,
+    decision_threshold: float | None = None,
+    check_every: int | Literal["auto"] = "auto",
+    max_voted_classes: int | None = None,
+    n_jobs: int | None = None,
+    random_state: Seed = 0,
+    exchangeable: bool | Literal["auto"] = "auto",
+    batch_size: int | None = None,
+    classes: Sequence[Any] | NDArray[Any] | None = None,
+    voting: Literal["hard", "soft"] = "hard",
+    outputs: Literal["logits", "probabilities"] | None = None,
+    weights: Sequence[float] | NDArray[Any] | None = None,
+    bands: ArrayLike | None = None,
+    top_k: float | None = None,
+    largest: bool = True,
+    calibration_groups: ArrayLike | None = None,
+) -> Predictor:
+    """Make a fitted model predict faster, and stop each row once its answer is settled.
+
+    Parameters
+    ----------
+    model : estimator, path or list
+        A fitted tree model of scikit-learn, XGBoost, LightGBM or CatBoost, a BaggingClassifier or
+        a VotingClassifier, alone or inside a Pipeline, a search such as GridSearchCV, or another of
+        the wrappers that the guide lists. Or the path of one of those libraries' model files. Or a
+        list of members: fitted estimators, PyTorch modules or callables. It is not changed.
+    confidence : float or "auto", default="auto"
+        A row stops once its label has this probability of being the whole ensemble's. "auto" is
+        0.99 where the members are exchangeable, and otherwise 1.0, with which every label equals
+        the original's.
+    max_disagreement : float, optional
+        In place of ``confidence``: a tested bound on the share of labels that differ from the
+        original's, on data like ``calibration``.
+    calibration : rows, optional
+        Unlabelled rows for that test: independent, and not among those that trained the model.
+    calibration_confidence : float, default=0.95
+        The probability with which the bound holds.
+    per_class : bool, default=False
+        Whether it must hold within each class of the original's labels.
+    decision_threshold : float, optional
+        For two classes: the original's label becomes the second where
+        ``predict_proba(X)[:, 1] >= decision_threshold``.
+    check_every : int or "auto", default="auto"
+        The number of members between tests of the rule. 1 asks the fewest; "auto" is quicker.
+    max_voted_classes : int, optional
+        Rows with votes in more classes than this ask every member.
+    n_jobs : int, optional
+        The number of threads; -1 is one per processor. By default, the model's own.
+    random_state : int, NumPy generator or None, default=0
+        Seeds the order in which members are asked.
+    exchangeable : bool or "auto", default="auto"
+        Whether the members were trained alike and independently, as the statistical rule needs.
+        "auto" says no for a VotingClassifier, and for members of different types.
+    batch_size : int, optional
+        The most rows that a member is given in one call.
+    classes : list, optional
+        For a list: the labels, in the order of the members' scores. A tie goes to the earlier. By
+        default, the sorted ``classes_`` of the estimators. For a Booster or a model file: the
+        labels to give in place of 0, 1 and so on.
+    voting : {"hard", "soft"}, default="hard"
+        For a list: the majority of the members' labels, or the mean of their probabilities.
+    outputs : {"logits", "probabilities"}, optional
+        For soft voting: what modules and callables return. By default their rows must sum to 1.
+    weights : list of float, optional
+        For a list: each member's weight.
+    bands : list of float, optional
+        Ascending edges. ``predict`` then gives ``np.digitize(score, bands)``, and
+        ``decision_function`` the score, which `Predictor.top_k` defines.
+    top_k : int or float, optional
+        The search that `Predictor.top_k` makes by default, and that ``max_disagreement`` is then
+        about: so many rows of each group or, if below 1, that share of one big group.
+    largest : bool, default=True
+        For ``top_k``: whether the highest scores are the best.
+    calibration_groups : array of shape (n_rows,), optional
+        For a whole ``top_k``: the group of each calibration row.
+
+    Returns
+    -------
+    Predictor
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> fast = accelerate(RandomForestClassifier(random_state=0).fit(X, y))
+    >>> fast.predict(X[[0, 50, 100]]).tolist()
+    [0, 1, 2]
+    """
+    # Imported here, since a forest predicts without scikit-learn.
+    from earlyvote.calibration.calibrate import Budget, calibrate
+    from earlyvote.importers.dispatch import ListOptions, import_model
+
+    options = RuleOptions.checked(
+        confidence, check_every, max_voted_classes, random_state, exchangeable
+    )
+    n_jobs, budget = check_n_jobs(n_jobs), None
+    if max_disagreement is not None:
+        budget = Budget.checked(max_disagreement, calibration_confidence, per_class, options)
+    if (budget is None) != (calibration is None) or (per_class and budget is None):
+        raise ValueError(
+            "A calibrated rule needs both max_disagreement and calibration, some unlabelled rows "
+            "that the model was not trained on."
+        )
+    check_decision_threshold(decision_threshold)
+    edges = None if bands is None else check_edges(bands)
+    ranking = _check_search(top_k, largest, calibration_groups, budget is not None, per_class)
+    if edges is not None or ranking is not None:
+        name = "top_k" if edges is None else "bands"
+        if edges is not None and (ranking is not None or decision_threshold is not None):
+            other = "decision_threshold" if ranking is None else "top_k"
+            raise ValueError(f"bands cannot go with {other}. Make a predictor for each.")
+        if (options.confidence or 1) < 1:
+            raise ValueError(
+                f"confidence is about a vote for a class. With {name}, leave it out for exact "
+                "results, or pass max_disagreement and calibration."
+            )
+        options = options._replace(confidence=1.0)
+    list_options = ListOptions(classes, voting, outputs, weights)
+    parts, imported = import_model(
+        model, list_options, check_batch_size(batch_size), decision_threshold
+    )
+    n_jobs = n_jobs or imported.n_jobs
+    if (edges is not None or ranking is not None) and not parts.head.has_score:
+        raise ValueError(NO_SCORE.format(name))
+    if edges is not None:
+        parts = parts.in_bands(edges)
+
+    def finish(rule: Rule) -> Predictor:
+        return Predictor(
+            parts, replace(rule, bands=None if edges is None else tuple(edges.tolist())), n_jobs
+        )
+
+    can_hurry = parts.can_stop if ranking is None else parts.scorer is not None
+    if ranking is None and not can_hurry:
+        _check_without_stops(parts, options, budget is not None)
+    elif budget is not None and not can_hurry:
+        _warn_of_no_effect("max_disagreement")
+    if not parts.can_stop:
+        rule = full_rule(parts.engine.n_members, getattr(parts.head, "threshold", None))
+    elif budget is None or ranking is not None:
+        rule = choose_rule(parts.info, options, imported.unlike, imported.assumed_alike)
+    if ranking is not None:
+        rule = replace(rule, kind="exact", ranking=ranking)
+    if budget is None or not can_hurry:
+        return finish(rule)
+
+    def calibrate_on(_: Model, rows: RowsLike) -> Predictor:
+        if count_items(rows) == imported.n_training_rows:
+            warnings.warn(
+                "There are as many calibration rows as training rows. If they are the same, the "
+                "bound does not hold: a model's members agree far more on rows that trained them.",
+                stacklevel=4,
+            )
+        if ranking is None:
+            alike = why_not_exchangeable(parts.info, options, imported.unlike) is None
+            return finish(calibrate(parts, rows, budget, options, alike, n_jobs))
+        from earlyvote.calibration.best_rows import calibrate_ranking
+
+        assert parts.scorer is not None
+        arguments = calibration_groups, rule, budget, options.random, n_jobs
+        return finish(calibrate_ranking(parts.scorer, rows, *arguments))
+
+    return Router(parts).run(read_items(calibration), calibrate_on, may_fold=False)
+
+
+def _check_search(
+    top_k: object, largest: object, groups: object, has_budget: bool, per_class: bool
+) -> Ranking | None:
+    if top_k is None:
+        if groups is not None or largest is not True:
+            raise ValueError("largest and calibration_groups are for top_k. Pass that too.")
+        return None
+    ranking = check_ranking("top_k", top_k, largest)
+    if per_class:
+        raise ValueError("per_class is for labels and bands. Leave it out with top_k.")
+    if groups is not None and not (has_budget and isinstance(ranking.k, int)):
+        raise ValueError(
+            "calibration_groups goes with max_disagreement, calibration and a whole number for "
+            "top_k. A share is of one big group, and needs none."
+        )
+    if groups is None and has_budget and isinstance(ranking.k, int):
+        raise ValueError(
+            f"top_k={top_k} is calibrated on groups: pass calibration_groups. For one big group, "
+            "give the share of its rows instead, such as top_k=0.001."
+        )
+    return ranking
+
+
+def _check_without_stops(model: Model, options: RuleOptions, has_budget: bool) -> None:
+    given = {
+        "confidence": options.confidence is not None,
+        "max_disagreement": has_budget,
+        "check_every": options.check_every is not None,
+        "max_voted_classes": options.max_voted_classes is not None,
+        "exchangeable": options.exchangeable is not None,
+    }
+    option, head = next((name for name in given if given[name]), None), model.head
+    if option and head.labels is None:
+        way_out = ", or stop early with bands= or top_k= and max_disagreement" * head.has_score
+        raise ValueError(
+            f"{option} is about a vote for a class, and this {head.task} needs every member for "
+            f"its numbers. Leave it out{way_out}."
+        )
+    if has_budget or (options.confidence or 1) < 1:
+        _warn_of_no_effect("max_disagreement" if has_budget else "confidence")
+
+
+def _warn_of_no_effect(option: str) -> None:
+    warnings.warn(
+        f"This model cannot stop early, so every member is asked and {option} has no effect.",
+        stacklevel=4,
+    )

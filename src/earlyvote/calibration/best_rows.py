@@ -1,0 +1,195 @@
+"""Calibrating the search for the best rows: k of each group, or a share of one big group.
+
+A gate is a check, a row's lead is how far it lags, and stopping is wrong if it is among the best.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from earlyvote.aliases import Random, RowsLike
+from earlyvote.calibration.bounds import mean_upper_bound, rows_needed, upper_bound
+from earlyvote.calibration.calibrate import Budget, Judge, last_to_pass, warn_of_no_boundary
+from earlyvote.calibration.families import learned_family
+from earlyvote.calibration.gates import Traces
+from earlyvote.inputs.groups import Groups, read_groups
+from earlyvote.model import Model
+from earlyvote.ranking import best_by_scores
+from earlyvote.rules.ranking import Drops, Ranking, count_best, kth_best
+from earlyvote.rules.rule import Rule
+from earlyvote.trees.engine import TreeEngine
+
+_LEARNING_SHARE, _FEWEST_LEARNING_GROUPS, _MOST_LEARNING_ROWS = 0.2, 10, 1 << 17
+_MOST_STAND_INS = 2000
+_CHECKS = 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2  # Far apart, as each reads its rows again.
+_SIZE_FACTOR = 2.0  # How far a group's size may lie outside those that calibrated.
+
+
+class _Plan(NamedTuple):
+    family: list[NDArray[np.float64]]
+    """Limits to test, from cautious to bold."""
+    judge: Judge
+    with_limits: Callable[[NDArray[np.float64]], Ranking]
+    tested: str
+    """What tests them, in words."""
+    promise: str
+    """What the budget bounds, in words."""
+
+
+class _Sample:
+    """The calibration rows, and their *merits*: see `Drops`."""
+
+    def __init__(self, scorer: Model, X: RowsLike, wanted: Ranking, n_jobs: int | None) -> None:
+        assert isinstance(scorer.engine, TreeEngine)
+        self.engine, self.wanted, self._X, self._n_jobs = scorer.engine, wanted, X, n_jobs
+        self._sign, self.n_members = 1 if wanted.largest else -1, scorer.engine.n_members
+        raw = scorer.scores(X, n_jobs)
+        self.merits, self.scores = self._sign * raw[:, 0], scorer.head.score(raw)
+        checks = np.unique(np.ceil(np.multiply(_CHECKS, self.n_members)).astype(np.int32))
+        self.checks = checks[checks < self.n_members]
+
+    def running_merits(self) -> Iterator[NDArray[np.float64]]:
+        for scores in self.engine.partial_sums(self._X, self.checks, self._n_jobs):
+            yield self._sign * scores[:, 0]
+
+    def learn(
+        self, lags: NDArray[np.float64], is_best: NDArray[np.bool_], budget: Budget
+    ) -> list[NDArray[np.float64]]:
+        """Give a family of lags at which to drop a row, from ``lags`` (n_checks, n_rows)."""
+        traces = Traces(lags, np.broadcast_to(is_best, lags.shape))
+        importance = np.full(len(is_best), 1 / max(is_best.mean(), 1 / len(is_best)))
+        return learned_family(traces, self.checks, self.n_members, importance, budget.disagreement)
+
+    def drops(self, gaps: NDArray[np.float64], floors: NDArray[np.float64]) -> Drops:
+        is_useful = np.isfinite(gaps) | np.isfinite(floors)
+        return Drops(self.checks[is_useful], gaps[is_useful], floors[is_useful])
+
+
+def calibrate_ranking(
+    scorer: Model,
+    X: RowsLike,
+    groups: ArrayLike | None,
+    exact: Rule,
+    budget: Budget,
+    random: Random,
+    n_jobs: int | None,
+) -> Rule:
+    """Give the ``exact`` rule a calibrated ranking. ``X`` has been through the model's steps."""
+    assert exact.ranking is not None
+    if scorer.engine.n_members == 1:
+        return replace(exact, notes=("There is nothing to calibrate.",))
+    sample = _Sample(scorer, X, exact.ranking, n_jobs)
+    n_rows = len(sample.merits)
+    if isinstance(exact.ranking.k, float):
+        plan = _plan_share(sample, budget, random)
+    else:
+        plan = _plan_groups(
+            sample, read_groups(groups, n_rows, "calibration_groups"), budget, random
+        )
+    if (found := last_to_pass(plan.family, plan.judge, budget)) is None:
+        return replace(exact, notes=(warn_of_no_boundary(budget, plan.tested),))
+    note = (
+        f"with probability {budget.confidence}, top_k misses at most "
+        f"{100 * budget.disagreement:g}% of {exact.ranking.describe()}{plan.promise}. On the "
+        f"{plan.tested} that tested it, it missed {found.seen:.3%}, for a bound of "
+        f"{found.bound:.3%}. This does not hold if the model was trained on "
+        "those rows. Any other search runs the exact rule, and so does predict."
+    )
+    ranking = plan.with_limits(found.limits)
+    return replace(found.promise(exact, budget, n_rows, note), ranking=ranking)
+
+
+def _plan_groups(sample: _Sample, groups: Groups, budget: Budget, random: Random) -> _Plan:
+    """A row's lag is taken behind the k-th best of all its group's rows.
+
+    The search takes it among those still open, which can only shorten it. So it misses no more.
+    """
+    sizes, needed = groups.sizes, rows_needed(budget.disagreement, budget.confidence)
+    if len(sizes) < needed:
+        raise ValueError(
+            f"max_disagreement={budget.disagreement} needs at least {needed:,} calibration groups, "
+            f"but there are {len(sizes):,}. Give more groups, or a larger budget."
+        )
+    order = random.permutation(len(sizes))
+    n_learning = min(int(_LEARNING_SHARE * len(sizes)), len(sizes) - needed)
+    n_learning = min(
+        n_learning, max(int(_MOST_LEARNING_ROWS / sizes.mean()), _FEWEST_LEARNING_GROUPS)
+    )
+    learns = np.zeros(len(sizes), bool)
+    learns[order[: n_learning * (n_learning >= _FEWEST_LEARNING_GROUPS)]] = True
+
+    counts, group = count_best(sample.wanted.k, sizes), groups.of_rows()
+    is_best, in_order = np.zeros(len(group), bool), groups.rows_at(np.arange(len(group)))
+    is_best[best_by_scores(sample.scores, groups, sample.wanted)] = True
+    learning, testing = np.flatnonzero(learns[group]), np.flatnonzero(is_best & ~learns[group])
+    rows, by_check = np.append(learning, testing), []
+    for merits in sample.running_merits():
+        by_check.append(
+            kth_best(merits[in_order], groups.starts, counts)[group[rows]] - merits[rows]
+        )
+    shaping, lags = np.hsplit(np.array(by_check), [len(learning)])
+    if len(learning):
+        family = sample.learn(shaping, is_best[learning], budget)
+    else:
+        sums = sample.engine.sums
+        family = sums.untrained_leads(sample.checks, sums.reach(sample.checks))
+
+    def judge(gaps: NDArray[np.float64]) -> tuple[float, float]:
+        is_missed = (lags > gaps[:, None]).any(axis=0)
+        losses = (np.bincount(group[testing], is_missed, len(sizes)) / counts)[~learns]
+        return float(losses.mean()), mean_upper_bound(losses, int(sample.wanted.k), *budget[:2])
+
+    def with_limits(gaps: NDArray[np.float64]) -> Ranking:
+        drops = sample.drops(gaps, np.full(len(gaps), -np.inf))
+        return replace(sample.wanted, drops=drops, sizes=allowed)
+
+    allowed = float(sizes.min() / _SIZE_FACTOR), float(sizes.max() * _SIZE_FACTOR)
+    promise = (
+        f" in a group, on average over groups like the {len(sizes):,} that calibrated it, and of "
+        f"{np.ceil(allowed[0]):,.0f} to {allowed[1]:,.0f} rows"
+    )
+    return _Plan(family, judge, with_limits, f"{np.count_nonzero(~learns):,} groups", promise)
+
+
+def _plan_share(sample: _Sample, budget: Budget, random: Random) -> _Plan:
+    """The best rows test, and only the others shape. The next best stand in for the best there."""
+    share, n_rows = sample.wanted.k, len(sample.merits)
+    if n_rows < (needed := rows_needed(budget.disagreement * share, budget.confidence)):
+        raise ValueError(
+            f"max_disagreement={budget.disagreement} with top_k={share} needs at least {needed:,} "
+            f"calibration rows, but there are {n_rows:,}. Give more rows, a larger share or a "
+            "larger budget."
+        )
+    # The best share of all like rows, or of a batch, may reach lower than that of this sample.
+    n_tested = min(int(1.1 * share * n_rows + 3 * np.sqrt(share * n_rows)) + 1, n_rows)
+    ranked = np.argsort(-sample.scores if sample.wanted.largest else sample.scores, kind="stable")
+    testing, stand_ins, rest = np.split(
+        ranked, [n_tested, n_tested + min(n_tested, _MOST_STAND_INS)]
+    )
+    rest = rest[random.permutation(len(rest))[:_MOST_LEARNING_ROWS]]
+    rows = np.concatenate([testing, stand_ins, rest])
+    merits, shaping = np.hsplit(np.array([m[rows] for m in sample.running_merits()]), [n_tested])
+    family = []
+    if len(stand_ins):
+        levels = np.median(shaping[:, : len(stand_ins)], axis=1)
+        is_stand_in = np.arange(shaping.shape[1]) < len(stand_ins)
+        family = [
+            levels - lags for lags in sample.learn(levels[:, None] - shaping, is_stand_in, budget)
+        ]
+
+    def judge(floors: NDArray[np.float64]) -> tuple[float, float]:
+        n_missed = int((merits < floors[:, None]).any(axis=0).sum())
+        return n_missed / (share * n_rows), upper_bound(n_missed, n_rows, budget.confidence) / share
+
+    def with_limits(floors: NDArray[np.float64]) -> Ranking:
+        drops, least = (
+            sample.drops(np.full(len(floors), np.inf), floors),
+            sample.merits[testing].min(),
+        )
+        return replace(sample.wanted, drops=drops, least_merit=float(least))
+
+    promise = f", on average over batches of rows like the {n_rows:,} that calibrated it"
+    return _Plan(family, judge, with_limits, f"{n_tested:,} best rows", promise)
