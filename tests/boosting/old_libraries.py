@@ -37,6 +37,12 @@ def split(n_classes, as_frame=False):
     return X[:N_TRAINING], y[:N_TRAINING], X[N_TRAINING:], noisy[N_TRAINING:]
 
 
+def amounts(n_targets=1):
+    X = rows()[:N_TRAINING]
+    y = np.exp(np.nan_to_num(X, nan=3)[:, :n_targets] / 4) + X[:, 3:]
+    return X, y[:, 0] if n_targets == 1 else y
+
+
 def xgboost_models(xgb):
     def train(n_classes=2, n_rounds=3, stop=None, as_frame=False, **settings):
         X, y, X_later, y_later = split(n_classes, as_frame)
@@ -56,6 +62,18 @@ def xgboost_models(xgb):
             watched["early_stopping_rounds"] = stop
         return model.fit(X, np.take(labels, y), **watched)
 
+    def regress(n_targets=1, **settings):
+        X, y = amounts(n_targets)
+        data = xgb.DMatrix(X, y)
+        if settings.get("objective", "").startswith("rank"):
+            data = xgb.DMatrix(X, (y > 2).astype(int))
+            data.set_group([20] * 10)
+        elif settings.get("objective") == "survival:aft":
+            for bound in ("lower", "upper"):
+                data.set_float_info(f"label_{bound}_bound", y)
+        return xgb.train({"max_depth": 2, "nthread": 1, **settings}, data, 3)
+
+    vectors = {"multi_strategy": "multi_output_tree", "tree_method": "hist"}
     hasty = {"stop": 2, "learning_rate": 1.0}
     return {
         "binary": partial(train, base_score=0.3),
@@ -76,7 +94,21 @@ def xgboost_models(xgb):
         "wrapper-stopped": partial(fit, n_estimators=20, **hasty),
         "wrapper-stopped-forest": partial(fit, 3, n_estimators=9, num_parallel_tree=2, **hasty),
         "refused-gblinear": partial(train, booster="gblinear"),
-        "refused-regressor": partial(train, objective="reg:squarederror"),
+        "numbers": regress,
+        "numbers-linear": partial(regress, objective="reg:linear"),
+        "numbers-poisson": partial(regress, objective="count:poisson"),
+        "numbers-tweedie": partial(regress, objective="reg:tweedie", base_score=2),
+        "numbers-cox": partial(regress, objective="survival:cox"),
+        "numbers-aft": partial(regress, objective="survival:aft"),
+        "numbers-ranker": partial(regress, objective="rank:ndcg"),
+        "numbers-dart": partial(regress, objective="reg:gamma", booster="dart", one_drop=1),
+        "numbers-quantiles": partial(
+            regress, objective="reg:quantileerror", quantile_alpha=np.array([0.2, 0.8])
+        ),
+        "numbers-targets": partial(regress, 2),
+        "numbers-vectors": partial(regress, 2, **vectors),
+        "numbers-wrapper-stopped": partial(fit, 3, xgb.XGBRegressor, n_estimators=20, **hasty),
+        "numbers-wrapper-logistic": partial(fit, 2, xgb.XGBRegressor, objective="reg:logistic"),
     }
 
 
@@ -96,6 +128,11 @@ def lightgbm_models(lgb):
         small = {"num_leaves": 4, "min_data_per_group": 5, "num_threads": 1, "verbose": -1}
         return lgb.train({"objective": "binary", **many, **small, **settings}, lgb.Dataset(X, y), 3)
 
+    def regress(**settings):
+        X, y = amounts()
+        data = lgb.Dataset(X, y.round(), group=[20] * 10)
+        return lgb.train({"num_leaves": 4, "num_threads": 1, "verbose": -1, **settings}, data, 3)
+
     def fit():
         X, y, X_later, y_later = split(2)
         model = lgb.LGBMClassifier(n_estimators=20, num_leaves=4, learning_rate=1.0)
@@ -107,14 +144,21 @@ def lightgbm_models(lgb):
         "multi": partial(train, 3),
         "one-vs-all": partial(train, 3, objective="multiclassova"),
         "entropy": partial(train, objective="xentropy"),
-        "entropy-lambda": partial(train, objective="xentlambda"),
+        "numbers-entropy-lambda": partial(train, objective="xentlambda"),
         "dart": partial(train, boosting="dart", drop_rate=0.9, skip_drop=0),
         "forest": partial(train, boosting="rf", bagging_fraction=0.6, bagging_freq=1),
         "zero-missing": partial(train, zero_as_missing=True),
         "stump": partial(train, min_gain_to_split=1e9),
         "categories": partial(train, as_frame=True, max_cat_to_onehot=1, cat_smooth=1),
         "wrapper-stopped": fit,
-        "refused-regressor": partial(train, objective="regression"),
+        "numbers": regress,
+        "numbers-root": partial(regress, reg_sqrt=True),
+        "numbers-poisson": partial(regress, objective="poisson"),
+        "numbers-tweedie": partial(regress, objective="tweedie"),
+        "numbers-quantile": partial(regress, objective="quantile"),
+        "numbers-ranker": partial(regress, objective="lambdarank"),
+        "numbers-linear": partial(regress, linear_tree=True),
+        "numbers-forest": partial(regress, boosting="rf", bagging_fraction=0.6, bagging_freq=1),
     }
 
 

@@ -23,16 +23,16 @@ REFUSED = {
     "xgboost-1.0.2-binary.raw": "old binary format",
     "xgboost-1.0.2-binary.snapshot": "old binary format",
     "xgboost-1.3.3-binary.raw": "old binary format",
-    "xgboost-1.2.1-refused-regressor.json": "regressor",
     "xgboost-1.4.2-refused-gblinear.json": "gblinear",
-    "lightgbm-2.3.1-refused-regressor.txt": "regressor",
 }
 LOST = {
     "xgboost-1.3.3-wrapper-missing.json": "missing=0",
     "xgboost-1.4.2-wrapper-stopped-forest.json": "num_parallel_tree",
     "xgboost-1.5.2-wrapper-forest.json": "num_parallel_tree",
 }
-OPENED = sorted(path.name for path in FOLDER.iterdir() if path.name not in REFUSED)
+VECTORS = "xgboost-2.1.4-vectors.json"
+NUMBERS = sorted(path.name for path in FOLDER.glob("*-numbers*"))
+OPENED = sorted({path.name for path in FOLDER.iterdir()} - {*REFUSED, *NUMBERS, VECTORS})
 X, y, *_ = split(2)
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*WARNING")  # XGBoost's, about old files.
@@ -72,6 +72,37 @@ def test_an_old_file_answers_as_todays_library_does(name, tmp_path):
         assert_array_equal(ours.predict(X), expected.argmax(axis=1))
     if name != "xgboost-1.3.3-binary.snapshot":
         assert fast.audit(X, original=FOLDER / name).misread_rows == ()
+
+
+@pytest.mark.parametrize("name", NUMBERS)
+def test_an_old_file_gives_the_numbers_of_todays_library(name):
+    path, X = FOLDER / name, rows()
+    if name.startswith("lightgbm"):
+        expected = lgb.Booster(model_file=path).predict(X)
+    elif "wrapper" in name:
+        (model := xgb.XGBRegressor()).load_model(path)
+        expected = model.predict(X)
+    else:
+        expected = xgb.Booster(model_file=path).inplace_predict(X)
+    fast = ev.accelerate(path)
+    assert_allclose(fast.predict(X), expected, 2 * np.finfo(expected.dtype).eps, strict=True)
+    assert fast.audit(X, original=path).misread_rows == ()
+
+
+def test_old_vector_leaves_give_the_numbers_of_the_release_that_wrote_them():
+    fast, X = ev.accelerate(path := FOLDER / VECTORS), rows()[::100]
+    written = [
+        [2.0741906, 2.7563603],
+        [1.9283417, 2.1985507],
+        [4.06471, 4.048043],
+        [1.9283417, 2.1985507],
+    ]
+    assert_array_equal(fast.predict(X), np.float32(written), strict=True)
+    if xgb.__version__.startswith("3.1."):
+        assert fast.audit(X, original=path).misread_rows == ()
+    else:
+        with pytest.raises(ValueError, match="crashes on the vector leaves"):
+            fast.audit(X, original=path)
 
 
 def resaved(**options):
@@ -159,10 +190,7 @@ def text(make):
         (lambda path: xgboost().dump_model(path, dump_format="json"), "a dump of XGBoost"),
         (text(lambda: json.dumps(xgboost().get_dump(dump_format="json"))), "a dump of XGBoost"),
         (text(lambda: xgboost().save_config()), "XGBoost's configuration"),
-        (lambda path: xgboost(objective="rank:pairwise").save_model(path), "ranker"),
         (text(lambda: json.dumps(lightgbm().dump_model(), sort_keys=True)), "LightGBM's JSON dump"),
-        (lambda path: lightgbm(objective="lambdarank").save_model(path), "ranker"),
-        (lambda path: lightgbm(linear_tree=True).save_model(path), "linear_tree"),
         (text(lambda: '{"features_info": {}, "oblivious_trees": []}'), "CatBoost"),
         (text(lambda: "CBM1\0\0"), "CatBoost"),
         (text(lambda: '{"name": "a package"}'), "not an XGBoost"),

@@ -145,11 +145,8 @@ def logistic_loss(truth, margins):
     ("make", "error", "message"),
     [
         (classifier, NotFittedError, "LGBMClassifier is not fitted"),
-        (lambda: classifier(linear_tree=True).fit(X, y), ValueError, "linear_tree"),
         (lambda: classifier(pred_early_stop=True).fit(X, y), ValueError, "pred_early_stop"),
         (lambda: classifier(objective=logistic_loss).fit(X, y > 0), ValueError, "custom"),
-        (lambda: lgb.LGBMRegressor(verbose=-1).fit(X, y), TypeError, "regressor"),
-        (lambda: lgb.train({"verbose": -1}, lgb.Dataset(X, y), 1), ValueError, "regression"),
     ],
 )
 def test_refusals_name_the_cause(make, error, message):

@@ -188,14 +188,7 @@ def test_a_cycle_is_refused(tmp_path):
     [
         (classifier, NotFittedError, "XGBClassifier is not fitted"),
         (lambda: classifier(booster="gblinear").fit(X, y), ValueError, "gblinear"),
-        (
-            lambda: classifier(multi_strategy="multi_output_tree").fit(X, y),
-            ValueError,
-            "multi_strategy",
-        ),
-        (lambda: classifier().fit(X, np.c_[y > 0, y > 1]), ValueError, "several outputs"),
-        (lambda: xgb.XGBRegressor(n_estimators=1).fit(X, y), TypeError, "regressor"),
-        (lambda: xgb.train({}, xgb.DMatrix(X, y), 1), ValueError, "reg:squarederror"),
+        (lambda: classifier(objective="count:poisson").fit(X, y > 0), ValueError, "no classes"),
         (lambda: __file__, ValueError, "not an XGBoost"),
         (lambda: "no-such-model.json", FileNotFoundError, "no-such-model"),
     ],

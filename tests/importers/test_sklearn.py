@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -100,8 +100,6 @@ def test_a_subclass_that_predicts_as_its_parent_is_taken():
         (lambda: make_pipeline(StandardScaler(), forest()), NotFittedError, "not fitted"),
         (lambda: GridSearchCV(forest(), {}), NotFittedError, "GridSearchCV is not fitted"),
         (lambda: GridSearchCV(forest(), {}, refit=False).fit(X, y), ValueError, "refit=False"),
-        (lambda: RandomForestRegressor(2).fit(X, y), TypeError, "regressor"),
-        (lambda: forest().fit(X, np.c_[y, y]), ValueError, "several outputs"),
         (lambda: CalibratedClassifierCV(forest()), NotFittedError, "CalibratedC.*not fitted"),
         (lambda: Contrary(3).fit(X, y), TypeError, "Contrary has its own predict"),
         (lambda: LogisticRegression().fit(X, y), TypeError, "LogisticRegression"),

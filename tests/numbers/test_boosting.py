@@ -79,6 +79,44 @@ def test_a_survival_booster_and_its_file(suffix, tmp_path):
         assert fast.audit(X, original=original).misread_rows == ()
 
 
+@pytest.mark.parametrize(
+    ("kind", "options", "target"),
+    [
+        (xgb.XGBRegressor, {}, y),
+        (xgb.XGBRegressor, {"multi_strategy": "multi_output_tree"}, Y),
+        (xgb.XGBRegressor, {"objective": "reg:logistic"}, SHARES),
+        (xgb.XGBRegressor, {"objective": "multi:softmax", "num_class": 5}, GRADES),
+        (xgb.XGBClassifier, {}, Y > 1),
+    ],
+    ids=["plain", "vectors", "shares", "grades", "flags"],
+)
+def test_a_wrappers_file_answers_as_the_wrapper_does(kind, options, target, tmp_path):
+    model = kind(**XGB, **options, early_stopping_rounds=1)
+    model.fit(X, target, eval_set=[(X, target[::-1])], verbose=False)
+    model.save_model(path := tmp_path / "model.json")
+    fast = ev.accelerate(path)
+    assert fast.rule_.n_members == model.best_iteration + 1 < 8
+    assert_same(fast.predict(X), model.predict(X), ulps=2)
+    assert hasattr(fast, "predict_proba") == hasattr(model, "predict_proba")
+    assert fast.audit(X, original=path).misread_rows == ()
+
+
+def test_counts_that_are_all_zero():
+    check(xgb.XGBRegressor(**XGB, objective="count:poisson").fit(X, 0 * y))
+
+
+@pytest.mark.filterwarnings("ignore:The argument 'eval_set' is deprecated")
+def test_lightgbms_own_early_stop_acts_on_rankers_and_not_on_regressors(tmp_path):
+    options = {"pred_early_stop": True, "pred_early_stop_freq": 1, "pred_early_stop_margin": 0.01}
+    model = lgb.LGBMRegressor(**LGB | {"learning_rate": 1}, **options)
+    model.fit(X, y, eval_set=[(X, y[::-1])], callbacks=[lgb.early_stopping(2, verbose=False)])
+    model.booster_.save_model(path := tmp_path / "model.txt")
+    assert check(model).rule_.n_members == model.best_iteration_ < 8
+    assert_same(ev.accelerate(path).predict(X), model.predict(X))
+    with pytest.raises(ValueError, match="LGBMRanker has pred_early_stop on"):
+        ev.accelerate(lgb.LGBMRanker(**LGB, **options).fit(X, GRADES, group=np.bincount(QUERIES)))
+
+
 @pytest.mark.parametrize("objective", ["rank:ndcg", "rank:pairwise", "rank:map"])
 def test_xgboosts_rankers(objective):
     model = xgb.XGBRanker(**XGB, objective=objective).fit(X, GRADES > 2, qid=QUERIES)

@@ -136,6 +136,31 @@ def test_other_regressors_are_refused_by_name(model, message):
         ev.accelerate(model.fit(X, y))
 
 
+def with_own(method, base):
+    return type("Own", (base,), {method: lambda self, X: np.ones(len(X))})(n_estimators=2)
+
+
+@pytest.mark.parametrize(
+    ("method", "base"),
+    [
+        ("predict", e.RandomForestRegressor),
+        ("score_samples", e.IsolationForest),
+        ("decision_function", e.IsolationForest),
+        ("decision_function", e.GradientBoostingClassifier),
+        ("decision_function", e.AdaBoostClassifier),
+    ],
+)
+def test_a_subclass_that_changes_what_predict_calls_is_refused(method, base):
+    with pytest.raises(TypeError, match="Own has its own"):
+        ev.accelerate(with_own(method, base).fit(X, y > 1.5))
+
+
+@pytest.mark.parametrize("method", ["score_samples", "decision_function"])
+def test_a_subclass_may_add_a_method_that_predict_does_not_call(method):
+    model = with_own(method, e.RandomForestClassifier).fit(X, y > 1.5)
+    assert_same(ev.accelerate(model, confidence=1.0).predict(X), model.predict(X))
+
+
 @pytest.mark.parametrize(
     "kind", [DecisionTreeRegressor, e.IsolationForest, e.HistGradientBoostingRegressor]
 )

@@ -9,6 +9,7 @@ from sklearn import preprocessing as p
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import (
     GradientBoostingClassifier,
+    IsolationForest,
     RandomForestClassifier,
     RandomForestRegressor,
     VotingRegressor,
@@ -110,3 +111,13 @@ def test_a_part_that_is_refused_is_named_with_its_wrapper():
     model = VotingRegressor([("a", FOREST), ("b", Ridge())]).fit(X, y)
     with pytest.raises(TypeError, match="in this VotingRegressor. Ridge is not among"):
         ev.accelerate(model)
+
+
+def test_parts_whose_answers_cannot_be_joined_are_refused_by_name():
+    quantiles = XGBRegressor(
+        n_estimators=1, objective="reg:quantileerror", quantile_alpha=[0.1, 0.9]
+    )
+    with pytest.raises(TypeError, match="holds a XGBRegressor that gives each row several answers"):
+        ev.accelerate(MultiOutputRegressor(quantiles).fit(X, Y))
+    with pytest.raises(TypeError, match="decision_function of a IsolationForest"):
+        ev.accelerate(OneVsRestClassifier(IsolationForest(n_estimators=2)).fit(X, y > 1.5))

@@ -57,6 +57,7 @@ _NUMBER_LINKS = {
     "cross_entropy_lambda": "softplus",
     **_CLASS_LINKS,
 }
+_STOP_EARLY = "binary", "multiclass", "multiclassova", *_RANKERS  # Others ignore pred_early_stop.
 _OLD_NAMES = {"xentropy": "cross_entropy", "xentlambda": "cross_entropy_lambda"}
 _NOTHING_MISSING, _ZERO_MISSING = 0, 1
 _LOOKALIKES = {
@@ -97,8 +98,7 @@ def _decode(content: bytes) -> str:
 
 
 def _open_original(booster: "Booster") -> Ask:
-    objective, _ = _objective(_split(booster.model_to_string(num_iteration=1))[0])
-    if objective not in _CLASS_LINKS:
+    if _objective_of(booster) not in _CLASS_LINKS:
         return lambda X: np.asarray(booster.predict(X))
     return lambda X: Answers.from_probabilities(np.asarray(booster.predict(X)))
 
@@ -120,11 +120,16 @@ IMPORTER = Importer(
 
 def _check_predict_options(model: "LGBMModel") -> None:
     """The wrapper hands its own parameters to every ``predict``."""
-    if str(model.get_params().get("pred_early_stop")).lower() in ("true", "1", "+"):
+    is_on = str(model.get_params().get("pred_early_stop")).lower() in ("true", "1", "+")
+    if is_on and _objective_of(model.booster_) in _STOP_EARLY:
         raise ValueError(
             f"This {type(model).__name__} has pred_early_stop on, which changes its answers. Turn "
             "it off with set_params, and pass max_disagreement to stop early with a bound."
         )
+
+
+def _objective_of(booster: "Booster") -> str:
+    return _objective(_split(booster.model_to_string(num_iteration=1))[0])[0]
 
 
 def _objective(header: dict[str, str]) -> tuple[str, dict[str, str]]:

@@ -48,10 +48,16 @@ def _join(model: Any, read_model: ReadModel, make: Callable[[tuple[Head, ...]], 
             heads.append(ConstantHead(int(estimator.y_[0])))
             continue
         part, imported = _read_part(model, estimator, read_model)
-        if isinstance(model, OneVsRestClassifier) and part.engine.has_decisions:
+        is_unread = part.engine.has_decisions or part.head.task == "outlier detector"
+        if isinstance(model, OneVsRestClassifier) and is_unread:
             raise TypeError(
                 "This OneVsRestClassifier reads the decision_function of a "
                 f"{type(estimator).__name__}, which cannot be reproduced."
+            )
+        if part.head.answers(np.ones((1, part.head.n_scores))).shape != (1,):
+            raise TypeError(
+                f"This {type(model).__name__} holds a {type(estimator).__name__} that gives each "
+                "row several answers, which is not supported. Accelerate each of its estimators_."
             )
         heads.append(part.head)
         # The joint head takes each part's raw scores, so the part's own passes them on.

@@ -37,8 +37,8 @@ _LARGEST = np.finfo(np.float32).max
 def _read(model: Any) -> Imported:
     """A single tree is a forest of one."""
     is_single = isinstance(model, _TREES)
-    check_fitted(model, bool(getattr(model, "tree_" if is_single else "estimators_", None)))
-    members = [model] if is_single else model.estimators_
+    members = [model] if hasattr(model, "tree_") else getattr(model, "estimators_", [])
+    check_fitted(model, len(members) > 0)
     columns = getattr(model, "estimators_features_", [None] * len(members))
     if isinstance(model, BaggingRegressor) and not predicts_like(members[0], DecisionTreeRegressor):
         raise TypeError(

@@ -14,6 +14,11 @@ from earlyvote.arguments import is_auto
 from earlyvote.inputs.containers import is_instance
 
 _LABELLERS = FixedThresholdClassifier, TunedThresholdClassifierCV
+_CALLED_BY_PREDICT = {
+    "IsolationForest": ("decision_function", "score_samples"),
+    "GradientBoostingClassifier": ("decision_function",),
+    "AdaBoostClassifier": ("decision_function",),
+}
 
 
 def unwrap(model: Any) -> tuple[Any, list[Any], Any]:
@@ -68,7 +73,7 @@ def predicts_like(model: object, base: type) -> bool:
     return isinstance(model, base) and all(
         name not in vars(model)
         and next((c for c in type(model).__mro__ if name in vars(c)), base) in base.__mro__
-        for name in ("predict", "predict_proba", "score_samples")
+        for name in ("predict", "predict_proba", *_CALLED_BY_PREDICT.get(base.__name__, ()))
     )
 
 

@@ -73,6 +73,7 @@ _CLASS_LINKS = {
     "multi:softmax": ("softmax", "margin"),
 }
 _CLIPS_SINCE = [3, 2]  # From that release, base_score is kept away from 0 and 1.
+_LEAST_MARGIN = np.float32(-1e29)
 _BELOW_ZERO = -5e-324  # Unlike LightGBM, it gives -0.5 no category.
 _LOOKALIKES = {
     # Before 1.3 it has no mark, but names its booster after a header of 136 bytes.
@@ -115,11 +116,32 @@ def _read_file(content: bytes) -> Imported:
     wrapper = learner["attributes"].get("scikit_learn")
     # The answers are those of today's XGBoost, whichever wrote the file.
     as_today = {**saved, "version": _CLIPS_SINCE}
-    imported = _read_saved(as_today, "the XGBoost model", stop_at_best=wrapper is not None)
+    kind = _kind_of_wrapper(wrapper)
+    imported = _read_saved(
+        as_today,
+        "the XGBoost model",
+        stop_at_best=wrapper is not None,
+        classes=np.arange(2) if _gives_flags(learner, kind) else None,
+        wants_numbers=kind == "regressor",
+    )
     if wrapper is not None:
         with contextlib.suppress(ValueError, AttributeError):  # Users may set any attribute.
             _warn_of_lost_settings(json.loads(wrapper), learner)
     return imported._replace(file_major=int(saved.get("version", [1])[0]))
+
+
+def _kind_of_wrapper(attribute: str | None) -> str | None:
+    """Give "classifier" or "regressor", if one of those saved the file."""
+    with contextlib.suppress(ValueError, AttributeError):  # Users may set any attribute.
+        settings = json.loads(attribute or "")
+        name = str(settings.get("_estimator_type") or settings.get("type")).lower()
+        return next((kind for kind in ("classifier", "regressor") if name.endswith(kind)), None)
+    return None
+
+
+def _gives_flags(learner: Record, kind: str | None) -> bool:
+    is_binary = learner["objective"]["name"] in _CLASS_LINKS
+    return kind == "classifier" and is_binary and _count_targets(learner) > 1
 
 
 def _warn_of_lost_settings(wrapper: Record, learner: Record) -> None:
@@ -143,11 +165,15 @@ def _warn_of_lost_settings(wrapper: Record, learner: Record) -> None:
         )
 
 
-def _open_original(booster: "Booster", n_rounds: int = 0) -> Ask:
-    """With no rounds, XGBoost takes them all."""
+def _open_original(booster: "Booster", n_rounds: int = 0, kind: str | None = None) -> Ask:
+    """With no rounds, XGBoost takes them all. ``kind`` is that of the wrapper that saved it."""
     learner = json.loads(booster.save_config())["learner"]
-    by_margin = learner["objective"]["name"] == "multi:softmax"
-    return partial(_ask, booster, (0, n_rounds), by_margin, _gives_one_class(learner))
+    one_class = _gives_one_class(learner) and kind != "regressor"
+    by_margin = one_class and learner["objective"]["name"] == "multi:softmax"
+    ask = partial(_ask, booster, (0, n_rounds), by_margin, one_class)
+    if _gives_flags(learner, kind):
+        return lambda X: (np.asarray(ask(X)) > 0.5).astype(np.float64)
+    return ask
 
 
 def _ask(
@@ -165,16 +191,24 @@ def _ask(
 
 
 def _open_original_file(content: bytes) -> Ask:
-    booster = import_module("xgboost").Booster()
-    if "Config" in _parse(content):
+    xgboost, saved = import_module("xgboost"), _parse(content)
+    model = _model_of(saved.get("Model", saved)["learner"])
+    is_older = _has_vector_leaves(model) and "leaf_weights" not in model["trees"][0]
+    if is_older and [int(part) for part in xgboost.__version__.split(".")[:2]] >= [3, 2]:
+        raise ValueError(
+            f"XGBoost {xgboost.__version__} crashes on the vector leaves of a file from before "
+            "3.2. To compare with that file, install XGBoost 3.1."
+        )
+    booster = xgboost.Booster()
+    if "Config" in saved:
         booster.__setstate__({"handle": bytearray(content)})
     else:
         with tempfile.TemporaryDirectory() as folder:  # XGBoost tells the format by the suffix.
             path = Path(folder, "model.ubj" if _is_ubjson(content) else "model.json")
             path.write_bytes(content)
             booster.load_model(path)
-    best = booster.attr("scikit_learn") and booster.attr("best_iteration")
-    return _open_original(booster, int(best) + 1 if best else 0)
+    best = (wrapper := booster.attr("scikit_learn")) and booster.attr("best_iteration")
+    return _open_original(booster, int(best) + 1 if best else 0, _kind_of_wrapper(wrapper))
 
 
 IMPORTER = Importer(
@@ -237,7 +271,7 @@ def _read_saved(
     _check_header(model, n_margins)
     intercept = np.resize(base_scores, n_margins)
     if (kind := _NUMBER_LINKS[objective]) == "exp":
-        intercept = logarithm(intercept)
+        intercept = logarithm(intercept).clip(_LEAST_MARGIN)  # Targets that are all 0 give -inf.
     elif kind == "logistic":
         if saved["version"][:2] >= _CLIPS_SINCE:
             intercept = intercept.clip(1e-6, np.float32(1) - np.float32(1e-6))
