@@ -1,7 +1,8 @@
 """The route that a user's rows take to a model's engine, and the errors that name their cells.
 
 Where the engine is trees, rows go through one compiled pass. Whatever that declines takes the
-steps one after another, and they give the answer or the error.
+steps one after another, and they give the answer or the error. A model's own `LazyStep` has a pass
+of its own, which comes after any others.
 """
 
 import contextlib
@@ -19,10 +20,10 @@ from earlyvote.inputs.containers import frame_library, is_sparse
 from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.numbers import Cell, CellError
 from earlyvote.inputs.requests import Requests, as_dicts, as_pandas, as_worded_lists, read_requests
-from earlyvote.inputs.schema import ColumnSpec
+from earlyvote.inputs.schema import ColumnSpec, Schema
 from earlyvote.model import Model
 from earlyvote.rules.engine import Engine
-from earlyvote.transforms.base import DeclinedError, run_steps, traced
+from earlyvote.transforms.base import DeclinedError, run_steps, split_lazy, traced
 from earlyvote.trees.engine import TreeEngine
 
 if TYPE_CHECKING:
@@ -40,7 +41,8 @@ class Router:
         self.model, steps, schema = model, model.steps, model.engine.schema
         self._folded: dict[Engine, Model] = {}
         self._has_foreign = any(step.is_foreign for step in steps)
-        self.can_fold = isinstance(model.engine, TreeEngine)
+        self._pipeline, self._lazy = split_lazy(steps)
+        self.can_fold = _can_fold(model)
         has_categories = bool(schema and (schema.categories or schema.ordered_categories))
         self._folds_tables = self.can_fold and (bool(steps) or has_categories)
         is_typed = schema is not None and schema.conventions.categories != "by value"
@@ -67,13 +69,17 @@ class Router:
                     return work(self._model_of(engine), rows)
                 except DeclinedError:
                     pass
+            elif may_fold and self._lazy and not self._pipeline:
+                streamed = self._lazy[0].stream_requests(requests, self._reader)
+                if streamed is not None:
+                    return work(self.model, streamed)
             X = self._tabulate(requests)
         try:
             if requests is not None and not self._has_foreign:
-                return work(self.model, run_steps(self.model.steps, X))
+                return work(self.model, self._finish(run_steps(self._pipeline, X), may_fold))
             if may_fold and self._folds_tables:
                 return self._fold(X, work)
-            return work(self.model, self._step_by_step(X))
+            return work(self.model, self._finish(self._run_pipeline(X), may_fold))
         except ValueError as error:
             self._raise_for_user(error, X)
             raise
@@ -116,6 +122,21 @@ class Router:
         return model
 
     def _step_by_step(self, X: RowsLike) -> Any:
+        return self._finish(self._run_pipeline(X), False)
+
+    def _finish(self, rows: Any, lazily: bool) -> Any:
+        """Take the model's own step, if it has one."""
+        for step in self._lazy:
+            rows = step.stream(rows, self._reader) if lazily else step.transform(rows)
+        return rows
+
+    @cached_property
+    def _reader(self) -> Schema:
+        if (schema := self.model.engine.schema) is None:
+            raise ValueError("The model is damaged: nothing reads what its last step gives.")
+        return schema
+
+    def _run_pipeline(self, X: RowsLike) -> Any:
         """Take the original's own steps where we have them, and otherwise ours."""
         model, rows = self.model, X
         if model.originals:
@@ -133,7 +154,7 @@ class Router:
                     raise
             else:
                 return rows
-        return run_steps(model.steps, X)
+        return run_steps(self._pipeline, X)
 
     def _as_requests(self, X: RowsLike) -> Requests | None:
         if (requests := as_dicts(X)) is None:
@@ -190,11 +211,18 @@ class Router:
         raise located from (None if isinstance(error, CellError) else error)
 
 
+def _can_fold(model: Model) -> bool:
+    """Folding renumbers the columns, which a linear leaf reads too."""
+    engine = model.engine
+    is_plain = isinstance(engine, TreeEngine) and not engine.trees.has_slopes
+    return is_plain and not split_lazy(model.steps)[1]
+
+
 def sort_steps(model: Model) -> dict[str, list[str]]:
     """Name the kinds of step that are "compiled", and those that are "uncompiled"."""
     names: dict[str, dict[str, None]] = {"compiled": {}, "uncompiled": {}}
-    for step in (inner for outer in model.steps for inner in outer.parts()):
-        is_compiled = isinstance(model.engine, TreeEngine) and step.kind != "foreign"
+    for step in (inner for outer in split_lazy(model.steps)[0] for inner in outer.parts()):
+        is_compiled = _can_fold(model) and step.kind != "foreign"
         names["compiled" if is_compiled else "uncompiled"][step.schema.owner] = None
     for part in getattr(model.engine, "models", ()):
         for how, found in sort_steps(part).items():

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from earlyvote.folding.layout import Compiled, Slots, compile_columns
 from earlyvote.folding.program import Program
 from earlyvote.folding.signatures import first_nulls, pick_rows, signature, sources_of, typical_rows
-from earlyvote.folding.staging import CellStager, ColumnStager, Stage, rows_of
+from earlyvote.folding.staging import CellStager, ColumnStager, Stage
 from earlyvote.inputs.containers import frame_library
+from earlyvote.inputs.frames import rows_of
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.requests import Requests, find_keys
 from earlyvote.inputs.rows import Rows
@@ -108,7 +109,8 @@ class Planner:
         X, plan = tables[0], self._plans.get(key)
         if plan is not None and plan.takes_cells and len(X) <= _FEW_ROWS:
             try:
-                return plan.from_cells(list(rows_of(X)))
+                if (rows := rows_of(X)) is not None:
+                    return plan.from_cells(rows)
             except DeclinedError:
                 pass  # Columns can say what a null stands for.
         if nulls := [(t, c) for t, table in enumerate(tables) for c in first_nulls(table)]:

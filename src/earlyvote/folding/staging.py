@@ -1,20 +1,20 @@
 """Reading containers into a program's slots: a batch by columns, and a few rows cell by cell."""
 
-import importlib.util
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from operator import getitem, itemgetter
+from operator import getitem
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.folding.layout import Slots
-from earlyvote.folding.text import LAYOUTS, TextTable
+from earlyvote.folding.text import TextTable
+from earlyvote.inputs.arrow_text import arrow_text
 from earlyvote.inputs.column import Column
-from earlyvote.inputs.containers import frame_library
 from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.read import read_rows
+from earlyvote.inputs.requests import picker
 from earlyvote.inputs.schema import Schema
 from earlyvote.transforms.base import DeclinedError
 from earlyvote.transforms.formulas import Coder, Floats, Source
@@ -26,7 +26,6 @@ Stage = Callable[[int, int], tuple[Floats, bool]]
 
 _PLAIN = {float, int, bool, np.float64, np.int64}
 _REQUESTED = _PLAIN | {type(None), np.float32, np.int32, np.bool_}
-_FEWEST_FOR_ARROW = 1024  # Polars needs PyArrow to show its text, and that is slow to import.
 
 
 class CellStager:
@@ -36,8 +35,8 @@ class CellStager:
         self, slots: Slots, n_slots: int, keys: Sequence[Any], is_request: bool = False
     ) -> None:
         """``keys`` has each column's key in a row."""
-        self._numbers = _picker([keys[source.column] for source in slots.numbers])
-        self._categories = _picker([keys[source.column] for source, _ in slots.coded])
+        self._numbers = picker([keys[source.column] for source in slots.numbers])
+        self._categories = picker([keys[source.column] for source, _ in slots.coded])
         self._coders = [coder for _, coder in slots.coded]
         self._padding = [0.0] * (n_slots - len(slots.numbers) - len(slots.coded))
         self._types = _REQUESTED if is_request else _PLAIN  # NumPy makes NaN of None.
@@ -61,10 +60,6 @@ class CellStager:
         for cell, is_float in zip(numbers, self._are_floats, strict=True):
             if type(cell) not in self._types and not (is_float and cell is None):
                 raise DeclinedError
-
-
-def _picker(keys: list[Any]) -> Callable[[Any], Sequence[Any]]:
-    return itemgetter(*keys) if len(keys) > 1 else lambda row: [row[key] for key in keys]
 
 
 class ColumnStager:
@@ -98,7 +93,7 @@ class ColumnStager:
             column = column_of(source)
             if column.has_pandas_codes:
                 fills.append(partial(_take_codes, *_code_factors(column, coder)))
-            elif (arrow_part := _arrow_text(column)) is None:
+            elif (arrow_part := arrow_text(column)) is None:
                 fills.append(partial(_fill_codes, column, coder))
             else:
                 fills.append(
@@ -163,51 +158,3 @@ def _fill_text(
 ) -> None:
     if not table.look_up(arrow_part(start, stop), null, slot):
         raise DeclinedError
-
-
-def _arrow_text(column: Column) -> Callable[[int, int], Any] | None:
-    """Give a way to some rows as a chunked array, if the column's text is in Arrow's layout."""
-    native = column.native
-    if column.is_numpy or column.type_name not in ("string", "categorical"):
-        return None
-    if hasattr(native, "to_physical"):
-        if len(native) < _FEWEST_FOR_ARROW or importlib.util.find_spec("pyarrow") is None:
-            return None
-        return partial(_polars_text, native)
-    if column.is_pandas:
-        is_arrow = getattr(native.dtype, "storage", None) == "pyarrow"
-        native = native.array.__arrow_array__() if is_arrow else None
-    if not hasattr(native, "chunks") or str(native.type) not in LAYOUTS:
-        return None
-    return lambda start, stop: native.slice(start, stop - start)
-
-
-def _polars_text(series: Any, start: int, stop: int) -> Any:
-    import polars
-    import pyarrow
-
-    # The first releases of Polars 1 lack this way to show their text without a copy.
-    level = getattr(polars, "CompatLevel", None)
-    in_place = {"compat_level": level.newest()} if level else {}
-    chunks = series.slice(start, stop - start).cast(str).get_chunks()
-    return pyarrow.chunked_array([chunk.to_arrow(**in_place) for chunk in chunks])
-
-
-def rows_of(X: Any) -> Iterable[Sequence[Any]]:
-    """Give a few rows of a table as Python's values, spelled as the columns spell them."""
-    library = frame_library(X)
-    if library == "polars":
-        return X.rows()  # type: ignore[no-any-return]
-    if library == "pyarrow":
-        return zip(*(column.to_pylist() for column in X.columns), strict=True)
-    if library is None and not isinstance(X, np.ndarray):
-        return X  # type: ignore[no-any-return]
-    if library != "pandas":
-        return X.tolist()  # type: ignore[no-any-return]
-    try:
-        # One row is far quicker to take, but a common type other than NumPy's may respell nulls.
-        if len(X) == 1 and isinstance(row := X.iloc[0].values, np.ndarray):
-            return [[cell.item() if isinstance(cell, np.number) else cell for cell in row.tolist()]]
-        return X.to_numpy(object).tolist()  # type: ignore[no-any-return]
-    except (ValueError, TypeError):  # Some values do not fit the columns' common type.
-        raise DeclinedError from None

@@ -1,35 +1,19 @@
 """Looking up Arrow's text where it lies, in a hash table of the known categories."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import inlined, kernel
 from earlyvote.compiled.simd import pointer, read_at
+from earlyvote.inputs.arrow_text import Chunk, each_chunk, find_text, is_null_at
 from earlyvote.inputs.distinct import SPREAD
 from earlyvote.transforms.formulas import Coder, Floats
 
 _ENTRY = np.dtype(
     [("head", "u8"), ("tail", "u8"), ("address", "i8"), ("length", "i4"), ("code", "i4")]
 )
-_VIEW_BYTES, _MOST_INLINE = 16, 12
-LAYOUTS = {"string": 4, "large_string": 8, "string_view": _VIEW_BYTES}
-"""Arrow's types of text, with the bytes that each takes to say where a cell is."""
-
-
-class _Chunk(NamedTuple):
-    """One Arrow array. Addresses are plain integers."""
-
-    layout: int
-    first: int
-    """The array's offset into its buffers."""
-    validity: int
-    """The address of its bitmap, or 0 if it has no nulls."""
-    cells: int
-    """That of its offsets or views."""
-    buffers: NDArray[np.int64]
-    """(n_buffers, 2) The address and the size of each buffer of characters."""
 
 
 class TextTable:
@@ -46,23 +30,10 @@ class TextTable:
 
     def look_up(self, chunks: Any, null_code: int, out: Floats) -> bool:
         """Fill ``out`` (n_rows,) for a chunked array. Return False if its buffers are damaged."""
-        done = 0
-        for array in chunks.chunks:
-            if len(array) == 0:
-                continue
-            validity, cells, *texts = array.buffers()
-            buffers = [(0, 0) if text is None else (text.address, text.size) for text in texts]
-            chunk = _Chunk(
-                LAYOUTS[str(array.type)],
-                array.offset,
-                0 if validity is None else validity.address,
-                cells.address,
-                np.array(buffers, np.int64).reshape(-1, 2),
-            )
-            part, done = out[done : done + len(array)], done + len(array)
-            if not _look_up(chunk, self._entries, self._other, null_code, part):
-                return False
-        return True
+        return all(
+            _look_up(chunk, self._entries, self._other, null_code, out[rows])
+            for chunk, rows in each_chunk(chunks)
+        )
 
 
 @inlined
@@ -102,40 +73,15 @@ def _insert(
 
 @kernel
 def _look_up(
-    chunk: _Chunk, entries: NDArray[np.void], other_code: int, null_code: int, out: Floats
+    chunk: Chunk, entries: NDArray[np.void], other_code: int, null_code: int, out: Floats
 ) -> bool:
     """Fill ``out`` (n_rows,) with the codes. Return False at a cell that leaves its buffer."""
-    layout, buffers, codes = chunk.layout, pointer(chunk.buffers, 0), pointer(out, 0)
+    codes = pointer(out, 0)
     for row in range(len(out)):
-        index = chunk.first + row
-        if (
-            chunk.validity
-            and not read_at(chunk.validity + (index >> 3), 0, np.uint8) >> (index & 7) & 1
-        ):
+        if is_null_at(chunk, row):
             codes[row] = null_code
             continue
-        cell, buffer = chunk.cells + index * layout, np.int64(0)
-        if layout == _VIEW_BYTES:
-            length, start = (
-                np.int64(read_at(cell, 0, np.int32)),
-                np.int64(read_at(cell + 12, 0, np.int32)),
-            )
-            buffer = np.int64(read_at(cell + 8, 0, np.int32))
-        elif layout == 8:
-            start = read_at(cell, 0, np.int64)
-            length = read_at(cell + 8, 0, np.int64) - start
-        else:
-            start = np.int64(read_at(cell, 0, np.int32))
-            length = read_at(cell + 4, 0, np.int32) - start
-        if layout == _VIEW_BYTES and 0 <= length <= _MOST_INLINE:
-            address, end = cell + 4, cell + _VIEW_BYTES
-        elif 0 <= buffer < len(chunk.buffers) and 0 <= start <= buffers[2 * buffer + 1] - length:
-            address, end = (
-                buffers[2 * buffer] + start,
-                buffers[2 * buffer] + buffers[2 * buffer + 1],
-            )
-        else:
-            return False
+        address, length, end = find_text(chunk, row)
         if length < 0:
             return False
 

@@ -52,8 +52,17 @@ def is_on_gpu(X: Any) -> bool:
     return hasattr(X, "__cuda_array_interface__") or bool(getattr(X, "__cuda_ndarray__", False))
 
 
+def refuse_pool(X: object) -> None:
+    if is_instance(X, "catboost", "Pool") or is_instance(X, "catboost", "FeaturesData"):
+        raise TypeError(
+            f"X is CatBoost's {type(X).__name__}, which does not give its rows back. Pass the "
+            "frame or the array that it was made from."
+        )
+
+
 def as_array(X: Any, n_columns: int) -> NDArray[Any]:
     """Give a list, or anything else that NumPy can read, as an array of the same values."""
+    refuse_pool(X)
     if is_instance(X, "numpy.ma", "MaskedArray") and X.mask.any():
         raise ValueError("X has masked cells. Pass X.filled(numpy.nan) to treat them as missing.")
     if isinstance(X, list | tuple) and X:

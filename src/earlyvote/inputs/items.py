@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.aliases import RowsLike
-from earlyvote.inputs.containers import as_array, frame_library, is_sparse
+from earlyvote.inputs.containers import as_array, frame_library, is_sparse, refuse_pool
 from earlyvote.inputs.frames import as_frame, as_one_array
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import Schema
@@ -15,6 +15,7 @@ from earlyvote.inputs.schema import Schema
 
 def read_items(X: Any) -> Any:
     """Give ``X`` in a form that `count_items` and `pick_items` take."""
+    refuse_pool(X)
     if is_sparse(X):
         return read_rows(X, Schema(X.shape[-1], None, "the model")).X
     if isinstance(X, Mapping):

@@ -9,9 +9,18 @@ _SHOWN = 5
 
 def match_names(given: Sequence[Hashable], schema: Schema, library: str | None) -> list[int] | None:
     """Check the names. Give the positions to read, or None to read all columns as they stand."""
+    ignored = schema.conventions.ignored_name
+    # XGBoost drops it from pandas's frames alone. In any other, it may be one of the columns.
+    if ignored is not None and ignored in given:
+        kept = [place for place, name in enumerate(given) if name != ignored]
+        if library == "pandas" or len(kept) == schema.n_columns:
+            order = match_names([given[place] for place in kept], schema, library)
+            return kept if order is None else [kept[place] for place in order]
     expected, rule = schema.names, schema.conventions.names
     if expected is None or tuple(given) == expected:
         return None
+    if rule == "any order, as text":
+        return _find_by_name(list(map(str, given)), expected, schema)
     if rule == "any order" and set(given) >= set(expected):
         if twice := [name for name in expected if given.count(name) > 1]:
             raise ValueError(f"X has several columns named {twice[0]!r}. Keep one of them.")
@@ -33,6 +42,25 @@ def match_names(given: Sequence[Hashable], schema: Schema, library: str | None) 
             "Select the right ones, in order, with X[list(model.feature_names_in_)]."
         )
     return None
+
+
+def _find_by_name(given: list[str], expected: Sequence[str], schema: Schema) -> list[int] | None:
+    """A column that is needed stands in for any optional one, since no value of that counts."""
+    if tuple(given) == expected:
+        return None
+    optional, places = set(schema.optional_columns), {name: p for p, name in enumerate(given)}
+    needed = [name for column, name in enumerate(expected) if column not in optional]
+    if absent := [name for name in needed if name not in places]:
+        raise ValueError(
+            "The feature names should match those that were passed during fit. Missing columns: "
+            f"{_listing(absent)}. Give X these names, or pass an array to have it read by position."
+        )
+    if len(places) < len(given) and (twice := [name for name in needed if given.count(name) > 1]):
+        raise ValueError(f"X has several columns named {twice[0]!r}. Keep one of them.")
+    if not given:
+        return None
+    stand_in = places[needed[0]] if needed else 0
+    return [stand_in if c in optional else places[name] for c, name in enumerate(expected)]
 
 
 def stored_by_position(name: Hashable) -> str:

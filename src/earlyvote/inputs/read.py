@@ -39,6 +39,7 @@ class PlainRows:
         self._casts: dict[np.dtype[Any], type | None] = {}
         self._is_whole = schema.conventions.joins_columns
         self._has_categories = bool(schema.categories or schema.ordered_categories)
+        self._may_drop = schema.conventions.ignored_name is not None
         looks_up = schema.categories and schema.conventions.categories == "by value"
         if looks_up or len(schema.missing_columns):
             self._most_rows = 0
@@ -73,7 +74,7 @@ class PlainRows:
         return None if may_round and abs(values).max(initial=0) > 2**53 else values
 
     def _from_frame(self, X: Any) -> NDArray[Any] | None:
-        if self._has_categories:
+        if self._has_categories or (self._may_drop and not self._names):
             return None
         if not is_instance(X, "pandas", "DataFrame"):
             return self._from_polars(X) if is_instance(X, "polars", "DataFrame") else None

@@ -2,7 +2,8 @@
 
 import datetime
 import importlib.util
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +54,11 @@ def find_keys(row: Any, by_name: bool, specs: Sequence[ColumnSpec], respells: bo
         return list(range(len(specs)))
     spelled = {stored_by_position(key): key for key in row} if respells else {}
     return [spec.name if spec.name in row else spelled.get(spec.name, spec.name) for spec in specs]  # type: ignore[arg-type]
+
+
+def picker(keys: list[Any]) -> Callable[[Any], Sequence[Any]]:
+    """Give a function that takes some cells from a row."""
+    return itemgetter(*keys) if len(keys) > 1 else lambda row: [row[key] for key in keys]
 
 
 def read_requests(requests: Requests, specs: Sequence[ColumnSpec], respells: bool) -> Columns:
@@ -114,6 +120,8 @@ def _read_column(
         cells[row] = cell.item() if isinstance(cell, np.number | np.bool_ | np.str_) else cell
     if spec.kind == "number" and not (spec.knows_none and any(cell is None for cell in cells)):
         return to_floats(cells[:, None], np.float64, locator(names, 0, place))[:, 0]
+    if spec.known_hashes is not None:  # An integer is a category there, and a float is none.
+        return cells
     if spec.kind == "unknown" and all(isinstance(cell, bool) for cell in cells):
         return cells.astype(bool)
     is_exact = (isinstance(c, int | float) and not 2**53 <= abs(c) < np.inf for c in cells)

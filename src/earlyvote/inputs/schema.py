@@ -23,9 +23,11 @@ class Conventions:
         What is rounded to float32 before the model sees it. An array or a list is *odd* unless it
         holds native float32 or float64.
     allow_nan, allow_infinity : bool
-    names : {"exact", "any order", "as text", "by position"}
+    names : {"exact", "any order", "as text", "any order, as text", "by position"}
         How a frame's names are matched. "any order" also ignores other columns. "as text" compares
         ``str(name)``. "by position" takes any names, with underscores for spaces.
+    ignored_name : str or None
+        A frame's column of this name is left out, as XGBoost's ranker leaves out "qid".
     frames : {"as one array", "as one array, then cast", "by column"}
         How a frame, or a list, becomes floats. That decides how huge integers round, and what a
         category's type and its nulls become.
@@ -54,7 +56,7 @@ class Conventions:
     to_float32: Literal["nothing", "everything", "odd arrays", "odd and object arrays"] = "nothing"
     allow_nan: bool = True
     allow_infinity: bool = False
-    names: Literal["exact", "any order", "as text", "by position"] = "exact"
+    names: Literal["exact", "any order", "as text", "any order, as text", "by position"] = "exact"
     frames: Literal["as one array", "as one array, then cast", "by column"] = "as one array"
     ignores_byte_order: bool = False
     absent: Literal["zero", "missing", "refused"] = "zero"
@@ -64,6 +66,7 @@ class Conventions:
     unknown_category: float | None = np.nan
     missing_category: float = np.nan
     cuts_names: bool = False
+    ignored_name: str | None = None
 
     @property
     def joins_columns(self) -> bool:
@@ -87,6 +90,8 @@ class ColumnSpec(NamedTuple):
     """Whether a frame's own codes count, so that all its parts must list the same categories."""
     knows_none: bool = False
     """Whether the fit learned None, be it beside NaN."""
+    known_hashes: frozenset[int] | None = None
+    """For CatBoost, to which any text or integer is a category: some of those that it learned."""
 
 
 NUMBER, UNUSED, UNKNOWN = (ColumnSpec(None, kind) for kind in ("number", "unused", "unknown"))
@@ -131,6 +136,9 @@ class Schema:
     missing_columns : list of int
     missing_range : (float, float)
         In those columns, values in this range are missing.
+    optional_columns : list of int
+        For "any order, as text": those that a frame may lack, since nothing reads them. The name
+        of one that the model has forgotten is empty.
     """
 
     n_columns: int
@@ -141,11 +149,13 @@ class Schema:
     ordered_categories: Sequence[Values] | None = ()
     missing_columns: Sequence[int] = ()
     missing_range: tuple[float, float] = (0.0, 0.0)
+    optional_columns: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         if self.names is not None and len(self.names) != self.n_columns:
             raise ValueError("The model is damaged: its names do not match its number of columns.")
-        if not all(0 <= c < self.n_columns for c in (*self.categories, *self.missing_columns)):
+        listed = *self.categories, *self.missing_columns, *self.optional_columns
+        if not all(0 <= column < self.n_columns for column in listed):
             raise ValueError("The model is damaged: it reads columns that do not exist.")
 
     def with_conventions(self, **changes: Any) -> "Schema":
@@ -164,6 +174,9 @@ class Schema:
                 columns[place] = ColumnSpec(
                     None, "category", known, typed, is_none, own_codes, is_none
                 )
+        for place in self.optional_columns:
+            if self.names and not self.names[place]:
+                columns[place] = UNUSED
         return with_names(columns, self.names)
 
     @property
@@ -224,6 +237,7 @@ class Schema:
             "ordered_categories": self.ordered_categories,
             "missing_columns": self.missing_columns,
             "missing_range": self.missing_range,
+            "optional_columns": self.optional_columns,
         }
 
     @classmethod

@@ -6,6 +6,7 @@ from earlyvote.storage.fields import (
     FLOAT,
     TEXT,
     VALUE,
+    Added,
     Array,
     Category,
     Choice,
@@ -27,7 +28,7 @@ SCHEMA = Record(
         to_float32=Choice("nothing", "everything", "odd arrays", "odd and object arrays"),
         allow_nan=FLAG,
         allow_infinity=FLAG,
-        names=Choice("exact", "any order", "as text", "by position"),
+        names=Choice("exact", "any order", "as text", "any order, as text", "by position"),
         frames=Choice("as one array", "as one array, then cast", "by column"),
         ignores_byte_order=FLAG,
         absent=Choice("zero", "missing", "refused"),
@@ -37,11 +38,13 @@ SCHEMA = Record(
         unknown_category=Maybe(FLOAT),
         missing_category=FLOAT,
         cuts_names=FLAG,
+        ignored_name=Added(Maybe(TEXT), None),
     ),
     categories=Many(Record(column=Count(), values=Maybe(_CATEGORIES))),
     ordered_categories=Maybe(Many(_CATEGORIES)),
     missing_columns=Many(Count()),
     missing_range=v1.PAIR,
+    optional_columns=Added(Many(Count()), ()),
 )
 
 
@@ -63,7 +66,17 @@ for _kind, _fields in _NEW_FIELDS.items():
     _old = kept(v1.STEP.records[_kind], "columns", "names", *_fields)
     STEP.add(_kind, schema=SCHEMA, output=_OUTPUT, **_old, **_fields)
 STEP.add("union", **kept(STEP.records["by_column"]))
+_TERMS = Many(Record(kind=Count(0, 3), slot=Count(), operand=FLOAT))
 _ADDED: dict[str, dict[str, Field]] = {
+    "counters": {
+        "numbers": v1.PLACES,
+        "hashed": v1.PLACES,
+        "idle": v1.PLACES,
+        "flags": _TERMS,
+        "projections": Many(
+            Record(terms=_TERMS, keys=Array("uint64"), ranks=Array("uint8", ndim=2))
+        ),
+    },
     "power": {
         "method": Choice("box-cox", "yeo-johnson", "yeo-johnson by powers"),
         "lambdas": Array(*v1.FLOATS, "float16"),

@@ -19,6 +19,8 @@ from earlyvote.inputs.containers import frame_library, is_sparse
 from earlyvote.inputs.frames import as_frame, as_one_array, is_all_sparse
 from earlyvote.inputs.numbers import Cell, CellError, locator, refuse_non_finite, to_floats
 from earlyvote.inputs.read import read_rows
+from earlyvote.inputs.requests import Requests
+from earlyvote.inputs.rows import Rows
 from earlyvote.inputs.schema import ColumnSpec, Schema
 from earlyvote.transforms.formulas import ROUND, Formula, NotFoldableError, Trace, column_types
 
@@ -122,6 +124,27 @@ class Step(ABC):
         """``read_step`` makes the steps that this one holds."""
         schema, output = Schema.from_record(record["schema"]), record["output"]
         return cls(**{**record, "schema": schema, "output": output and Output(**output)})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LazyStep(Step):
+    """A model's last step, which has a compiled pass of its own in place of formulas."""
+
+    def fold(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
+        raise NotFoldableError
+
+    @abstractmethod
+    def stream(self, X: Any, reader: Schema) -> Rows | NDArray[Any]:
+        """Do `transform`, but leave a batch's work until ``reader``'s engine asks for a block."""
+
+    @abstractmethod
+    def stream_requests(self, requests: Requests, reader: Schema) -> Rows | NDArray[Any] | None:
+        """Do the same for requests. Give None if they must be made a table first."""
+
+
+def split_lazy(steps: Sequence[Step]) -> tuple[Sequence[Step], Sequence[LazyStep]]:
+    """Give a pipeline's steps, and any that is the model's own, and so has no original."""
+    return (steps[:-1], [steps[-1]]) if steps and isinstance(steps[-1], LazyStep) else (steps, [])
 
 
 def run_steps(steps: Sequence[Step], X: RowsLike) -> Any:

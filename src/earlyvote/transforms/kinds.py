@@ -8,6 +8,7 @@ from earlyvote.transforms.base import Step
 _KINDS = {  # By name, so that a model without steps starts without them.
     "bins": ("numeric", "Bins"),
     "by_column": ("compose", "ByColumn"),
+    "counters": ("counters", "Counters"),
     "elementwise": ("numeric", "Elementwise"),
     "flags": ("missing", "Flags"),
     "foreign": ("foreign", "Foreign"),

@@ -1,0 +1,123 @@
+"""A CatBoost model's parts, as both of its file formats give them."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+COUNTER_KINDS = (
+    "Borders",
+    "Buckets",
+    "BinarizedTargetMeanValue",
+    "FloatTargetMeanValue",
+    "Counter",
+    "FeatureFreq",
+)
+MEAN_KINDS, FREQUENCY_KINDS = COUNTER_KINDS[2:4], COUNTER_KINDS[4:]
+NO_KEY = np.uint64(2**64 - 1)
+"""It marks an empty entry of CatBoost's hash tables."""
+
+
+class Feature(NamedTuple):
+    column: int
+    name: str
+    """Empty if the model was fitted without names."""
+
+
+class FloatFeature(NamedTuple):
+    column: int
+    name: str
+    borders: NDArray[np.float32]
+    """Those that the model uses. A value goes right if it is greater."""
+    nan_right: bool
+
+
+class Combination(NamedTuple):
+    """What a counter is kept for. A feature is given by its number among those of its type."""
+
+    categories: tuple[int, ...]
+    floats: tuple[tuple[int, float], ...]
+    """Each is a feature and a border."""
+    one_hots: tuple[tuple[int, int], ...]
+    """Each is a feature and a category's hash."""
+
+
+class Counts(NamedTuple):
+    """What training saw of each value of a combination."""
+
+    keys: NDArray[np.uint64]
+    counts: NDArray[Any]
+    """(n_keys, width) A count for each class, or one in all, or the targets' sum and count."""
+    denominator: int
+
+
+class Counter(NamedTuple):
+    """Its value is ``((good + prior[0]) / (total + prior[1]) + shift) * scale``."""
+
+    combination: Combination
+    kind: str
+    table: Hashable
+    """Its key in `Parts.counts`."""
+    target_border: int
+    prior: tuple[float, float]
+    shift: float
+    scale: float
+    borders: NDArray[np.float32]
+
+
+class Tree(NamedTuple):
+    """Arrays have one entry per node, the root first."""
+
+    left: NDArray[np.int64]
+    """Negative for a leaf."""
+    right: NDArray[np.int64]
+    test: NDArray[np.int64]
+    """Tests are numbered through: floats' borders, one-hot values, and counters' borders."""
+    leaf_values: NDArray[np.float64]
+    """(n_leaves, n_scores), in the order of the nodes."""
+
+
+class Parts(NamedTuple):
+    floats: Mapping[int, FloatFeature]
+    """By their numbers, in the order of their tests."""
+    categories: Mapping[int, Feature]
+    one_hots: Sequence[tuple[int, int]]
+    counters: Sequence[Counter]
+    counts: Mapping[Hashable, Counts]
+    trees: Sequence[Tree]
+    scale: float
+    bias: Sequence[float]
+    info: Mapping[str, Any]
+    """What training noted. A value may be JSON, as text."""
+    first_weight: float
+    """That of the rows that trained the first tree, or 0."""
+
+
+def damaged(cause: str) -> ValueError:
+    return ValueError(f"The CatBoost model is damaged: {cause}.")
+
+
+def unsupported(kind: str) -> ValueError:
+    return ValueError(
+        f"CatBoost's {kind} features are not supported. Turn them into numbers in a Pipeline, and "
+        "fit the model on those."
+    )
+
+
+def oblivious_tree(tests: NDArray[np.integer], values: NDArray[np.float64], n_scores: int) -> Tree:
+    """Give a full tree. Test ``k`` is bit ``k`` of a leaf's number, so the last is the root's."""
+    depth = len(tests)
+    if not 0 < len(values) == n_scores << depth:
+        raise damaged("a tree's leaves do not fit its depth")
+    left, right, level = _full_tree(depth)
+    return Tree(left, right, np.append(tests[::-1], 0)[level], values.reshape(-1, n_scores))
+
+
+@lru_cache(8)
+def _full_tree(depth: int) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """Give each node's children and its level, breadth first."""
+    level = np.repeat(np.arange(depth + 1), 1 << np.arange(depth + 1))
+    left = np.where(level < depth, 2 * np.arange(len(level)) + 1, -1)
+    return left, np.where(left < 0, -1, left + 1), level

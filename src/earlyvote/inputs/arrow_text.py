@@ -1,0 +1,112 @@
+"""Reading a column of text where it lies, in Arrow's layout."""
+
+import importlib.util
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.compiled.jit import inlined
+from earlyvote.compiled.simd import pointer, read_at
+from earlyvote.inputs.column import Column
+
+_VIEW_BYTES, _MOST_INLINE = 16, 12
+_LAYOUTS = {"string": 4, "large_string": 8, "string_view": _VIEW_BYTES}
+"""Arrow's types of text, with the bytes that each takes to say where a cell is."""
+_FEWEST_FOR_ARROW = 1024  # Polars needs PyArrow to show its text, and that is slow to import.
+
+
+class Chunk(NamedTuple):
+    """One Arrow array. Addresses are plain integers."""
+
+    layout: int
+    first: int
+    """The array's offset into its buffers."""
+    validity: int
+    """The address of its bitmap, or 0 if it has no nulls."""
+    cells: int
+    """That of its offsets or views."""
+    buffers: NDArray[np.int64]
+    """(n_buffers, 2) The address and the size of each buffer of characters."""
+
+
+def arrow_text(column: Column) -> Callable[[int, int], Any] | None:
+    """Give a way to some rows as a chunked array, if the column's text is in Arrow's layout."""
+    native = column.native
+    if column.is_numpy or column.type_name not in ("string", "categorical"):
+        return None
+    if hasattr(native, "to_physical"):
+        if len(native) < _FEWEST_FOR_ARROW or importlib.util.find_spec("pyarrow") is None:
+            return None
+        return partial(_polars_text, native)
+    if column.is_pandas:
+        is_arrow = getattr(native.dtype, "storage", None) == "pyarrow"
+        native = native.array.__arrow_array__() if is_arrow else None
+    if not hasattr(native, "chunks") or str(native.type) not in _LAYOUTS:
+        return None
+    return lambda start, stop: native.slice(start, stop - start)
+
+
+def _polars_text(series: Any, start: int, stop: int) -> Any:
+    import polars
+    import pyarrow
+
+    # The first releases of Polars 1 lack this way to show their text without a copy.
+    level = getattr(polars, "CompatLevel", None)
+    in_place = {"compat_level": level.newest()} if level else {}
+    chunks = series.slice(start, stop - start).cast(str).get_chunks()
+    return pyarrow.chunked_array([chunk.to_arrow(**in_place) for chunk in chunks])
+
+
+def each_chunk(chunked: Any) -> Iterator[tuple[Chunk, slice]]:
+    """Yield each part of a chunked array, with its rows. The caller keeps the array alive."""
+    done = 0
+    for array in chunked.chunks:
+        if len(array) == 0:
+            continue
+        validity, cells, *texts = array.buffers()
+        buffers = [(0, 0) if text is None else (text.address, text.size) for text in texts]
+        chunk = Chunk(
+            _LAYOUTS[str(array.type)],
+            array.offset,
+            0 if validity is None else validity.address,
+            cells.address,
+            np.array(buffers, np.int64).reshape(-1, 2),
+        )
+        yield chunk, slice(done, done + len(array))
+        done += len(array)
+
+
+@inlined
+def is_null_at(chunk: Chunk, row: int) -> bool:
+    index = chunk.first + row
+    if chunk.validity == 0:
+        return False
+    return not read_at(chunk.validity + (index >> 3), 0, np.uint8) >> (index & 7) & 1
+
+
+@inlined
+def find_text(chunk: Chunk, row: int) -> tuple[Any, Any, Any]:
+    """Give a cell's address and length, and the address up to which memory can be read.
+
+    The length is negative for a cell that leaves its buffer.
+    """
+    layout, buffers = chunk.layout, pointer(chunk.buffers, 0)
+    cell, buffer = chunk.cells + (chunk.first + row) * layout, np.int64(0)
+    if layout == _VIEW_BYTES:
+        length = np.int64(read_at(cell, 0, np.int32))
+        if length <= _MOST_INLINE:
+            return cell + 4, length, cell + _VIEW_BYTES
+        buffer = np.int64(read_at(cell + 8, 0, np.int32))
+        start = np.int64(read_at(cell + 12, 0, np.int32))
+    elif layout == 8:
+        start = read_at(cell, 0, np.int64)
+        length = read_at(cell + 8, 0, np.int64) - start
+    else:
+        start = np.int64(read_at(cell, 0, np.int32))
+        length = read_at(cell + 4, 0, np.int32) - start
+    if 0 <= buffer < len(chunk.buffers) and 0 <= start <= buffers[2 * buffer + 1] - length:
+        return buffers[2 * buffer] + start, length, buffers[2 * buffer] + buffers[2 * buffer + 1]
+    return cell, np.int64(-1), cell

@@ -1,0 +1,139 @@
+"""The hash by which CatBoost knows a category: the low half of CityHash64, in its first version.
+
+Later versions of CityHash give other values. All arithmetic here is on uint64, and wraps.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.compiled.jit import helper, inlined, kernel
+from earlyvote.compiled.simd import read_at
+from earlyvote.inputs.arrow_text import Chunk, find_text, is_null_at
+
+_K0, _K1 = np.uint64(0xC3A5C85C97CB3127), np.uint64(0xB492B66FBE98F273)
+_K2, _K3 = np.uint64(0x9AE16A3B2F90404F), np.uint64(0xC949D7C7509E6557)
+_MERGE = np.uint64(0x9DDFEA08EB382D69)
+
+
+@kernel
+def hash_joined(
+    text: NDArray[np.uint8], lengths: NDArray[np.int64], out: NDArray[np.int32]
+) -> None:
+    """Fill ``out`` (n,) for the pieces of ``text``, whose ``lengths`` (n,) add up to its own."""
+    address = np.int64(text.ctypes.data)
+    for index in range(len(out)):
+        out[index] = _city_hash(address, lengths[index])
+        address += lengths[index]
+
+
+@kernel
+def hash_chunk(chunk: Chunk, out: NDArray[np.int32]) -> int:
+    """Fill ``out`` (n_rows,). Stop at a null or a damaged cell, and return the rows done."""
+    for row in range(len(out)):
+        if is_null_at(chunk, row):
+            return row
+        address, length, _ = find_text(chunk, row)
+        if length < 0:
+            return row
+        out[row] = _city_hash(address, length)
+    return len(out)
+
+
+@inlined
+def _city_hash(address: Any, length: Any) -> Any:
+    """Hash the ``length`` bytes at ``address``. It reads no others."""
+    size, end = np.uint64(length), address + length
+    if length > 64:
+        return _hash_long(address, length)
+    if length > 32:
+        return _hash_up_to_64(address, length)
+    if length > 16:
+        first, second = _word(address) * _K1, _word(address + 8)
+        last, before_last = _word(end - 8) * _K2, _word(end - 16) * _K0
+        low = _rotate(first - second, 43) + _rotate(last, 30) + before_last
+        return _merge(low, first + _rotate(second ^ _K3, 20) - last + size)
+    if length > 8:
+        return _merge(_word(address), _rotate(_word(end - 8) + size, length)) ^ _word(end - 8)
+    if length > 3:
+        head = np.uint64(read_at(address, 0, np.uint32))
+        return _merge(size + (head << np.uint64(3)), np.uint64(read_at(end - 4, 0, np.uint32)))
+    if length > 0:
+        front = _byte(address) + (_byte(address + (length >> 1)) << np.uint64(8))
+        back = size + (_byte(end - 1) << np.uint64(2))
+        return _fold(front * _K2 ^ back * _K3) * _K2
+    return _K2
+
+
+@helper
+def _hash_up_to_64(address: Any, length: Any) -> Any:
+    end = address + length
+    seed = _word(address) + (np.uint64(length) + _word(end - 16)) * _K0
+    front_sum, front_mix = _stir(seed, address + 8)
+    back_sum, back_mix = _stir(_word(address + 16) + _word(end - 32), end - 24)
+    both = _fold((front_sum + back_mix) * _K2 + (back_sum + front_mix) * _K0)
+    return _fold(both * _K0 + front_mix) * _K2
+
+
+@inlined
+def _stir(seed: Any, address: Any) -> tuple[Any, Any]:
+    """Give the sum of a seed and three words, and a mix of its partial sums."""
+    after_one = seed + _word(address)
+    after_two, third = after_one + _word(address + 8), _word(address + 16)
+    mix = _rotate(seed + third, 52) + _rotate(seed, 37) + _rotate(after_one, 7)
+    return after_two + third, mix + _rotate(after_two, 31)
+
+
+@helper
+def _hash_long(address: Any, length: Any) -> Any:
+    """The last 64 bytes seed a state of seven words, which then takes 64 bytes at a time."""
+    size, end = np.uint64(length), address + length
+    y = _word(end - 16) ^ _K1
+    front_sum, front_mix = _absorb(end - 64, size, y)
+    back_sum, back_mix = _absorb(end - 32, size * _K1, _K0)
+    z = (_word(end - 56) ^ _K0) + _fold(front_mix) * _K1
+    x, y = _rotate(z + _word(address), 39) * _K1, _rotate(y, 33) * _K1
+    for at in range(address, end - 64, 64):
+        new_z = _rotate(x + y + front_sum + _word(at + 16), 37) * _K1 ^ back_mix
+        y = _rotate(y + front_mix + _word(at + 48), 42) * _K1 ^ front_sum
+        x, z = _rotate(z ^ back_sum, 33), new_z
+        front_sum, front_mix = _absorb(at, front_mix * _K1, z + back_sum)
+        back_sum, back_mix = _absorb(at + 32, x + back_mix, y)
+    sums, mixes = _merge(front_sum, back_sum), _merge(front_mix, back_mix)
+    return _merge(sums + _fold(y) * _K1 + z, mixes + x)
+
+
+@inlined
+def _absorb(address: Any, total: Any, mix: Any) -> tuple[Any, Any]:
+    """Take four words into a running sum and a mix."""
+    after_one, last = total + _word(address), _word(address + 24)
+    after_three = after_one + _word(address + 8) + _word(address + 16)
+    mix = _rotate(mix + after_one + last, 21) + _rotate(after_three, 44)
+    return after_three + last, mix + after_one
+
+
+@inlined
+def _merge(low: Any, high: Any) -> Any:
+    return _fold((high ^ _fold((low ^ high) * _MERGE)) * _MERGE) * _MERGE
+
+
+@inlined
+def _fold(word: Any) -> Any:
+    return word ^ word >> np.uint64(47)
+
+
+@inlined
+def _rotate(word: Any, n_bits: Any) -> Any:
+    """To the right, by 1 to 63 bits."""
+    return word >> np.uint64(n_bits) | word << np.uint64(64 - n_bits)
+
+
+@inlined
+def _word(address: Any) -> Any:
+    return read_at(address, 0, np.uint64)
+
+
+@inlined
+def _byte(address: Any) -> Any:
+    return np.uint64(read_at(address, 0, np.uint8))

@@ -1,0 +1,97 @@
+"""Categories as CatBoost reads them: any text or integer is one, and is known by its hash."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.inputs.arrow_text import arrow_text, each_chunk
+from earlyvote.inputs.city_hash import hash_chunk, hash_joined
+from earlyvote.inputs.column import Column
+from earlyvote.inputs.distinct import distinct_words
+from earlyvote.inputs.numbers import CellError, Locate, is_null
+
+_REMEMBERED = 1 << 16
+
+
+def _spell(value: object) -> bytes | None:
+    """Give the bytes that stand for a category, or None for a value that cannot be one."""
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass")
+    if isinstance(value, int | np.integer | np.bool_) and not isinstance(value, np.timedelta64):
+        return b"%d" % int(value)
+    return bytes(value) if isinstance(value, bytes) else None
+
+
+@lru_cache(_REMEMBERED, typed=True)  # 1.0 equals 1, but is no category.
+def hash_cell(value: object) -> int:
+    """Raise `TypeError` for a value that cannot be a category."""
+    if (text := _spell(value)) is None:
+        raise TypeError(f"A {type(value).__name__} is not a category.")
+    out = np.empty(1, np.int32)
+    hash_joined(np.frombuffer(text, np.uint8), np.array([len(text)], np.int64), out)
+    return int(out[0])
+
+
+def hash_column(column: Column, locate: Locate, out: NDArray[np.int32]) -> None:
+    """Fill ``out`` (n_rows,), or raise at the first cell that cannot be a category."""
+    if (arrow_part := arrow_text(column)) is not None:
+        chunked = arrow_part(0, len(out))
+        for chunk, rows in each_chunk(chunked):
+            if (row := rows.start + hash_chunk(chunk, out[rows])) < rows.stop:
+                if chunked[row].is_valid:
+                    raise ValueError(f"X is damaged: {locate(row, 0)} lies outside its buffer.")
+                raise _refusal(None, row, locate)
+        return
+    values, index = _distinct_cells(column)
+    hashes, refused = _hash_values(values)
+    if refused.any() and (is_refused := refused[index]).any():
+        row = int(is_refused.argmax())
+        raise _refusal(values[index[row]], row, locate)
+    hashes.take(index, out=out, mode="wrap")
+
+
+def _distinct_cells(column: Column) -> tuple[list[Any], NDArray[np.integer]]:
+    """Give some values, and each cell's index among them. 1 and 1.0 stay apart."""
+    if not column.is_numpy and column.kind in ("category", "text"):
+        return column.factorise()
+    cells = column.cells()
+    if cells.dtype.kind in "iub":
+        is_unsigned = cells.dtype.kind == "u"
+        cells = cells.astype(np.uint64 if is_unsigned else np.int64, copy=False)
+    elif cells.dtype.kind in "UST":
+        return cells.tolist(), np.arange(len(cells))
+    elif cells.dtype.kind != "O":  # Such as floats, of which the first is refused like any other.
+        return list(cells[:1]), np.zeros(len(cells), np.intp)
+    firsts, index = distinct_words(cells)
+    return cells[firsts].tolist(), index
+
+
+def _hash_values(values: Sequence[Any]) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+    """Give each value's hash, and whether it is refused."""
+    types, refused = set(map(type, values)), np.zeros(len(values), bool)
+    pieces: Sequence[Any] = list(map(str, values)) if types == {int} else values
+    # In ASCII a character is a byte, so no piece need be encoded alone.
+    if types in ({int}, {str}) and (joined := "".join(pieces)).isascii():
+        text = joined.encode()
+    else:
+        spelled = list(map(_spell, values))
+        refused[:] = [piece is None for piece in spelled]
+        text = b"".join(pieces := [piece or b"" for piece in spelled])
+    hashes = np.empty(len(values), np.int32)
+    lengths = np.fromiter(map(len, pieces), np.int64, len(pieces))
+    hash_joined(np.frombuffer(text, np.uint8), lengths, hashes)
+    return hashes, refused
+
+
+def _refusal(value: object, row: int, locate: Locate) -> CellError:
+    value = value.item() if isinstance(value, np.floating) else value
+    if is_null(value) or (isinstance(value, float) and value != value):
+        what, way_out = "is missing", 'Fill it as in training, for example with the text "nan".'
+    else:
+        what = f"holds the {type(value).__name__} {repr(value)[:60]}"
+        way_out = "Convert it as in training, for example with astype(int) or astype(str)."
+    cause = f" {what}, but CatBoost's categories must be text or integers. {way_out}"
+    return CellError("In X,", locate(row, 0), cause)
