@@ -40,6 +40,7 @@ from earlyvote.trees.kernels.binning import (
 )
 from earlyvote.trees.kernels.kernel import Job, Kernel, Values
 from earlyvote.trees.kernels.lookup import add_leaves
+from earlyvote.trees.kernels.oblivious import Levels, find_levels
 from earlyvote.trees.kernels.steps import (
     CATEGORIES,
     CODES,
@@ -70,16 +71,21 @@ class ByteParallel(Kernel):
         self._steps: dict[tuple[type, bool], Steps | None] = {}
 
     @cached_property
+    def _levels(self) -> Levels | None:
+        return find_levels(self.trees)
+
+    @cached_property
     def _member_cost(self) -> float:
         n_leaves = np.diff(self.trees.leaf_starts)
-        if n_leaves.max() > MAX_LEAVES or self.trees.has_slopes:
+        if self.trees.has_slopes or (n_leaves.max() > MAX_LEAVES and self._levels is None):
             return np.inf
-        return float((_TREE_COST + _SPLIT_COST * n_leaves).sum()) / self.trees.n_members
+        n_steps = n_leaves if self._levels is None else np.log2(n_leaves)
+        return float((_TREE_COST + _SPLIT_COST * n_steps).sum()) / self.trees.n_members
 
     def steps(self, job: Job) -> Steps | None:
         key = job.precision, job.values is not Values.FINITE
         if key not in self._steps:
-            self._steps[key] = compile_steps(self.trees, *key)
+            self._steps[key] = compile_steps(self.trees, *key, self._levels)
         return self._steps[key]
 
     def supports(self, job: Job) -> bool:
@@ -108,7 +114,7 @@ class ByteParallel(Kernel):
         n_rows += -n_rows % TILE
         bins, per_row = (n_rows * steps.n_byte_columns, np.int8), (n_rows, np.int32)
         sums = n_rows * self.trees.n_scores, self.trees.values.dtype.type
-        return bins, sums, per_row, per_row, per_row, (TILE, np.uint8)
+        return bins, sums, per_row, per_row, per_row, (2 * TILE, np.uint8)
 
 
 class _Work(NamedTuple):
@@ -125,7 +131,7 @@ class _Work(NamedTuple):
     staying: NDArray[np.int32]
     """(n_rows,) Those whose rows go on."""
     leaves: NDArray[np.uint8]
-    """(TILE,) Those that a tile's rows reach in one tree."""
+    """(2 * TILE,) Those that a tile's rows reach in one tree: the low bytes, then any high ones."""
 
 
 _N_WORK = len(_Work._fields)
@@ -276,29 +282,58 @@ def _add_members(
 ) -> None:
     """Add the members from ``first`` to ``end`` to a tile's ``sums`` (n_scores, TILE).
 
-    ``bins`` (n_byte_columns, TILE) holds its rows. ``leaves`` (TILE,) is working memory.
+    ``bins`` (n_byte_columns, TILE) holds its rows. ``leaves`` (2 * TILE,) is working memory.
     """
     steps, starts, values, leaf_starts = trees.steps, trees.starts, trees.values, trees.leaf_starts
     n_groups, n_members, per_member, width = trees.grouping
     for group in range(n_groups):
         earlier = group * n_members
         for tree in range((earlier + first) * per_member, (earlier + end) * per_member):
-            leaf = full(TILE, 0, np.uint8)
-            if steps.shape[1] == 4:
-                for index in range(starts[tree], starts[tree + 1]):
-                    step = pointer(steps, 4 * index)
-                    leaf = _split(leaf, load(bins, step[COLUMN], TILE), step)
+            n_leaves = leaf_starts[tree + 1] - leaf_starts[tree]
+            if not trees.are_oblivious:
+                store(leaves, 0, _run_splits(steps, starts[tree], starts[tree + 1], bins))
             else:
-                for index in range(starts[tree], starts[tree + 1]):
-                    step = pointer(steps, 5 * index)
-                    flags = load(bins, step[COLUMN], TILE) & view(_spread(step[MASK]), np.int8)
-                    leaf = _split(leaf, flags, step)
-            store(leaves, 0, leaf)
-            n_bytes = (leaf_starts[tree + 1] - leaf_starts[tree]) * values.itemsize
+                middle = starts[2 * tree + 1]
+                store(leaves, 0, _run_levels(steps, middle, starts[2 * tree + 2], bins))
+                if n_leaves > MAX_LEAVES:
+                    store(leaves, TILE, _run_levels(steps, starts[2 * tree], middle, bins))
             for score in range(width):
                 target = pointer(sums, (group * width + score) * TILE)
                 table = pointer(values, score * values.shape[1] + leaf_starts[tree])
-                add_leaves(target, table, leaves, TILE, n_bytes)
+                if n_leaves <= MAX_LEAVES:
+                    add_leaves(target, table, leaves, TILE, n_leaves * values.itemsize)
+                    continue
+                for lane in range(TILE):
+                    target[lane] += table[np.uint32(leaves[TILE + lane] << 8 | leaves[lane])]
+
+
+@inlined
+def _run_splits(steps: NDArray[np.uint32], first: int, end: int, bins: Pointer[np.int8]) -> Lanes:
+    """Give the leaf that each of a tile's rows reaches by ``steps[first:end]``."""
+    leaf: Lanes = full(TILE, 0, np.uint8)
+    if steps.shape[1] == 4:
+        for index in range(first, end):
+            step = pointer(steps, 4 * index)
+            leaf = _split(leaf, load(bins, step[COLUMN], TILE), step)
+    else:
+        for index in range(first, end):
+            step = pointer(steps, 5 * index)
+            flags = load(bins, step[COLUMN], TILE) & view(_spread(step[MASK]), np.int8)
+            leaf = _split(leaf, flags, step)
+    return leaf
+
+
+@inlined
+def _run_levels(steps: NDArray[np.uint32], first: int, end: int, bins: Pointer[np.int8]) -> Lanes:
+    """Do as `_run_splits` does, for one byte of an oblivious tree's leaf."""
+    leaf: Lanes = full(TILE, 0, np.uint8)
+    for index in range(first, end):
+        step = pointer(steps, steps.shape[1] * index)
+        codes = load(bins, step[COLUMN], TILE)
+        if steps.shape[1] > MASK:
+            codes = codes & view(_spread(step[MASK]), np.int8)
+        leaf = leaf | select(codes > view(_spread(step[CUT]), np.int8), _spread(step[JUMP]), 0)
+    return leaf
 
 
 @inlined

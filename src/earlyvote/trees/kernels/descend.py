@@ -19,6 +19,8 @@ from earlyvote.compiled.types import Pointer
 
 FIRST_LEAF_KEY = 0xFF800000
 """Above the key of every finite value. A leaf's threshold is this plus its row of values."""
+FIRST_WIDE_LEAF_KEY = 0xFFF00000 << 32 | FIRST_LEAF_KEY
+"""The same among keys of 64 bits, where it is above infinity too."""
 SPARE_SLOTS = 8
 """The room that ``moving`` needs past its last entry."""
 
@@ -31,7 +33,7 @@ _NODES, _KEYS, _AT, _FIRST_KEYS, _MOVING, _FIRST, _KEPT, _N_LEVELS = range(8)
 @helper
 def descend(
     nodes: NDArray[np.unsignedinteger],
-    keys: NDArray[np.uint32],
+    keys: NDArray[np.unsignedinteger],
     at: Pointer[np.uint32],
     first_keys: Pointer[np.uint32],
     moving: Pointer[np.uint32],
@@ -57,7 +59,7 @@ def descend(
             kept -= 1
         n_moving, n_levels = kept, _LATER_LEVELS
     for slot in range(n_slots):
-        at[slot] = pointer(nodes, 0)[2 * np.int64(at[slot])] - FIRST_LEAF_KEY
+        at[slot] = np.uint32(pointer(nodes, 0)[2 * np.int64(at[slot])]) - FIRST_LEAF_KEY
 
 
 @intrinsic
@@ -77,6 +79,7 @@ def _step(
     List those still short of a leaf from ``moving[kept]`` on, and return the list's new length.
     """
     half = nodes.dtype.bitwidth // 2
+    first_leaf = FIRST_LEAF_KEY if keys.dtype.bitwidth == 32 else FIRST_WIDE_LEAF_KEY
 
     def body(e: Emitter) -> ir.Value:
         b, group, n_kept = e.builder, e.address(_MOVING, e.scalar(_FIRST)), e.scalar(_KEPT)
@@ -101,7 +104,7 @@ def _step(
             b.store(b.trunc(node, I32), e.address(_AT, slot))
             b.store(b.trunc(slot, I32), e.address(_MOVING, n_kept))
             threshold = read(e.base(_NODES), b.add(node, node))
-            is_split = b.icmp_unsigned("<", threshold, I64(FIRST_LEAF_KEY))
+            is_split = b.icmp_unsigned("<", threshold, I64(first_leaf))
             n_kept = b.add(n_kept, b.zext(is_split, I64))
         return n_kept
 

@@ -5,6 +5,8 @@ reach. Take the splits in the order of their own first leaves. A row that goes r
 moves on to the first leaf on that side, if it is under the split at all. To spare that second
 test, a row's number is kept relative to the split's first leaf, as a byte that wraps around. The
 rows under the split then hold 0, all others hold at least the jump, and a maximum does the move.
+
+In `oblivious` trees a step is a whole level, and its jump is the bit that it sets.
 """
 
 from typing import NamedTuple
@@ -14,6 +16,7 @@ from numpy.typing import NDArray
 
 from earlyvote.trees.ensemble import LEAF, Grouping, TreeEnsemble, round_down
 from earlyvote.trees.kernels.binning import SEARCH, Codings, choose_coding, pack_codings
+from earlyvote.trees.kernels.oblivious import Levels
 
 TILE = 256
 MAX_LEAVES = 256
@@ -50,12 +53,13 @@ class ByteTrees(NamedTuple):
     All but the first are one byte four times over, which a processor can spread as it loads.
     """
     starts: NDArray[np.intp]
-    """(n_trees + 1,) Each tree's first step."""
+    """(n_trees + 1,) Each tree's first step. An oblivious one has one for each byte of a leaf."""
     values: NDArray[np.floating]
     """(width, n_leaves + 128) What leaves add, with each tree's from left to right, and padded."""
     leaf_starts: NDArray[np.int64]
     """(n_trees + 1,) Each tree's first leaf."""
     grouping: Grouping
+    are_oblivious: bool
 
 
 class Steps(NamedTuple):
@@ -69,9 +73,11 @@ class Steps(NamedTuple):
         return len(self.binning.byte_columns)
 
 
-def compile_steps(trees: TreeEnsemble, dtype: type, missing: bool) -> Steps | None:
+def compile_steps(
+    trees: TreeEnsemble, dtype: type, missing: bool, levels: Levels | None
+) -> Steps | None:
     """Compile for rows of ``dtype``. Give None at too many thresholds or categories."""
-    splits, left = trees.splits()
+    splits = trees.splits()[0] if levels is None else levels.splits
     feature, nan_right = trees.feature[splits], trees.missing_right[splits] & missing
     threshold: NDArray[np.floating] = trees.threshold[splits]
     threshold = round_down(threshold) if dtype is np.float32 else threshold.astype(np.float64)
@@ -111,25 +117,20 @@ def compile_steps(trees: TreeEnsemble, dtype: type, missing: bool) -> Steps | No
     byte_columns = np.empty(len(keys), _BYTE_COLUMN)
     byte_columns["kind"], byte_columns["base"] = keys >> 32 & 3, keys & 0xFFFFFFFF
 
-    first_leaf = _first_leaves(trees, splits, left)
-    order = np.argsort(first_leaf[splits[owner]], kind="stable")
-    here, there = first_leaf[splits[owner]][order], first_leaf[left[owner] + 1][order]
-    starts = np.searchsorted(here, trees.leaf_starts)
-    # Each step shifts the numbers for the next, and a tree's last shifts them back to its first's.
-    tree = np.repeat(np.arange(trees.n_trees, dtype=np.int64), np.diff(starts))
-    following = np.where(np.diff(tree, append=-1) == 0, np.roll(here, -1), trees.leaf_starts[tree])
-    fields = [cut[order], there - here, following - here]
+    moves = _split_moves(trees, owner) if levels is None else _level_moves(trees, levels, owner)
+    order, jumps, shifts, starts, leaves = moves
+    fields = [cut[order], jumps, shifts]
     fields += [mask[order]] if len(trees.categories) else []
     repeated = (np.array(fields, np.int64).T & 255) * 0x01010101
     steps = np.ascontiguousarray(np.column_stack([column[order] * TILE, repeated]), np.uint32)
 
     values = np.zeros((trees.width, trees.leaf_starts[-1] + 128), trees.values.dtype)
-    values[:, first_leaf[trees.feature == LEAF]] = trees.leaf_values().T
+    values[:, leaves] = trees.leaf_values().T
     packed = pack_codings(codings)
     packed = packed._replace(cuts=packed.cuts.astype(dtype))
     return Steps(
         ByteBinning(packed, first_columns, byte_columns, trees.category_floor, not missing),
-        ByteTrees(steps, starts, values, trees.leaf_starts, trees.grouping),
+        ByteTrees(steps, starts, values, trees.leaf_starts, trees.grouping, levels is not None),
         sum(coding.kind == SEARCH for coding in codings),
     )
 
@@ -140,12 +141,47 @@ def _category_tests(trees: TreeEnsemble, splits: NDArray[np.intp]) -> NDArray[np
         return np.empty((5, 0), np.int64)
     # Shifts need 64 bits, which are not NumPy's default on every platform.
     numbers = np.arange(len(splits), dtype=np.int64)
-    owner = np.repeat(numbers, np.diff(trees.category_starts)[splits])
-    byte, bit = np.divmod(trees.categories.astype(np.int64), FLAGS)
+    counts, is_used = np.diff(trees.category_starts), np.zeros(len(trees.feature), bool)
+    owner, is_used[splits] = np.repeat(numbers, counts[splits]), True
+    byte, bit = np.divmod(trees.categories[is_used.repeat(counts)].astype(np.int64), FLAGS)
     keys, test = np.unique((owner << 32) + byte, return_inverse=True)
     mask = np.bincount(test, 1 << bit, len(keys))
     kind, cut = np.full_like(keys, CATEGORIES), np.zeros_like(keys)
     return np.array([keys >> 32, kind, (keys & 0xFFFFFFFF) * FLAGS, cut, mask], np.int64)
+
+
+class _Moves(NamedTuple):
+    """What steps do to the number of a row's leaf."""
+
+    order: NDArray[np.intp]
+    """(n_steps,) The tests, in the order in which they run. The next two follow it."""
+    jumps: NDArray[np.int64]
+    shifts: NDArray[np.int64]
+    starts: NDArray[np.intp]
+    """As in `ByteTrees`."""
+    leaves: NDArray[np.int64]
+    """(n_leaves,) Each one's number, in the order of the nodes."""
+
+
+def _split_moves(trees: TreeEnsemble, owner: NDArray[np.int64]) -> _Moves:
+    """``owner`` (n_tests,) is each test's place among the splits."""
+    splits, left = trees.splits()
+    first_leaf = _first_leaves(trees, splits, left)
+    order = np.argsort(first_leaf[splits[owner]], kind="stable")
+    here, there = first_leaf[splits[owner]][order], first_leaf[left[owner] + 1][order]
+    starts = np.searchsorted(here, trees.leaf_starts)
+    # Each step shifts the numbers for the next, and a tree's last shifts them back to its first's.
+    tree = np.repeat(np.arange(trees.n_trees, dtype=np.int64), np.diff(starts))
+    following = np.where(np.diff(tree, append=-1) == 0, np.roll(here, -1), trees.leaf_starts[tree])
+    return _Moves(order, there - here, following - here, starts, first_leaf[trees.feature == LEAF])
+
+
+def _level_moves(trees: TreeEnsemble, levels: Levels, owner: NDArray[np.int64]) -> _Moves:
+    """``owner`` (n_tests,) is each test's place among the levels."""
+    order = np.argsort(owner, kind="stable")
+    tree, bit = levels.tree[owner[order]], levels.bit[owner[order]]
+    starts = np.searchsorted(2 * tree + (bit < 8), np.arange(2 * trees.n_trees + 1))
+    return _Moves(order, 1 << bit % 8, 0 * bit, starts, np.arange(trees.leaf_starts[-1]))
 
 
 def _first_leaves(

@@ -23,7 +23,9 @@ _NEGATED_PLACES = -np.arange(8.0)  # So that the first of equal classes is the g
 
 
 def tally_width(n_scores: int) -> int:
-    """Tallies are padded with zeros to whole vectors."""
+    """Tallies of several scores are padded with zeros to whole vectors."""
+    if n_scores == 1:
+        return 1
     return 4 if n_scores <= 4 else 8 if n_scores <= 8 else n_scores + -n_scores % 16
 
 
@@ -42,7 +44,8 @@ def start_tally(
     start: NDArray[np.float64], row: int, width: int, tally: Pointer[np.float64]
 ) -> None:
     """Fill ``tally`` (width,) from ``start`` (n_rows, n_scores), which is empty for zeros."""
-    for lane in range(0, width, 4):
+    tally[0] = 0.0
+    for lane in range(0, width & -4, 4):
         store(tally, lane, full(4, 0, np.float64))
     for index in range(start.shape[1] if len(start) else 0):
         tally[index] = start[row, index]
@@ -64,6 +67,11 @@ def add_votes(
     if len(values) == 0:
         for slot in range(0, end, stride):
             tally[leaves[slot]] += 1.0
+    elif width == 1:
+        total = tally[0]
+        for slot in range(0, end, stride):
+            total += pointer(values, 0)[leaves[slot]]
+        tally[0] = total
     elif width == 4:
         store(tally, 0, _sum(load(tally, 0, 4), leaves, stride, end, pointer(values, 0), 4))
     elif width == 8:
