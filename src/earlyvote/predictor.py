@@ -95,7 +95,7 @@ class Predictor:
         # A request goes straight to a kernel, which gives verdicts or, with no rule, raw scores.
         self._few = None if model.steps else model.short_path(self._stop)
         self._finish = (
-            model.class_head.classes.__getitem__ if model.can_stop else model.head.answers
+            model.class_head.answer_table.__getitem__ if model.can_stop else model.head.answers
         )
 
     @property
@@ -159,16 +159,17 @@ class Predictor:
         return self._predict_early(X, self._stop, device)
 
     def _predict_early(self, X: RowsLike, rule: StopRule, device: str | None) -> NDArray[Any]:
-        classes = self._model.class_head.classes
+        table = self._model.class_head.answer_table
 
         def work(model: Model, rows: RowsLike) -> Any:
             is_new = device is None and (rows is not X or not self._few)
             if is_new and (verdicts := model.short_path(rule)(rows)) is not None:
-                return classes[verdicts]
+                return table[verdicts]
             if self._stays_on_gpu(rows, device):
-                return self._gpu().predict(rows, rule, device)
+                labels = self._gpu().predict(rows, rule, device)
+                return labels if table.ndim == 1 else labels.reshape(len(labels), 1)
             n_jobs = check_n_jobs(self.n_jobs)
-            return classes.take(self._on(model, device).decide(rows, rule, n_jobs).verdicts)
+            return table.take(self._on(model, device).decide(rows, rule, n_jobs).verdicts, axis=0)
 
         return self._router.run(X, work, device in _ON_HOST)  # type: ignore[no-any-return]
 

@@ -20,7 +20,8 @@ def write_parts(model: Model, rule: Rule, n_jobs: int | None, allow_skops: bool)
         if foreign := next(_foreign_steps(part["steps"]), None):
             # All go together, since they are read again together.
             name = f"the step {foreign['schema']['owner']}"
-            part["steps"], part["skops"] = [], skops_parts.pack(originals, name, allow_skops)
+            own = [step for step in part["steps"] if step["kind"] == "counters"]  # No original.
+            part["steps"], part["skops"] = own, skops_parts.pack(originals, name, allow_skops)
         if part["engine"]["kind"] in ("members", "torch"):
             _pack_members(part["engine"], allow_skops)
         for head in _foreign_heads(part["head"]):
@@ -75,7 +76,9 @@ def read_parts(record: Record, allow_skops: bool) -> tuple[Model, Rule]:
         for head in _foreign_heads(part["head"]):
             (head["transformer"],) = skops_parts.unpack(head["transformer"], allow_skops)
         if part["skops"] is not None:
-            part |= read_originals(skops_parts.unpack(part["skops"], allow_skops), engine)
+            originals, own = skops_parts.unpack(part["skops"], allow_skops), part["steps"]
+            part |= read_originals(originals, own[0] if own else engine)
+            part["steps"] += own
     model = Model.from_record(record, rule.threshold)
     if not _rule_fits(rule, model):
         raise ValueError("its rule does not fit its members")
@@ -83,11 +86,11 @@ def read_parts(record: Record, allow_skops: bool) -> tuple[Model, Rule]:
     return model, rule
 
 
-def read_originals(transformers: Sequence[Any], engine: Record) -> Record:
-    """Give the ``steps`` and ``originals`` of a stored model that has only scikit-learn's."""
+def read_originals(transformers: Sequence[Any], reader: Record) -> Record:
+    """Give ``steps`` and ``originals`` from scikit-learn's, and the engine or step after them."""
     from earlyvote.importers.sklearn_transformers import read_pipeline  # It imports scikit-learn.
 
-    schema = engine.get("ensemble", engine).get("schema")
+    schema = reader.get("ensemble", reader).get("schema")
     steps = read_pipeline(transformers, schema and Schema.from_record(schema))
     return {"steps": [step.to_record() for step in steps], "originals": transformers}
 

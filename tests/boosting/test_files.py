@@ -191,8 +191,6 @@ def text(make):
         (text(lambda: json.dumps(xgboost().get_dump(dump_format="json"))), "a dump of XGBoost"),
         (text(lambda: xgboost().save_config()), "XGBoost's configuration"),
         (text(lambda: json.dumps(lightgbm().dump_model(), sort_keys=True)), "LightGBM's JSON dump"),
-        (text(lambda: '{"features_info": {}, "oblivious_trees": []}'), "CatBoost"),
-        (text(lambda: "CBM1\0\0"), "CatBoost"),
         (text(lambda: '{"name": "a package"}'), "not an XGBoost"),
         (text(lambda: '{"learner": {"name": "Ada"}}'), "not an XGBoost"),
         (text(lambda: "{'python': True}"), "not an XGBoost"),

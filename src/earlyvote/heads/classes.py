@@ -43,6 +43,11 @@ class ClassHead(Head):
     """The original's ``decision_function`` is the scores over this. None if it has no such one."""
 
     @property
+    def answer_table(self) -> NDArray[Any]:
+        """What ``predict`` gives a row of each class: (n_classes,), or else (n_classes, 1)."""
+        return self.classes
+
+    @property
     def task(self) -> Task:
         return "classifier"
 
@@ -82,7 +87,7 @@ class ClassHead(Head):
         return self.n_scores < len(self.classes)
 
     def answers(self, scores: Floats) -> NDArray[Any]:
-        return self.classes.take(self.winners(scores))
+        return self.answer_table.take(self.winners(scores), axis=0)
 
     @abstractmethod
     def winners(self, scores: Floats) -> NDArray[np.intp]:
@@ -155,6 +160,10 @@ class MarginHead(SumHead):
     """The label is that of the first largest one. "margin_from_zero" gives a lone 0 the second."""
     n_margins: int
     dtype: Literal["float32", "float64"]
+    cut: float = 0.0
+    """With labels by "margin", a lone one above this gives the second class."""
+    labels_as_column: bool = False
+    """Whether ``predict`` gives (n_rows, 1), as CatBoost's does for several margins."""
 
     def __post_init__(self) -> None:
         if self.decision_divisor not in (None, 1.0, self.link.divisor):
@@ -172,6 +181,10 @@ class MarginHead(SumHead):
     def precision(self) -> type:
         return np.float32 if self.dtype == "float32" else np.float64
 
+    @property
+    def answer_table(self) -> NDArray[Any]:
+        return self.classes[:, None] if self.labels_as_column else self.classes
+
     def winners(self, scores: Floats) -> NDArray[np.intp]:
         threshold, scores = self.threshold, scores.astype(self.precision, copy=False)
         if threshold is not None and threshold.on_margin:
@@ -182,7 +195,7 @@ class MarginHead(SumHead):
             return pick_winners(self.link.margins(scores), None)
         if self.label_by == "margin_from_zero":
             return (scores[:, 0] >= 0).astype(np.intp)
-        return (self.link.margins(scores)[:, 0] > 0).astype(np.intp)
+        return (self.link.margins(scores)[:, 0] > self.cut).astype(np.intp)
 
     def probabilities(self, scores: Floats) -> Floats:
         return self.link.probabilities(scores.astype(self.precision, copy=False))
@@ -204,7 +217,8 @@ class MarginHead(SumHead):
         bias = np.multiply(self.link.bias or (0.0,), self.raw_unit)
         largest += float(np.abs(bias).max())
         least = float(np.ptp(bias)) + error * largest  # Rules compare raw scores, without a bias.
-        if self.link.kind == "one_vs_all":  # Large margins all give a probability of 1.
+        by_margin = self.label_by == "margin" and self.threshold is None
+        if self.link.kind == "one_vs_all" and not by_margin:  # Large margins all give 1.
             return least + unit * float(np.logaddexp(0, largest / unit + math.log(error)))
         return least + error * unit
 
@@ -227,4 +241,6 @@ class MarginHead(SumHead):
             "n_margins": self.n_margins,
             "dtype": self.dtype,
             "decision_divisor": self.decision_divisor,
+            "cut": self.cut,
+            "labels_as_column": self.labels_as_column,
         }

@@ -225,6 +225,8 @@ class FlagsHead(Head):
     """That of the probabilities."""
     classes: NDArray[Any]
     flag_dtype: Literal["float64", "int64"]
+    cut: float | None = None
+    """The margin above which a flag is set. Without it, the probability must be above a half."""
 
     def __post_init__(self) -> None:
         self.link.check_numbers(self.n_margins)
@@ -245,6 +247,8 @@ class FlagsHead(Head):
         return self.link.numbers(scores.astype(self.dtype, copy=False))
 
     def answers(self, scores: Floats) -> NDArray[Any]:
+        if self.cut is not None:
+            return (self.link.margins(scores) > self.cut).astype(self.flag_dtype)
         return (self._probabilities(scores) > 0.5).astype(self.flag_dtype)
 
     @property

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 
-from earlyvote.heads.classes import ClassHead, Threshold
+from earlyvote.heads.classes import ClassHead, MarginHead, Threshold
 from earlyvote.heads.head import Head
 from earlyvote.importers.files import import_file
 from earlyvote.importers.importer import SCIKIT_LEARN, Imported, Library
@@ -27,6 +27,7 @@ from earlyvote.inputs.containers import is_instance
 from earlyvote.members.ensemble import EnsembleEngine
 from earlyvote.members.member import Outputs
 from earlyvote.model import Model
+from earlyvote.transforms.base import split_lazy
 
 _RELABELLERS = {"OneVsOneClassifier", "OutputCodeClassifier"}
 
@@ -72,8 +73,9 @@ def with_transformers(model: Model, transformers: Sequence[Any]) -> Model:
         return model
     from earlyvote.importers.sklearn_transformers import read_pipeline  # It is slow to import.
 
-    originals = [*transformers, *(model.originals or model.steps)]
-    steps = read_pipeline(originals, model.engine.schema)
+    earlier, own = split_lazy(model.steps)
+    originals = [*transformers, *(model.originals or earlier)]
+    steps = [*read_pipeline(originals, own[0].schema if own else model.engine.schema), *own]
     whole = replace(model, steps=steps, originals=originals)
     return share_steps(whole, lambda part: with_transformers(part, originals))
 
@@ -168,6 +170,8 @@ def _with_threshold(head: Head, labeller: object, value: float | None) -> ClassH
         if value is not None:
             raise ValueError(f"A {name} has its own threshold. Leave decision_threshold out.")
         value, place, on_margin = read_threshold(labeller, head.classes.tolist())
+        if isinstance(head, MarginHead):  # The wrapper's labels are its own.
+            head = replace(head, labels_as_column=False)
     if on_margin and not head.has_lone_margin:
         raise TypeError(
             f'A {name} with response_method="decision_function" is not supported around this '

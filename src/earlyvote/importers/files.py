@@ -12,13 +12,10 @@ from earlyvote.importers.registry import IMPORTERS
 START_SIZE = 4096
 """The bytes that show what kind of file it is."""
 _FORMATS = {importer.library: importer.files for importer in IMPORTERS if importer.files}
-_LOOKALIKES = {
-    **{start: what for files in _FORMATS.values() for start, what in files.lookalikes.items()},
-    rb'\ACBM1|"(features_info|oblivious_trees)"': "a CatBoost model, which is not supported.",
-}
+_LOOKALIKES = {s: what for files in _FORMATS.values() for s, what in files.lookalikes.items()}
 _NO_MODEL = (
-    "not an XGBoost (JSON or UBJSON) or LightGBM (text) model file. Load a pickle yourself, or a "
-    "saved predictor with earlyvote.load."
+    "not an XGBoost (JSON or UBJSON), LightGBM (text) or CatBoost (.cbm or JSON) model file. Load "
+    "a pickle yourself, or a saved predictor with earlyvote.load."
 )
 
 

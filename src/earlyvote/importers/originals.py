@@ -154,6 +154,8 @@ def _ask_labels(original: BaseEstimator, classes: NDArray[Any], X: RowsLike) -> 
     labels, numbers = np.asarray(original.predict(X)), list(range(len(classes)))
     if labels.shape[1:] == (2,):  # XGBoost's softmax over two classes marks the winner's column.
         labels = labels.argmax(axis=1)
+    if labels.shape[1:] == (1,):  # CatBoost's for several margins.
+        labels = labels[:, 0]
     places = {label: place for place, label in enumerate(classes.tolist())}
     is_numbered = np.asarray(getattr(original, "classes_", ())).tolist() == numbers
     if is_numbered and set(places) != set(numbers):  # Its file was given labels with classes=.

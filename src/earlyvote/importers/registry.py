@@ -1,6 +1,7 @@
 """The libraries whose models we read."""
 
 from earlyvote.importers import (
+    catboost_models,
     lightgbm_models,
     sklearn_boosting,
     sklearn_ensembles,
@@ -14,6 +15,7 @@ IMPORTERS = (
     sklearn_ensembles.IMPORTER,
     sklearn_boosting.IMPORTER,
     sklearn_isolation.IMPORTER,
+    catboost_models.IMPORTER,  # Before XGBoost, which takes any other JSON file for its own.
     xgboost_models.IMPORTER,
     lightgbm_models.IMPORTER,
 )

@@ -73,6 +73,8 @@ _HEAD.add(
     classes=Labels(),
     label_by=Choice("probability", "margin", "margin_from_zero"),
     decision_divisor=Maybe(FLOAT),
+    cut=Added(FLOAT, 0.0),
+    labels_as_column=Added(FLAG, False),
     **_LINKED,
 )
 _HEAD.add("bands", classes=Labels(), head=_HEAD, edges=Array("float64"))
@@ -96,7 +98,9 @@ _HEAD.add(
     last_wins=FLAG,
 )
 _HEAD.add("constant", flag=Count(0, 1))
-_HEAD.add("flags", **_LINKED, classes=Labels(), flag_dtype=Choice("float64", "int64"))
+_HEAD.add(
+    "flags", **_LINKED, classes=Labels(), flag_dtype=Choice("float64", "int64"), cut=Maybe(FLOAT)
+)
 
 _CALIBRATOR = Record(
     method=Choice("sigmoid", "isotonic", "temperature"),
