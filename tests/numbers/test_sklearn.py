@@ -136,6 +136,16 @@ def test_other_regressors_are_refused_by_name(model, message):
         ev.accelerate(model.fit(X, y))
 
 
+def test_what_only_looks_like_a_model_that_is_taken_is_refused_for_its_own_reason():
+    with pytest.raises(TypeError, match="RandomTreesEmbedding is a transformer"):
+        ev.accelerate(e.RandomTreesEmbedding(2).fit(X))
+    own = type("Own", (e.VotingRegressor,), {"predict": lambda self, X: np.ones(len(X))})
+    with pytest.raises(TypeError, match="Own has its own predict"):
+        ev.accelerate(own([("a", DecisionTreeRegressor(max_depth=1))]).fit(X, y))
+    with pytest.raises(ValueError, match="numbers of 1e30 or more"):
+        ev.accelerate(DecisionTreeRegressor(max_depth=1).fit(X, 1e31 * y))
+
+
 def with_own(method, base):
     return type("Own", (base,), {method: lambda self, X: np.ones(len(X))})(n_estimators=2)
 

@@ -60,7 +60,7 @@ def test_one_versus_rest_with_a_label_that_never_varies(place):
     model = OneVsRestClassifier(GradientBoostingClassifier(n_estimators=4))
     check(model.fit(X, labels))
     found, expected = ev.accelerate(model.fit(X, csr_matrix(labels))).predict(X), model.predict(X)
-    assert_same(found.toarray(), expected.toarray())
+    assert_same(found, expected)
 
 
 @pytest.mark.parametrize("n_outputs", [1, 3])
@@ -80,6 +80,10 @@ def test_a_mean_of_regressors_with_their_own_steps(weights):
     parts = FOREST, "drop", BOOSTED, LGBMRegressor(n_estimators=4, verbose=-1, n_jobs=1)
     named = [(str(i), m if m == "drop" else encoded(m)) for i, m in enumerate(parts)]
     check(VotingRegressor(named, weights=weights).fit(FRAME, y), FRAME)
+
+
+def test_weights_of_float32_keep_a_mean_of_float32():
+    check(VotingRegressor([("a", BOOSTED), ("b", BOOSTED)], weights=np.float32([0.1, 3])).fit(X, y))
 
 
 @pytest.mark.filterwarnings("ignore:A column-vector y")

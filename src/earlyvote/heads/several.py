@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
@@ -112,8 +113,8 @@ class OneVsRestHead(_Several):
     """A head for each class, or one alone for the second of two."""
 
     classes: NDArray[Any]
-    gives: Literal["label", "flags", "sparse flags"]
-    """One label for each row, or a flag for each class that applies to it."""
+    gives: Literal["label", "flags", "csr_matrix", "csc_matrix", "csr_array", "csc_array"]
+    """One label for each row, or a flag for each class: in an array, or in that sparse type."""
     last_wins: bool
     """Whether a tie goes to the last of the classes, and not to the first."""
 
@@ -145,9 +146,7 @@ class OneVsRestHead(_Several):
             return self.classes.take(flags[:, 0], mode="clip")
         if self.gives == "flags":
             return flags
-        from scipy.sparse import csr_array
-
-        return csr_array(flags)
+        return getattr(import_module("scipy.sparse"), self.gives)(flags)
 
     def _probabilities(self, scores: Floats) -> Floats:
         shares = np.array([both[:, 1] for both in self._each("predict_proba", scores)])

@@ -191,11 +191,13 @@ def _why_refused(model: object) -> str:
             f"{name} changes the labels of the model inside it, so an early vote would not give "
             "its labels. Accelerate the inner model if its own labels will do."
         )
-    if any(isinstance(model, importer.classes()) for importer in IMPORTERS):
+    if any(isinstance(model, (*importer.classes(), *READERS)) for importer in IMPORTERS):
         return (
-            f"{name} has its own predict or predict_proba, which cannot be reproduced. "
-            "Pass the library's plain model."
+            f"{name} has its own predict, or another method that its answers go through, which "
+            "cannot be reproduced. Pass the library's plain model."
         )
+    if name == "RandomTreesEmbedding":
+        return f"{name} is a transformer. Pass a Pipeline that ends in a model that predicts."
     if isinstance(model, BaseEstimator) and is_regressor(model):
         return (
             f"{name} is not among the regressors that earlyvote takes: scikit-learn's trees, "

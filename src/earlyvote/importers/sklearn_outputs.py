@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.sparse import csc_matrix, issparse
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import VotingRegressor
 from sklearn.multiclass import OneVsRestClassifier, _ConstantPredictor
@@ -74,17 +75,26 @@ def _read_outputs(model: MultiOutputRegressor, read_model: ReadModel) -> Importe
 
 def _read_mean(model: VotingRegressor, read_model: ReadModel) -> Imported:
     weights = model._weights_not_none
-    given = None if weights is None else np.array(weights, float)
+    given = None if weights is None else np.array(weights)
+    if given is not None and given.dtype != np.float32:  # Those keep a mean of float32 narrow.
+        given = given.astype(float)
     return _join(model, read_model, lambda heads: MeanHead(heads, given))
 
 
 def _read_one_vs_rest(model: OneVsRestClassifier, read_model: ReadModel) -> Imported:
     def make(heads: tuple[Head, ...]) -> Head:
-        flags: Any = "sparse flags" if model.label_binarizer_.sparse_input_ else "flags"
-        gives: Any = flags if model.multilabel_ else "label"
+        gives: Any = _type_of_flags(model) if model.multilabel_ else "label"
         return OneVsRestHead(heads, np.array(model.classes_), gives, _last_wins_ties())
 
     return _join(model, read_model, make)
+
+
+def _type_of_flags(model: OneVsRestClassifier) -> str:
+    """Releases differ in the sparse type that they give."""
+    flags = model.label_binarizer_.inverse_transform(
+        csc_matrix((1, len(model.classes_)), dtype=int)
+    )
+    return type(flags).__name__ if issparse(flags) else "flags"
 
 
 def _last_wins_ties() -> bool:

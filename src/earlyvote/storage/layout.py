@@ -89,12 +89,12 @@ _HEAD.add(
     transformer=Maybe(v1.BYTES),
 )
 _HEAD.add("outputs", heads=Many(_HEAD))
-_HEAD.add("mean", heads=Many(_HEAD), weights=Maybe(Array("float64")))
+_HEAD.add("mean", heads=Many(_HEAD), weights=Maybe(Array(*v1.FLOATS[::-1])))
 _HEAD.add(
     "one_vs_rest",
     heads=Many(_HEAD),
     classes=Labels(),
-    gives=Choice("label", "flags", "sparse flags"),
+    gives=Choice("label", "flags", "csr_matrix", "csc_matrix", "csr_array", "csc_array"),
     last_wins=FLAG,
 )
 _HEAD.add("constant", flag=Count(0, 1))

@@ -77,6 +77,11 @@ def build_ensemble(
     nodes = _Nodes(*map(np.concatenate, zip(*parts, strict=True)))
     order, sizes = breadth_first(nodes.children, nodes.feature != LEAF, np.array(starts))
     values, value_row = table.finish(nodes.value_row[order])
+    if not np.abs(np.append(values, intercept)).max() < 1e30:
+        raise ValueError(
+            "The model's trees hold NaN, or numbers of 1e30 or more, which is not supported. "
+            "Unless its file is damaged, its fit has diverged, or its target needs a larger unit."
+        )
     category_starts, categories = _list_categories(listed, order)
     return TreeEnsemble(
         n_features=n_features,
