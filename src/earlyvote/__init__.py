@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     )
     from earlyvote.cascade.knn import TwoStageKNNClassifier
     from earlyvote.cascade.trade_off import CascadeDecision, TradeOff
-    from earlyvote.estimator import EarlyVoteClassifier
+    from earlyvote.estimator import EarlyVoteClassifier, EarlyVoteRegressor
     from earlyvote.loading import load
     from earlyvote.members.polls import PollResult, apoll, poll
     from earlyvote.predictor import Decision, Predictor
@@ -39,6 +39,7 @@ __all__ = [
     "CascadeDecision",
     "Decision",
     "EarlyVoteClassifier",
+    "EarlyVoteRegressor",
     "IFNRelief",
     "InfoFuzzyNetwork",
     "PollResult",
@@ -69,6 +70,7 @@ _HOMES = {
     "CascadeDecision": "cascade.trade_off",
     "Decision": "predictor",
     "EarlyVoteClassifier": "estimator",
+    "EarlyVoteRegressor": "estimator",
     "IFNRelief": "selection.ifn_relief",
     "InfoFuzzyNetwork": "selection.ifn",
     "PollResult": "members.polls",
