@@ -1,9 +1,11 @@
 """Public data sets, from a folder of ``NAME.csv.gz`` files (label in ``class``) or from OpenML."""
 
 import argparse
+import copy
 from pathlib import Path
 from typing import NamedTuple
 
+import joblib
 import numpy as np
 import pandas as pd
 from sklearn.datasets import fetch_openml
@@ -31,7 +33,7 @@ OPENML_IDS = {
     "vowel": 307,
     "wine": 187,
 }
-_COVERTYPE_ROWS = 92_962
+_COVERTYPE_ROWS, _MOST_TRAINING_ROWS = 92_962, 30_000
 _GENERATED = {"pictures": generated.pictures, "texts": generated.texts}
 WIDE = ["optdigits-orig", *_GENERATED]
 
@@ -100,3 +102,49 @@ def draw_rows(split: Split, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Draw held-out rows evenly, in shuffled order."""
     drawn = np.random.default_rng(0).permutation(n_rows) % len(split.y_test)
     return split.X_test[drawn], split.y_test[drawn]
+
+
+class Amounts(NamedTuple):
+    """Rows with a number to predict."""
+
+    frame: pd.DataFrame
+    y: np.ndarray
+    queries: np.ndarray | None = None
+    """For ranking: each row's group, ascending."""
+
+    def split(self, n_drawn: int) -> tuple[np.ndarray, np.ndarray]:
+        """Give the training rows, ascending, and so many held-out ones, drawn evenly."""
+        order = np.random.default_rng(0).permutation(len(self.y))
+        n_training = min(_MOST_TRAINING_ROWS, 2 * len(order) // 3)
+        return np.sort(order[:n_training]), np.resize(order[n_training:], n_drawn)
+
+
+def load_amounts(name: str, data_dir: Path | None) -> Amounts:
+    """A classification set gives its labels' indices. A day's flights are one query."""
+    if name not in ("housing", "flights"):
+        return Amounts(*load_frame(name, data_dir))
+    if data_dir is None:
+        raise SystemExit(f"OpenML has no known copy of {name}. Pass --data-dir.")
+    X = pd.read_csv(data_dir / f"{name}.csv.gz")
+    if name == "housing":
+        return Amounts(X, X.pop("median_house_value").to_numpy(float))
+    days = (X["month"] * 32 + X["day"]).to_numpy()
+    return Amounts(X.drop(columns=["arr_delay", "tailnum"]), X["arr_delay"].to_numpy(float), days)
+
+
+def grades(delays: np.ndarray) -> np.ndarray:
+    """How much a flight deserves attention, from 0 to 4."""
+    return np.digitize(delays, [15, 45, 90, 180])
+
+
+def fit_once(model, X, task: Amounts, rows: np.ndarray, folder: Path):
+    """Fit a copy on X, which has the task's ``rows``. It is kept for later runs."""
+    y, options = task.y[rows], {}
+    if "Ranker" in type(model).__name__:
+        y, sizes = grades(y), np.unique(task.queries[rows], return_counts=True)[1]
+        options = {"group": sizes}
+    path = folder / "fitted" / joblib.hash((repr(type(model)), model.get_params(), np.shape(X), y))
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        joblib.dump(copy.deepcopy(model).fit(X, y, **options), path)
+    return joblib.load(path)

@@ -19,9 +19,13 @@ def convert(model) -> bytes:
     return to_onnx(model, row, options={"zipmap": False}).SerializeToString()
 
 
-def predictor(converted: bytes, n_threads: int) -> Callable:
+def open_session(converted: bytes, n_threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = n_threads, 1
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(converted, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(converted, options, providers=["CPUExecutionProvider"])
+
+
+def predictor(converted: bytes, n_threads: int) -> Callable:
+    session = open_session(converted, n_threads)
     return lambda X: session.run(["label"], {"X": X})[0]
