@@ -29,6 +29,7 @@ _ENGINES = {  # By name, so that a stored model imports only the libraries that 
     "trees": ("trees.engine", "TreeEngine"),
     "members": ("members.engine", "MembersEngine"),
     "networks": ("members.networks", "NetworkEngine"),
+    "neighbours": ("neighbours.engine", "NeighbourEngine"),
     "combination": ("combination", "Combination"),
     "side_by_side": ("combination", "SideBySide"),
     "torch": ("members.torch_engine", "TorchEngine"),
@@ -115,7 +116,10 @@ class Model:
         """Give what one of the original's `methods` gives, from every member and with no rule."""
         if (response := self._responses.get(method)) is None and base_margin is None:
             return self.engine.mean_decisions(X)
-        scores = self.scores(X, n_jobs, base_margin)
+        if method == "predict" and base_margin is None and self.gives_one_class:
+            scores = self._label_scores(X, n_jobs)
+        else:
+            scores = self.scores(X, n_jobs, base_margin)
         assert response is not None  # The engines that take an offset leave all to the head.
         return response(scores)
 
@@ -128,6 +132,10 @@ class Model:
         scores = self.short_path(None)(X)
         return self.engine.scores(X, n_jobs) if scores is None else scores
 
+    def _label_scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
+        scores = self.short_path(None)(X)
+        return self.engine.label_scores(X, self.class_head, n_jobs) if scores is None else scores
+
     def decide(
         self, X: RowsLike, rule: StopRule, n_jobs: int | None, with_scores: bool = False
     ) -> Outcome:
@@ -135,7 +143,8 @@ class Model:
         winners = self.class_head.winners
         if self.can_stop:
             return self.engine.decide(X, rule, winners, n_jobs, with_scores)
-        return Outcome.of_every_member(self.scores(X, n_jobs), winners, self.engine.n_members)
+        scores = self._label_scores(X, n_jobs)
+        return Outcome.of_every_member(scores, winners, self.engine.n_members)
 
     def to_record(self) -> Record:
         """Members and transformers that are not ours stay in it as they are."""

@@ -31,6 +31,8 @@ def _as_predictor(stage: object) -> Predictor:
         fast = inner.predictor_
     elif labeller is None and predicts_like(inner, DecisionTreeClassifier):
         fast = accelerate([inner], voting="soft", confidence=1.0)
+    elif model_of(fast := accelerate(stage, confidence=1.0)).engine.has_exact_scores:
+        return fast
     else:
-        return accelerate(stage, confidence=1.0)
+        raise TypeError("Its probabilities would not be just the stage's own.")
     return Predictor(with_transformers(model_of(fast), transformers), fast.rule_, fast.n_jobs)

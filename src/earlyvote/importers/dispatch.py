@@ -82,7 +82,11 @@ def with_transformers(model: Model, transformers: Sequence[Any]) -> Model:
 
 def import_part(original: object) -> tuple[Model, Imported]:
     """Read a model inside another."""
-    return import_model(original, ListOptions(), None, None)
+    model, imported = import_model(original, ListOptions(), None, None)
+    if not model.engine.has_exact_scores:
+        name = type(unwrap(original)[0]).__name__
+        raise TypeError(f"Cannot accelerate a {name} inside a model that reads its probabilities.")
+    return model, imported
 
 
 def _import_for_scores(original: object) -> tuple[Model, Imported]:

@@ -45,11 +45,13 @@ class Original:
 
     def answers(self, X: RowsLike) -> NDArray[Any]:
         """Give `Winners` if our model gives each row one class, and else the original's answers."""
-        return _guarded(self._ask, X)
+        with self._ours.engine.as_reference():
+            return _guarded(self._ask, X)
 
     def scores(self, X: RowsLike) -> NDArray[Any]:
         """Give (n_rows,): what bands and ranks are of."""
-        return _guarded(_choose_way_to_scores(self._original, self._ours), X)
+        with self._ours.engine.as_reference():
+            return _guarded(_choose_way_to_scores(self._original, self._ours), X)
 
 
 def _guarded(ask: Callable[[RowsLike], NDArray[Any]], X: RowsLike) -> NDArray[Any]:

@@ -6,6 +6,7 @@ from earlyvote.importers import (
     sklearn_boosting,
     sklearn_ensembles,
     sklearn_isolation,
+    sklearn_neighbours,
     sklearn_trees,
     xgboost_models,
 )
@@ -15,6 +16,7 @@ IMPORTERS = (
     sklearn_ensembles.IMPORTER,
     sklearn_boosting.IMPORTER,
     sklearn_isolation.IMPORTER,
+    sklearn_neighbours.IMPORTER,
     catboost_models.IMPORTER,  # Before XGBoost, which takes any other JSON file for its own.
     xgboost_models.IMPORTER,
     lightgbm_models.IMPORTER,

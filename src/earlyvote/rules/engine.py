@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class Engine(ABC):
     """None where members take rows of any kind, such as texts or pictures."""
     can_stop = True
     """Whether a rule could settle a row before every member has been asked."""
+    has_exact_scores = True
+    """Whether its scores are the original's own. If not, no other model may be built on them."""
 
     @abstractmethod
     def scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
@@ -64,6 +67,14 @@ class Engine(ABC):
     def short_path(self, rule: StopRule | None) -> ShortPath:
         """Give a quicker way to a few rows' verdicts or, without a rule, to their scores."""
         return lambda X: None
+
+    def label_scores(self, X: RowsLike, head: ClassHead, n_jobs: int | None) -> NDArray[np.float64]:
+        """Give scores with the same winners as `scores`, which may take less work."""
+        return self.scores(X, n_jobs)
+
+    def as_reference(self) -> AbstractContextManager[object]:
+        """Give the setting in which the original's own code gives the answers that we follow."""
+        return nullcontext()
 
     def offset_scores(
         self, X: RowsLike, base_margin: ArrayLike, unit: float, n_jobs: int | None

@@ -9,6 +9,7 @@ from earlyvote.storage import layout_v1 as v1
 from earlyvote.storage.fields import (
     FLAG,
     FLOAT,
+    NUMBER_TYPES,
     TEXT,
     Added,
     Array,
@@ -51,6 +52,19 @@ _ENGINE.add(
     ),
 )
 _ENGINE.add("networks", schema=SCHEMA, networks=Record(**kept(v1.NETWORKS), narrow=FLAG))
+_ENGINE.add(
+    "neighbours",
+    schema=SCHEMA,
+    fitted=Record(
+        X=Array(*NUMBER_TYPES, ndim=2),
+        labels=Array("int32"),
+        k=Count(1),
+        weights=Choice("uniform", "distance"),
+        metric=Choice("euclidean", "l2", "sqeuclidean"),
+        algorithm=Choice("brute", "kd_tree", "ball_tree"),
+        leaf_size=Count(1),
+    ),
+)
 _MEMBERS = Record(**kept(v1.MEMBERS, "columns"), schema=Maybe(SCHEMA))
 _ENGINE.add("members", skops=v1.BYTES, ensemble=_MEMBERS)
 
