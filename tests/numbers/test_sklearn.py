@@ -82,6 +82,16 @@ def test_an_isolation_forest_gives_all_three_answers(options):
     check(model, X)
 
 
+def test_an_isolation_forest_sends_nan_right_in_sparse_rows():
+    model = e.IsolationForest(n_estimators=9, random_state=0)
+    check(model.fit(GAPPY), csr_matrix(GAPPY))
+    steps = make_column_transformer(
+        (OneHotEncoder(), [0]), remainder="passthrough", sparse_threshold=1
+    )
+    rows = np.c_[y > 1.5, GAPPY]
+    check(make_pipeline(steps, model).fit(rows), rows)
+
+
 def test_a_searched_pipeline_takes_frames_and_dicts():
     frame = pd.DataFrame(X[:, :2], columns=["a", "b"]).assign(c=np.where(y > 1.5, "hi", "lo"))
     steps = make_column_transformer((OneHotEncoder(), ["c"]), remainder=StandardScaler())

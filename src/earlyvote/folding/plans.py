@@ -256,6 +256,8 @@ def _as_model_reads(rows: Rows, columns: list[Formula], trace: Trace) -> list[Fo
         first.append(Operation(Op.REFUSE_BETWEEN, -zero, -zero))
     if not conventions.allow_infinity:
         first += [NO_INFINITY] + [NO_NAN] * (is_sparse or not conventions.allow_nan)
+    elif is_sparse and conventions.sends_sparse_nan_right:  # The folded trees are the dense ones.
+        first.append(NO_NAN)
     blank = Operation(Op.BLANK, *map(float, map(rows.precision, schema.missing_range)))
     pairs = zip(columns, schema.has_missing_range.tolist(), strict=True)
     return [formula.then(*first, *[blank] * has_range) for formula, has_range in pairs]

@@ -32,8 +32,7 @@ class FrameRows(Rows):
             values = (v for place in self.lookups for v in frame.columns[place].factorise().values)
             if not any(map(is_word, values)):  # As in a list, numbers alone are codes.
                 self.lookups = {}
-        is_forest = conventions.to_float32 == "everything" and conventions.frames == "as one array"
-        takes_nan = is_forest and conventions.allow_nan and not frame.plain_types
+        takes_nan = conventions.sends_sparse_nan_right and not frame.plain_types
         self._sends_nan_right = takes_nan and is_all_sparse(frame.native)
         self._memory = None if self.lookups else find_memory(frame)
         self.may_hold_infinity |= self._sends_nan_right

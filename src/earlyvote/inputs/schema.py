@@ -72,6 +72,11 @@ class Conventions:
     def joins_columns(self) -> bool:
         return self.frames != "by column"
 
+    @property
+    def sends_sparse_nan_right(self) -> bool:
+        """scikit-learn's trees ignore a split's side for missing values if the rows are sparse."""
+        return self.to_float32 == "everything" and self.frames == "as one array" and self.allow_nan
+
 
 class ColumnSpec(NamedTuple):
     """What a model expects in one column, so that a file or a cluster need not guess its type."""
