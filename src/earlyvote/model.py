@@ -32,6 +32,7 @@ _ENGINES = {  # By name, so that a stored model imports only the libraries that 
     "neighbours": ("neighbours.engine", "NeighbourEngine"),
     "combination": ("combination", "Combination"),
     "side_by_side": ("combination", "SideBySide"),
+    "staged": ("staged.engine", "StagedEngine"),
     "torch": ("members.torch_engine", "TorchEngine"),
 }
 

@@ -105,7 +105,7 @@ def calibrate(
     exact = choose_rule(info, options._replace(confidence=1.0))
     full = model.decide(X, exact.boundary, n_jobs).verdicts
     groups = full if budget.per_class else np.zeros_like(full)
-    learning, testing = _split(groups, classes, budget, options.random)
+    learning, testing = split_calibration(groups, classes, budget, options.random)
     n_traced = 2 if info.has_bands else info.n_classes
     learning = np.sort(learning[: _LEARNING_CELLS // (info.n_members * n_traced)])
     gates = make_gates(_base_boundary(info, options, exact.boundary.order), info)
@@ -133,13 +133,13 @@ def calibrate(
         testing, family = np.arange(len(full)), gates.untrained_leads(info)
 
     tallied = engine.running_scores(pick_items(X, testing), gates.base, n_jobs)
-    judge = _judge_rows(gates.trace(tallied, full[testing]), groups[testing], budget)
+    judge = judge_rows(gates.trace(tallied, full[testing]), groups[testing], budget)
     family = [np.minimum(gates.origins + leads, gates.limits) for leads in family]
     if (found := last_to_pass(family, judge, budget)) is None:
         return replace(
             exact, notes=(warn_of_no_boundary(budget, f"{len(testing):,} testing rows"),)
         )
-    boundary, note = gates.rule(found.limits), _describe(budget, len(full), len(testing), found)
+    boundary, note = gates.rule(found.limits), describe_test(budget, len(full), len(testing), found)
     rule = found.promise(exact, budget, len(full), note)
     return replace(rule, boundary=boundary.with_checks(info.useful_checks(boundary)))
 
@@ -152,8 +152,12 @@ def _base_boundary(info: EnsembleInfo, options: RuleOptions, order: NDArray[np.i
     return base
 
 
-def _split(
-    groups: NDArray[np.intp], classes: NDArray[Any], budget: Budget, random: Random
+def split_calibration(
+    groups: NDArray[np.intp],
+    classes: NDArray[Any],
+    budget: Budget,
+    random: Random,
+    learning_share: float = _LEARNING_SHARE,
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Give the learning rows, shuffled, and the testing rows, of which each group keeps enough."""
     needed, order = (
@@ -169,7 +173,7 @@ def _split(
                 f"max_disagreement={budget.disagreement} needs at least {needed:,} calibration "
                 f"rows{which}, but there are {len(rows):,}. Give more rows, or a larger budget."
             )
-        learns[rows[: min(int(_LEARNING_SHARE * len(rows)), len(rows) - needed)]] = True
+        learns[rows[: min(int(learning_share * len(rows)), len(rows) - needed)]] = True
     return order[learns[order]], np.flatnonzero(~learns)
 
 
@@ -197,7 +201,7 @@ def _replay_votes(
     return gates, Traces(*map(np.hstack, zip(*parts, strict=True)))
 
 
-def _judge_rows(traces: Traces, groups: NDArray[np.intp], budget: Budget) -> Judge:
+def judge_rows(traces: Traces, groups: NDArray[np.intp], budget: Budget) -> Judge:
     """It gives the highest disagreement and bound of any group.
 
     A boundary must pass in every group, so one that is over the budget in any is still one test.
@@ -214,7 +218,7 @@ def _judge_rows(traces: Traces, groups: NDArray[np.intp], budget: Budget) -> Jud
     return judge
 
 
-def _describe(budget: Budget, n_rows: int, n_tested: int, found: Passed) -> str:
+def describe_test(budget: Budget, n_rows: int, n_tested: int, found: Passed) -> str:
     scope, worst = (" of each class", " in the worst class") if budget.per_class else ("", "")
     return (
         f"with probability {budget.confidence}, at most {100 * budget.disagreement:g}% of the "

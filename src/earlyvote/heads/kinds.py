@@ -10,6 +10,7 @@ from earlyvote.heads.links import Link
 _HEADS = {  # By name, so that a stored model imports only what it needs.
     "votes": ("classes", "VoteHead"),
     "margins": ("classes", "MarginHead"),
+    "staged": ("staged", "StagedHead"),
     "bands": ("bands", "BandHead"),
     "numbers": ("numbers", "NumberHead"),
     "isolation": ("numbers", "IsolationHead"),

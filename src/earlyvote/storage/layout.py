@@ -23,7 +23,7 @@ from earlyvote.storage.fields import (
     Record,
     Scalar,
 )
-from earlyvote.storage.layout_steps import SCHEMA, STEP, kept
+from earlyvote.storage.layout_steps import COLUMN_SPEC, SCHEMA, STEP, kept
 
 _SLOPES = Record(
     constants=Array("float64"), starts=v1.PLACES, columns=Array("int32"), factors=Array("float64")
@@ -91,6 +91,7 @@ _HEAD.add(
     labels_as_column=Added(FLAG, False),
     **_LINKED,
 )
+_HEAD.add("staged", classes=Labels(), has_probabilities=FLAG)
 _HEAD.add("bands", classes=Labels(), head=_HEAD, edges=Array("float64"))
 _HEAD.add("numbers", **_LINKED, ranks=FLAG)
 _HEAD.add("isolation", usual_depth=FLOAT, offset=FLOAT)
@@ -126,6 +127,21 @@ _PART = Record(engine=_ENGINE, head=_HEAD, steps=Many(STEP), skops=Maybe(v1.BYTE
 _VOTING_PART = Record(**_PART.fields, calibrator=Maybe(_CALIBRATOR))
 _ENGINE.add("combination", ensemble=_MEMBERS, parts=Many(_VOTING_PART))
 _ENGINE.add("side_by_side", parts=Many(_PART))
+_ENGINE.add(
+    "staged",
+    layout=Record(specs=Many(COLUMN_SPEC), costly=Many(Count()), by_name=FLAG),
+    features=Maybe(
+        Record(
+            schema=SCHEMA,
+            has_gaps=Array("bool"),
+            n_flags=Array("int64"),
+            **dict.fromkeys(("lows", "highs", "centres", "scales"), Array("float64")),
+        )
+    ),
+    parts=Many(_PART),
+    foreign=Maybe(Record(model=v1.BYTES, classes=Labels(), batch_size=Maybe(Count(1, 2**63 - 1)))),
+    threshold=Maybe(Record(value=FLOAT, place=Count(0, 1), on_margin=FLAG)),
+)
 
 _RULE_V1 = v1.MODEL.records["predictor"].fields["rule"]
 assert isinstance(_RULE_V1, Record)

@@ -46,6 +46,13 @@ SCHEMA = Record(
     missing_range=v1.PAIR,
     optional_columns=Added(Many(Count()), ()),
 )
+COLUMN_SPEC = Record(
+    name=Maybe(TEXT),
+    kind=Choice("number", "category", "unused", "unknown"),
+    values=Many(Category(), tuple),
+    known_hashes=Maybe(Many(Scalar(int), frozenset)),
+    **dict.fromkeys(("typed", "blank_is_none", "own_codes", "knows_none"), FLAG),
+)
 
 
 def kept(record: Record, *replaced: str) -> dict[str, Field]:
