@@ -80,7 +80,7 @@ def _parse(content: bytes) -> Record:
         if is_cut or error.pos >= len(error.doc.rstrip()):
             raise ValueError("The CatBoost model is cut short. Copy or save it again.") from None
         raise damaged(f"it is not JSON at line {error.lineno}, column {error.colno}") from None
-    if not (isinstance(model, dict) and "features_info" in model):
+    if not (isinstance(model, dict) and {"features_info", "oblivious_trees"} & set(model)):
         raise OtherFileError
     return model
 
