@@ -6,13 +6,23 @@ import pytest
 import sklearn
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
-from sklearn.ensemble import BaggingClassifier, ExtraTreesClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    ExtraTreesClassifier,
+    HistGradientBoostingRegressor,
+    IsolationForest,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 import earlyvote as ev
+from tests.numbers.support import assert_same
 from tests.support import blobs, passed_checks
 
 X, y = blobs(300)
@@ -76,3 +86,59 @@ def test_mistakes_show_before_training():
         ev.EarlyVoteClassifier(FOREST, confidence=95).fit(None, None)
     with pytest.raises(NotFittedError):
         ev.EarlyVoteClassifier(FOREST).decide(X)
+
+
+@pytest.mark.parametrize(
+    "regressor",
+    [RandomForestRegressor(5, random_state=0), HistGradientBoostingRegressor(max_iter=20)],
+    ids=lambda regressor: type(regressor).__name__,
+)
+def test_check_estimator_for_numbers(regressor):
+    assert passed_checks(ev.EarlyVoteRegressor(regressor)) > 40
+
+
+def test_a_regressor_gives_the_originals_numbers_in_a_search_and_from_a_file(tmp_path):
+    forest, amounts = RandomForestRegressor(5, random_state=0), X[:, :2] ** 2
+    grid = {"estimator__max_depth": [1, 6]}
+    search = GridSearchCV(ev.EarlyVoteRegressor(forest), grid, cv=2).fit(X, amounts)
+    search.best_estimator_.save(tmp_path / "model.ev")
+    expected = forest.set_params(max_depth=6).fit(X, amounts).predict(X)
+    for model in (pickle.loads(pickle.dumps(search)), ev.load(tmp_path / "model.ev")):
+        assert_array_equal(model.predict(X), expected)
+    assert not hasattr(search, "predict_proba")
+
+
+def test_a_frozen_regressor_takes_an_offset():
+    fitted = HistGradientBoostingRegressor(max_iter=5).fit(X, X[:, 0])
+    model = ev.EarlyVoteRegressor(FrozenEstimator(fitted)).fit(X[:5], y[:5])
+    assert_array_equal(model.predict(X, base_margin=X[:, 1]), fitted.predict(X) + X[:, 1])
+
+
+def test_each_wrapper_names_the_right_one_for_another_kind():
+    for model, way_in in [
+        (ev.EarlyVoteClassifier(RandomForestRegressor(2), confidence=0.9), "EarlyVoteRegressor"),
+        (ev.EarlyVoteRegressor(FOREST), "EarlyVoteClassifier"),
+        (ev.EarlyVoteRegressor(IsolationForest(n_estimators=2)), "earlyvote.accelerate"),
+    ]:
+        with pytest.raises(TypeError, match=f"Use {way_in}"):
+            model.fit(X, y)
+        assert not hasattr(model, "predictor_")
+
+
+@pytest.mark.parametrize(
+    ("classifier", "labels"),
+    [
+        (DecisionTreeClassifier(random_state=0), y),
+        (OneVsRestClassifier(FOREST), y),
+        (OneVsRestClassifier(FOREST), X[:, :3] > 0),
+        (FOREST, np.c_[y, y % 2]),
+    ],
+    ids=["tree", "one-vs-rest", "multi-label", "multi-output"],
+)
+def test_other_kinds_of_classifier(classifier, labels):
+    model, original = ev.EarlyVoteClassifier(classifier), clone(classifier)
+    for each in (model, original):
+        each.fit(X[::2], labels[::2])
+    for method in ("predict", "predict_proba"):
+        assert_same(getattr(model, method)(X), getattr(original, method)(X), ulps=2)
+    assert_same(model.classes_, original.classes_)

@@ -1,14 +1,17 @@
-"""`accelerate` as a scikit-learn estimator."""
+"""`accelerate` as scikit-learn estimators."""
 
 import copy
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.ensemble import BaggingClassifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
@@ -19,12 +22,124 @@ from earlyvote.arguments import check_batch_size, check_decision_threshold, chec
 from earlyvote.calibration.audit import Audit
 from earlyvote.calibration.bounds import rows_needed
 from earlyvote.calibration.calibrate import Budget
+from earlyvote.heads.head import Task
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.pickling import Versioned, public
 from earlyvote.predictor import Decision, Predictor, accelerate, model_of
 from earlyvote.rules.choose import RuleOptions
 from earlyvote.rules.rule import Rule
 from earlyvote.threads import check_n_jobs
+
+_WAYS_IN = {"classifier": "EarlyVoteClassifier", "regressor": "EarlyVoteRegressor"}
+
+
+class Wrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
+    """What the classifier and the regressor share."""
+
+    estimator: BaseEstimator
+    n_jobs: int | None
+
+    def audit(
+        self,
+        X: RowsLike,
+        max_rows: int | None = 10_000,
+        random_state: Seed = 0,
+        *,
+        original: object = None,
+    ) -> Audit:
+        """Compare the answers with the full model's, or the original's.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the original.
+        max_rows, random_state
+            As for `Predictor.audit`.
+        original : estimator, optional
+            Pass ``estimator_`` to compare with the answers that its own code gives.
+        """
+        return self._fitted().audit(X, max_rows, random_state, original=original)
+
+    def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
+        """Save ``predictor_``, as `Predictor.save` does.
+
+        Parameters
+        ----------
+        path : str or path
+            By custom it ends in ``.ev``.
+        allow_skops : bool, default=False
+            Whether scikit-learn parts that have no plain form may go through skops.
+        """
+        self._fitted().save(path, allow_skops=allow_skops)
+
+    @property
+    def rule_(self) -> Rule:
+        """When a row stops. Print it to read the promise."""
+        return self._fitted().rule_
+
+    @property
+    def n_features_in_(self) -> int:
+        """The original's number of columns."""
+        return int(self.estimator_.n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """The original's column names, where it has them."""
+        return np.asarray(self.estimator_.feature_names_in_)
+
+    def _prepare_fit(self, fit_params: dict[str, Any]) -> dict[str, Any]:
+        """Check what both wrappers take, and give the arguments for the estimator's ``fit``."""
+        check_n_jobs(self.n_jobs)
+        if not hasattr(self.estimator, "fit"):
+            raise TypeError(
+                f"estimator must have a fit method; got a {type(self.estimator).__name__}. For a "
+                "list of fitted members, use earlyvote.accelerate."
+            )
+        if get_config()["enable_metadata_routing"]:
+            fit_params = process_routing(self, "fit", **fit_params).estimator.fit
+        return fit_params
+
+    def _adopt(self, estimator: BaseEstimator, tasks: tuple[Task, ...], **options: Any) -> None:
+        """Accelerate a fitted estimator, which must be of one of these kinds."""
+        # Options that suit another kind would be refused first, with a less helpful message.
+        if (kind := get_tags(estimator).estimator_type) in (None, *tasks):
+            predictor = accelerate(estimator, **options)
+            kind = model_of(predictor).head.task
+        if kind not in tasks:
+            raise TypeError(
+                f"{type(self).__name__} takes a {tasks[0]}, but this {type(estimator).__name__} is "
+                f"of the kind {kind!r}. Use {_WAYS_IN.get(kind, 'earlyvote.accelerate')}."
+            )
+        self.estimator_, self.predictor_ = estimator, predictor
+
+    def _fitted(self) -> Predictor:
+        if not hasattr(self, "predictor_"):  # The full check is slow beside a single row.
+            check_is_fitted(self, "predictor_")
+        return self.predictor_
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Say that `fit` passes metadata on to the estimator."""
+        to_fit = MethodMapping().add(caller="fit", callee="fit")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(estimator=self.estimator, method_mapping=to_fit)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # Only these: a frozen estimator's other tags would switch scikit-learn's checks off.
+        inner = get_tags(self.estimator)
+        tags.input_tags = copy.copy(inner.input_tags)
+        tags.target_tags = replace(inner.target_tags, required=True)
+        if tags.classifier_tags and inner.classifier_tags:
+            tags.classifier_tags.multi_label = inner.classifier_tags.multi_label
+        return tags
+
+
+def _has_predict_proba(wrapper: "EarlyVoteClassifier") -> bool:
+    """A model that takes one vote has shares of it, even where the original gives none."""
+    if hasattr(wrapper, "predictor_"):
+        return hasattr(wrapper.predictor_, "predict_proba")
+    is_joined = isinstance(wrapper.estimator, OneVsRestClassifier | MultiOutputClassifier)
+    return not is_joined or hasattr(wrapper.estimator, "predict_proba")
 
 
 def _has_decision_function(wrapper: "EarlyVoteClassifier") -> bool:
@@ -36,13 +151,13 @@ def _has_decision_function(wrapper: "EarlyVoteClassifier") -> bool:
 
 
 @public
-class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+class EarlyVoteClassifier(ClassifierMixin, Wrapper):
     """Fit an ensemble, then predict with `accelerate`.
 
     Parameters
     ----------
     estimator : estimator
-        Anything that `accelerate` takes once it is fitted. `fit` trains a clone. To keep an
+        Any classifier that `accelerate` takes once it is fitted. `fit` trains a clone. To keep an
         existing fit, wrap it in ``sklearn.frozen.FrozenEstimator``.
     confidence, decision_threshold, check_every, max_voted_classes, exchangeable
         As for `accelerate`.
@@ -60,7 +175,7 @@ class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEs
     predictor_ : Predictor
         What predicts. It is smaller than this object, and can be deployed alone.
     classes_ : ndarray of shape (n_classes,)
-        The labels.
+        The labels. With several outputs, a list of such.
     """
 
     def __init__(
@@ -120,24 +235,16 @@ class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEs
             )
             check_share("calibration_fraction", self.calibration_fraction, "such as 0.25")
         check_decision_threshold(self.decision_threshold)
-        check_n_jobs(self.n_jobs)
         check_batch_size(self.batch_size)
-        if not hasattr(self.estimator, "fit"):
-            raise TypeError(
-                f"estimator must have a fit method; got a {type(self.estimator).__name__}. For a "
-                "list of fitted members, use earlyvote.accelerate."
-            )
-        if get_config()["enable_metadata_routing"]:
-            fit_params = process_routing(self, "fit", **fit_params).estimator.fit
+        fit_params = self._prepare_fit(fit_params)
         options = self.get_params(deep=False)
         del options["estimator"], options["calibration_fraction"]
         if self.max_disagreement is not None:
             X, y, fit_params, options["calibration"] = self._hold_out(
                 X, y, fit_params, checked.random
             )
-        estimator = clone(self.estimator).fit(X, y, **fit_params)
-        self.predictor_ = accelerate(estimator, **options)
-        self.estimator_, self.classes_ = estimator, self.predictor_.classes_
+        self._adopt(clone(self.estimator).fit(X, y, **fit_params), ("classifier",), **options)
+        self.classes_ = self.predictor_.classes_
         return self
 
     def predict(self, X: RowsLike) -> NDArray[Any]:
@@ -150,6 +257,7 @@ class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEs
         """
         return self._fitted().predict(X)
 
+    @available_if(_has_predict_proba)
     def predict_proba(self, X: RowsLike) -> NDArray[np.float64]:
         """Give the original's probabilities, from every member.
 
@@ -183,54 +291,6 @@ class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEs
         """
         return self._fitted().decide(X)
 
-    def audit(
-        self,
-        X: RowsLike,
-        max_rows: int | None = 10_000,
-        random_state: Seed = 0,
-        *,
-        original: object = None,
-    ) -> Audit:
-        """Compare the labels with the full model's, or the original's.
-
-        Parameters
-        ----------
-        X : array, list of rows, data frame or sparse matrix
-            As for the original.
-        max_rows, random_state
-            As for `Predictor.audit`.
-        original : estimator, optional
-            Pass ``estimator_`` to compare with the labels that its own code gives.
-        """
-        return self._fitted().audit(X, max_rows, random_state, original=original)
-
-    def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
-        """Save ``predictor_``, as `Predictor.save` does.
-
-        Parameters
-        ----------
-        path : str or path
-            By custom it ends in ``.ev``.
-        allow_skops : bool, default=False
-            Whether scikit-learn parts that have no plain form may go through skops.
-        """
-        self._fitted().save(path, allow_skops=allow_skops)
-
-    @property
-    def rule_(self) -> Rule:
-        """When a row stops. Print it to read the promise."""
-        return self._fitted().rule_
-
-    @property
-    def n_features_in_(self) -> int:
-        """The original's number of columns."""
-        return int(self.estimator_.n_features_in_)
-
-    @property
-    def feature_names_in_(self) -> NDArray[np.object_]:
-        """The original's column names, where it has them."""
-        return np.asarray(self.estimator_.feature_names_in_)
-
     def _hold_out(
         self, X: RowsLike, y: ArrayLike, fit_params: dict[str, Any], random: Random
     ) -> tuple[RowsLike, ArrayLike, dict[str, Any], RowsLike]:
@@ -254,19 +314,56 @@ class EarlyVoteClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, BaseEs
         }
         return pick_items(X, kept), np.asarray(y)[kept], fit_params, pick_items(X, held)
 
-    def _fitted(self) -> Predictor:
-        if not hasattr(self, "predictor_"):  # The full check is slow beside a single row.
-            check_is_fitted(self, "predictor_")
-        return self.predictor_
 
-    def get_metadata_routing(self) -> MetadataRouter:
-        """Say that `fit` passes metadata on to the estimator."""
-        to_fit = MethodMapping().add(caller="fit", callee="fit")
-        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
-        return router.add(estimator=self.estimator, method_mapping=to_fit)
+@public
+class EarlyVoteRegressor(RegressorMixin, Wrapper):
+    """Fit a regressor, then predict with `accelerate`. Every member is asked.
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        # Only these: a frozen estimator's other tags would switch scikit-learn's checks off.
-        tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
-        return tags
+    Parameters
+    ----------
+    estimator : estimator
+        Any regressor or ranker that `accelerate` takes once it is fitted. `fit` trains a clone. To
+        keep an existing fit, wrap it in ``sklearn.frozen.FrozenEstimator``.
+    n_jobs : int, optional
+        As for `accelerate`.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted original.
+    predictor_ : Predictor
+        What predicts. It is smaller than this object, and can be deployed alone.
+    """
+
+    def __init__(self, estimator: BaseEstimator, *, n_jobs: int | None = None) -> None:
+        self.estimator = estimator
+        self.n_jobs = n_jobs
+
+    def fit(self, X: RowsLike, y: ArrayLike, **fit_params: object) -> Self:
+        """Fit the estimator, and accelerate the result.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            The training rows.
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            Their numbers.
+        **fit_params
+            Passed on to the estimator's ``fit``.
+        """
+        fit_params = self._prepare_fit(fit_params)
+        estimator = clone(self.estimator).fit(X, y, **fit_params)
+        self._adopt(estimator, ("regressor", "ranker"), n_jobs=self.n_jobs)
+        return self
+
+    def predict(self, X: RowsLike, *, base_margin: ArrayLike | None = None) -> NDArray[Any]:
+        """Give the original's numbers.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            As for the original.
+        base_margin : array of shape (n_rows,) or (n_rows, n_margins), optional
+            As for `Predictor.predict`.
+        """
+        return self._fitted().predict(X, base_margin=base_margin)
