@@ -24,23 +24,32 @@ class Request(BaseModel):
     """The values by name, or in the order of the training columns. A missing one is null."""
 
 
+def first_row(answers):
+    if isinstance(answers, list):  # The probabilities of several outputs.
+        return [first_row(output) for output in answers]
+    return (answers.toarray() if hasattr(answers, "toarray") else answers).tolist()[0]
+
+
 def answer(method, request: Request):
     # FastAPI calls this from several threads, which can all share one model.
     row = request.row
     if isinstance(row, list):
         row = [math.nan if value is None else value for value in row]
     try:
-        return method([row]).tolist()[0]
+        return first_row(method([row]))
     except (ValueError, TypeError) as error:
         raise HTTPException(422, str(error)) from None
 
 
 @app.post("/predict")
 def predict(request: Request):
-    return {"label": answer(model.predict, request)}
+    return {"label" if hasattr(model, "classes_") else "value": answer(model.predict, request)}
 
 
 @app.post("/predict_proba")
 def predict_proba(request: Request):
-    shares = answer(model.predict_proba, request)
-    return {"classes": model.classes_.tolist(), "probabilities": shares}
+    if not hasattr(model, "predict_proba"):
+        raise HTTPException(404, "This model gives no probabilities. Use /predict.")
+    classes = model.classes_  # Several outputs have a list of them.
+    classes = [own.tolist() for own in classes] if isinstance(classes, list) else classes.tolist()
+    return {"classes": classes, "probabilities": answer(model.predict_proba, request)}

@@ -6,6 +6,7 @@ import pytest
 
 import earlyvote as ev
 from tests.clusters import models
+from tests.numbers import kinds
 from tests.support import ROOT
 
 testclient = pytest.importorskip("fastapi.testclient", reason="needs fastapi and httpx")
@@ -13,8 +14,8 @@ testclient = pytest.importorskip("fastapi.testclient", reason="needs fastapi and
 
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
-    def start(original):
-        ev.accelerate(original, confidence=1.0).save(tmp_path / "model.ev")
+    def start(original, confidence=1.0):
+        ev.accelerate(original, confidence=confidence).save(tmp_path / "model.ev")
         monkeypatch.setenv("EARLYVOTE_MODEL", str(tmp_path / "model.ev"))
         return testclient.TestClient(runpy.run_path(str(ROOT / "examples/serve.py"))["app"])
 
@@ -67,3 +68,14 @@ def test_rows_by_name(serve):
         )
         refusal = client.post("/predict", json={"row": {}})
     assert (refusal.status_code, "lacks the key" in refusal.text) == (422, True)
+
+
+@pytest.mark.parametrize("kind", ["regressor", "several numbers", "several labels", "sparse flags"])
+def test_other_kinds_of_answer(serve, kind):
+    original, row = kinds.fitted(kind)[0], kinds.FRAME[:1]
+    with serve(original, "auto") as client:
+        request = {"row": row.to_dict("records")[0]}
+        answer, shares = (client.post(f"/{m}", json=request) for m in ("predict", "predict_proba"))
+    key, status = ("label", 200) if hasattr(original, "classes_") else ("value", 404)
+    assert answer.json() == {key: kinds.dense(original.predict(row))[0].tolist()}
+    assert shares.status_code == status

@@ -23,21 +23,22 @@ Categories = dict[Hashable, list[Hashable]]
 
 
 def predict(fast: object, data: Any) -> Any:
-    """Label the rows of a Dask collection, lazily.
+    """Give the labels or numbers for the rows of a Dask collection, lazily.
 
     The model goes to each worker once, and each task predicts on one thread.
 
     Parameters
     ----------
-    fast : Predictor, EarlyVoteClassifier, TwoStageKNNClassifier or CascadeClassifier
+    fast : Predictor, EarlyVoteClassifier, EarlyVoteRegressor or a cascade
         Fitted. It is not changed.
     data : dask.array.Array or dask.dataframe.DataFrame
         With the columns that ``fast.predict`` takes.
 
     Returns
     -------
-    dask.array.Array of shape (n_rows,), or dask.dataframe.Series
-        A frame gives a series named "prediction", with the frame's index and partitions.
+    dask.array.Array of shape (n_rows,) or (n_rows, n_outputs), or a Dask series or frame
+        A frame gives a series named "prediction", with the frame's index and partitions. For
+        several outputs it gives a frame, of "prediction_0" and so on.
     """
     return _apply(fast, data, "predict")
 
@@ -56,6 +57,7 @@ def predict_proba(fast: object, data: Any) -> Any:
     -------
     dask.array.Array of shape (n_rows, n_classes), or dask.dataframe.DataFrame
         Of float64. A frame gives a frame with its own index, whose columns are ``fast.classes_``.
+        Several outputs' probabilities lie side by side, as "0_LABEL", "1_LABEL" and so on.
     """
     return _apply(fast, data, "predict_proba")
 
@@ -83,7 +85,7 @@ def _apply(fast: object, data: Any, method: Method) -> Any:
     return whole_rows.map_blocks(
         _answer_block,
         shared,
-        drop_axis=within_rows[meta.ndim - 1 :],  # Probabilities take the place of the columns.
+        drop_axis=within_rows[meta.ndim - 1 :],  # Several answers take the columns' place.
         chunks=(whole_rows.chunks[0], *meta.shape[1:]),
         meta=meta,
     )
@@ -125,8 +127,8 @@ def _answer_frame(
     frame = frame.copy(deep=False)
     for name, values in categories.items():
         frame[name] = frame[name].cat.set_categories(values)
+    # From all the labels, so that an empty partition has the type of the others.
+    dtype = None if pickled.labels is None else pd.Series(pickled.labels).dtype
     if (answers := pickled.answer(frame)).ndim == 2:
-        return pd.DataFrame(answers, frame.index, pickled.classes)
-    # From the classes, so that an empty partition has the type of the others.
-    dtype = pd.Series(pickled.classes).dtype
+        return pd.DataFrame(answers, frame.index, pickled.names, dtype)
     return pd.Series(answers, frame.index, dtype, name="prediction")

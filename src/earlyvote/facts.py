@@ -1,10 +1,75 @@
-"""What a model expects and what it is, for the command line."""
+"""What any of our models expects, what it gives and what it is, for those who serve them all."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.heads.head import Task
+from earlyvote.inputs.containers import is_sparse
 from earlyvote.inputs.schema import ColumnSpec, estimator_columns, most_particular
 from earlyvote.predictor import Predictor, model_of
 from earlyvote.routes import sort_steps
+
+
+class Output(NamedTuple):
+    """One column of what ``predict`` gives."""
+
+    name: str
+    labels: NDArray[Any] | None
+    """All that it can hold, or None if it holds numbers."""
+
+
+def as_array(answers: Any) -> NDArray[Any]:
+    """Give a method's result as one dense array, with several outputs side by side."""
+    if is_sparse(answers):
+        return np.asarray(answers.toarray())
+    return np.hstack(answers) if isinstance(answers, list) else np.asarray(answers)
+
+
+def no_answers(model: Any) -> NDArray[Any]:
+    """Give what ``predict`` would for no rows: an array with the type and width of all answers."""
+    if not isinstance(model, Predictor) or model_of(model).gives_one_class:
+        return np.asarray(model.classes_)[:0]
+    head = model_of(model).head
+    with np.errstate(all="ignore"):
+        return as_array(head.answers(np.ones((1, head.n_scores))))[:0]
+
+
+def outputs_of(model: Any) -> list[Output]:
+    """``model`` is a predictor or a cascade, here and below."""
+    empty, classes = no_answers(model), getattr(model, "classes_", None)
+    if empty.ndim == 1:
+        is_detector = classes is None and task_of(model) == "outlier detector"
+        return [Output("prediction", np.array([-1, 1]) if is_detector else classes)]
+    keys = np.arange(empty.shape[1])
+    labels: list[NDArray[Any] | None] = [None] * len(keys)
+    if isinstance(classes, list):
+        labels = [own.astype(empty.dtype) for own in classes]
+    elif classes is not None:  # A flag for each class that applies.
+        keys, labels = probability_labels(model), [np.array([0, 1], empty.dtype)] * len(keys)
+    return [Output(f"prediction_{key}", own) for key, own in zip(keys, labels, strict=True)]
+
+
+def probability_labels(model: Any) -> NDArray[Any]:
+    """Name each column of ``as_array(model.predict_proba(X))``."""
+    if isinstance(classes := model.classes_, list):
+        return np.array([f"{i}_{label}" for i, own in enumerate(classes) for label in own.tolist()])
+    # XGBoost's classes_ are 0 and 1, however many flags it gives.
+    shape = no_answers(model).shape[1:]
+    return np.asarray(classes) if shape in ((), (len(classes),)) else np.arange(shape[0])
+
+
+def task_of(model: object) -> Task:
+    return model_of(model).head.task if isinstance(model, Predictor) else "classifier"
+
+
+def why_no_probabilities(model: object) -> str | None:
+    if hasattr(model, "predict_proba"):
+        return None
+    if isinstance(model, Predictor):
+        return f"This {task_of(model)} gives no probabilities."
+    return "This cascade's last stage gives no probabilities."
 
 
 def wanted_columns(model: object) -> list[ColumnSpec]:
@@ -45,10 +110,21 @@ def describe(model: Any) -> dict[str, Any]:
             "accuracy_loss": model.accuracy_loss_,
         }
     return facts | {
-        "classes": model.classes_.tolist(),
+        "task": task_of(model),
+        **_describe_answers(model),
         "n_columns": len(wanted),
         "columns": [w.name for w in wanted if w.name is not None and w.kind != "unused"],
     }
+
+
+def _describe_answers(model: Any) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    if (classes := getattr(model, "classes_", None)) is not None:
+        is_list = isinstance(classes, list)
+        facts["classes"] = [own.tolist() for own in classes] if is_list else classes.tolist()
+    if no_answers(model).ndim > 1:
+        facts["outputs"] = [output.name for output in outputs_of(model)]
+    return facts
 
 
 def _name_of(model: object) -> str:
@@ -59,7 +135,8 @@ def _name_of(model: object) -> str:
 
 def _describe_predictor(fast: Predictor) -> dict[str, Any]:
     rule, steps = fast.rule_, model_of(fast).steps
-    numbers = "confidence", "max_disagreement", "disagreement", "bound", "decision_threshold"
+    numbers = ["confidence"] * (rule.kind != "full")
+    numbers += "max_disagreement", "disagreement", "bound", "decision_threshold"
     return {
         "model": _name_of(fast),
         "members": rule.n_members,

@@ -11,42 +11,58 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.facts import wanted_columns
+from earlyvote import facts
+from earlyvote.aliases import Record
 from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.schema import ColumnSpec
+from earlyvote.predictor import Predictor
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Method = Literal["predict", "predict_proba"]
-_State = tuple[bytes, NDArray[Any], list[ColumnSpec], Method]
 _HOLDERS = "predictor_", "stages_", "steps", "estimator"
 
 
 class PickledModel:
     """A copy of a model as it is now, so that a lazy result cannot see a later fit."""
 
+    no_answers: NDArray[Any]
+    """What no rows get. It has the type and the width of all answers."""
+    names: NDArray[Any]
+    """One for each column of the answers."""
+    labels: NDArray[Any] | None
+    """All that the answers can hold, or None if they are numbers."""
+
     def __init__(self, model: Any, pickler: ModuleType, method: Method) -> None:
         """``pickler`` is the cluster's own cloudpickle, which can send a user's functions."""
         name = type(model).__name__
-        if not hasattr(type(model), "decide"):
+        if not (hasattr(type(model), "decide") or hasattr(type(model), "audit")):
             raise TypeError(
                 f"Cannot predict with a {name}. Pass the result of earlyvote.accelerate or "
-                "earlyvote.load, an EarlyVoteClassifier or a cascade."
+                "earlyvote.load, an EarlyVoteClassifier, an EarlyVoteRegressor or a cascade."
             )
-        if not hasattr(model, "classes_"):
+        model = getattr(model, "predictor_", model)  # No worker needs a wrapper's original.
+        if not (isinstance(model, Predictor) or hasattr(model, "classes_")):
             raise ValueError(f"This {name} is not fitted yet. Call its fit first.")
-        if not hasattr(model, method):
-            raise TypeError(f"This {name} has no {method}, since its last stage has none.")
-        # An EarlyVoteClassifier also holds the original, which no worker needs.
-        packed = pickler.dumps(getattr(model, "predictor_", model))
-        self.__setstate__((packed, np.asarray(model.classes_), wanted_columns(model), method))
+        if method == "predict":
+            names, labels = zip(*facts.outputs_of(model), strict=True)
+            self.names, self.no_answers = np.array(names), facts.no_answers(model)
+            self.labels = None if labels[0] is None else np.concatenate(labels)
+        elif cause := facts.why_no_probabilities(model):
+            raise TypeError(f"{cause} It has no predict_proba, so use predict.")
+        else:
+            self.names, self.labels = facts.probability_labels(model), None
+            self.no_answers = np.empty((0, len(self.names)))
+        self.wanted, self.method = facts.wanted_columns(model), method
+        self._packed: bytes = pickler.dumps(model)
+        self.__setstate__({})
 
-    def __getstate__(self) -> _State:
-        return self._packed, self.classes, self.wanted, self.method
+    def __getstate__(self) -> Record:
+        return {name: part for name, part in vars(self).items() if name not in ("_model", "_lock")}
 
-    def __setstate__(self, state: _State) -> None:
-        self._packed, self.classes, self.wanted, self.method = state
+    def __setstate__(self, state: Record) -> None:
+        vars(self).update(state)
         self._model: Any = None
         self._lock = threading.Lock()
 
@@ -56,11 +72,6 @@ class PickledModel:
     @property
     def digest(self) -> str:
         return hashlib.sha256(self.method.encode() + self._packed).hexdigest()[:32]
-
-    @property
-    def no_answers(self) -> NDArray[Any]:
-        """What no rows get. It has the type and the width of all answers."""
-        return self.classes[:0] if self.method == "predict" else np.empty((0, len(self.classes)))
 
     def answer(self, rows: Any, is_untyped: bool = False) -> NDArray[Any]:
         """Call the method on one thread, since the cluster already runs a task on each core.
@@ -78,7 +89,7 @@ class PickledModel:
         # This reaches the scikit-learn models inside ours, whatever their n_jobs.
         joblib = sys.modules.get("joblib")
         with joblib.parallel_config("sequential") if joblib else contextlib.nullcontext():
-            answers = np.asarray(getattr(self._model, self.method)(rows))
+            answers = facts.as_array(getattr(self._model, self.method)(rows))
         return answers if self.method == "predict" else answers.astype(np.float64, copy=False)
 
 

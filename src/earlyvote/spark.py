@@ -26,13 +26,13 @@ _LABEL_TYPES = {str: "string", bool: "boolean", int: "long", float: "double"}
 
 
 def predict(fast: object, data: DataFrame, *, columns: Sequence[str] | None = None) -> DataFrame:
-    """Add a column of labels, named "prediction", to a Spark frame, lazily.
+    """Add a column of labels or numbers, named "prediction", to a Spark frame, lazily.
 
     The model is broadcast, and each task predicts on one thread.
 
     Parameters
     ----------
-    fast : Predictor, EarlyVoteClassifier, TwoStageKNNClassifier or CascadeClassifier
+    fast : Predictor, EarlyVoteClassifier, EarlyVoteRegressor or a cascade
         Fitted. It is not changed.
     data : pyspark.sql.DataFrame
         A column of categories holds their values, as text or as numbers.
@@ -43,7 +43,7 @@ def predict(fast: object, data: DataFrame, *, columns: Sequence[str] | None = No
     Returns
     -------
     pyspark.sql.DataFrame
-        With every column of ``data``, and the labels.
+        With every column of ``data``, and the answers. Several outputs make an array for each row.
     """
     return _apply(fast, data, columns, "predict")
 
@@ -66,6 +66,7 @@ def predict_proba(
     -------
     pyspark.sql.DataFrame
         With every column of ``data``, and an array of doubles in the order of ``fast.classes_``.
+        Several outputs' probabilities follow one another in it.
     """
     return _apply(fast, data, columns, "predict_proba")
 
@@ -73,7 +74,7 @@ def predict_proba(
 def _apply(fast: object, data: DataFrame, columns: object, method: Method) -> DataFrame:
     _check_frame(data, method)
     pickled = PickledModel(fast, cloudpickle, method)
-    answer_type = _label_type(pickled.classes) if method == "predict" else "array<double>"
+    answer_type = _answer_type(pickled)
     names = _choose_columns(pickled.wanted, data.columns, columns)
     unused = {place for place, column in enumerate(pickled.wanted) if column.kind == "unused"}
     blank = functions.lit(None).cast("double")
@@ -104,6 +105,13 @@ def _check_frame(data: DataFrame, method: Method) -> None:
             f"data already has a column named {output!r}, which would be overwritten. Rename it "
             "with withColumnRenamed, or drop it."
         )
+
+
+def _answer_type(pickled: PickledModel) -> str:
+    empty = pickled.no_answers
+    number = "float" if empty.dtype == np.float32 else "double"
+    cell = number if pickled.labels is None else _label_type(pickled.labels)
+    return cell if empty.ndim == 1 else f"array<{cell}>"
 
 
 def _label_type(classes: NDArray[Any]) -> str:

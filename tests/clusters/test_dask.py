@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import earlyvote as ev
 from tests.clusters import models
+from tests.numbers import kinds
 
 distributed = pytest.importorskip("distributed", reason="needs the dask extra")
 import dask  # noqa: E402
@@ -190,3 +191,34 @@ def test_unknown_categories_get_the_codes_of_one_process():
     lazy = dd.from_pandas(text, npartitions=4).astype("category")
     labels = predict(ev.accelerate(model), lazy).compute(scheduler="synchronous")
     assert labels.tolist() == (codes % 3).tolist()
+
+
+@pytest.mark.parametrize("kind", kinds.KINDS)
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_every_kind_of_answer(kind):
+    original, _ = kinds.fitted(kind)
+    fast, array = ev.accelerate(original), da.from_array(kinds.FRAME.to_numpy(), ((0, 300, 100), 4))
+    frame = dd.from_pandas(kinds.FRAME, npartitions=4).query("index >= 100")  # One is empty.
+    for apply in (predict, predict_proba):
+        if not hasattr(original, apply.__name__):
+            with pytest.raises(TypeError, match="gives no probabilities"):
+                apply(fast, array)
+            continue
+        expected = kinds.dense(getattr(fast, apply.__name__)(kinds.FRAME))
+        expected = expected if apply is predict else expected.astype(np.float64)
+        lazy = apply(fast, array)
+        assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_array_equal(lazy.compute(scheduler="sync"), expected, strict=True)
+        lazy = apply(fast, frame)
+        result = lazy.compute(scheduler="sync")
+        assert result.to_numpy().tolist() == expected[100:].tolist()
+        assert pd.DataFrame(result).dtypes.equals(pd.DataFrame(lazy._meta).dtypes)
+
+
+def test_a_regressor_in_its_wrapper(client):
+    model = ev.EarlyVoteRegressor(kinds.fitted("regressor")[0])
+    with pytest.raises(ValueError, match="not fitted"):
+        predict(model, da.from_array(X))
+    numbers = predict(model.fit(FRAME, X[:, :2]), dd.from_pandas(FRAME, npartitions=3)).compute()
+    expected = pd.DataFrame(model.estimator_.predict(FRAME)).add_prefix("prediction_")
+    pd.testing.assert_frame_equal(numbers, expected, check_column_type=False)

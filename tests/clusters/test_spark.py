@@ -12,6 +12,7 @@ from xgboost import XGBClassifier
 
 import earlyvote as ev
 from tests.clusters import models
+from tests.numbers import kinds
 from tests.support import ROOT, mixed_table
 
 pytest.importorskip("pyspark", reason="needs the spark extra")
@@ -176,3 +177,20 @@ def test_categories_that_are_numbers_beside_flags_with_nulls(spark, model):
     rows = list(zip(shops, flags, range(600), strict=True))
     frame = spark.createDataFrame(rows, "shop long, flag boolean, id long")
     assert labels_of(predict(ev.accelerate(model), frame)) == model.predict(X).tolist()
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer_type"),
+    [
+        ("regressor", "double"),
+        ("several numbers", "array<float>"),
+        ("outliers", "bigint"),
+        ("several labels", "array<string>"),
+        ("sparse flags", "array<bigint>"),
+    ],
+)
+def test_other_kinds_of_answer(spark, kind, answer_type):
+    original, _ = kinds.fitted(kind)
+    result = predict(ev.accelerate(original), spread(spark, kinds.FRAME))
+    assert result.dtypes[-1] == ("prediction", answer_type)
+    assert labels_of(result) == kinds.dense(original.predict(kinds.FRAME)).tolist()

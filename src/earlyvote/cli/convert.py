@@ -32,7 +32,7 @@ _ROWS_NAMED = 10
 
 
 class _Verified(NamedTuple):
-    """A saved model's labels beside the original's."""
+    """A saved model's answers beside the original's."""
 
     n_rows: int
     n_changed: int
@@ -52,7 +52,7 @@ def run(given: Namespace) -> None:
             raise UsageError("Only one of --calibration and --verify can read standard input.")
         check_paths(_reading(given, given.verify))
     try:
-        model = _open_model(given.model)
+        model = open_model(given.model)
         fast = _make_fast(model, given)
         if given.verify is None:
             fast.save(given.output, allow_skops=given.allow_skops)
@@ -80,9 +80,11 @@ def _print_result(facts: Record, verified: _Verified | None, given: Namespace) -
         )
     if given.json:
         return
-    shown: Record = {name: facts[name] for name in ("model", "classes", "promise") if name in facts}
+    names = "model", "classes" if "classes" in facts else "task", "outputs", "promise"
+    shown: Record = {name: facts[name] for name in names if name in facts}
     if verified:
-        shown["verified"] = f"All {verified.n_rows:,} rows get the original's label" + (
+        answer = "label" if "classes" in facts else "answer"
+        shown["verified"] = f"All {verified.n_rows:,} rows get the original's {answer}" + (
             f" from the exact rule. Stopping early changes {verified.n_changed:,} "
             f"({verified.n_changed / verified.n_rows:.2%})."
             if verified.n_changed
@@ -97,7 +99,7 @@ def _reading(given: Namespace, table: str) -> Namespace:
 
 
 def _save_if_verified(fast: Predictor, model: object, given: Namespace) -> _Verified:
-    # An EarlyVoteClassifier is the only one of our own models that keeps its original.
+    # Of our own models, only the two scikit-learn wrappers keep their original.
     original = getattr(model, "estimator_", None) if model is fast else model
     if original is None:
         raise ValueError(
@@ -136,7 +138,7 @@ def _verify(loaded: Predictor, original: object, given: Namespace) -> _Verified:
 
 
 def _make_fast(model: object, given: Namespace) -> Any:
-    if type(model).__module__ == "earlyvote" and hasattr(model, "decide"):
+    if type(model).__module__ == "earlyvote" and hasattr(model, "predict"):
         if given.confidence or given.max_disagreement or given.decision_threshold:
             raise ValueError(
                 f"{given.model} holds a {type(model).__name__}, which has its rule already. To "
@@ -151,7 +153,7 @@ def _make_fast(model: object, given: Namespace) -> Any:
     from earlyvote.cli.refusals import ask
 
     with warnings.catch_warnings(action="ignore"):  # The second call gives them again.
-        exact = make(model, confidence=1.0)
+        exact = make(model)
     with open_rows(given, exact) as reader:
         parts = ([batch.X, batch.rows] for batch in with_progress(reader, "Reading"))
         (X, numbers), _ = sample_rows(parts, MAX_CALIBRATION_ROWS)
@@ -160,7 +162,7 @@ def _make_fast(model: object, given: Namespace) -> Any:
         return make(model, max_disagreement=given.max_disagreement, calibration=X)
 
 
-def _open_model(path: str) -> object:
+def open_model(path: str) -> object:
     """Give the model, or the path of a file that `accelerate` reads itself."""
     with open(path, "rb") as file:
         start = file.read(START_SIZE)
@@ -170,7 +172,7 @@ def _open_model(path: str) -> object:
             return path
         raise ValueError(
             f"{path} is not a joblib, pickle or skops file, or a model file of XGBoost (JSON or "
-            "UBJSON) or LightGBM. To train on a table, use `earlyvote fit`."
+            "UBJSON), LightGBM or CatBoost. To train on a table, use `earlyvote fit`."
         )
     try:
         return _open_skops(path) if is_zip else joblib.load(path)

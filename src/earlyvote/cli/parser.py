@@ -19,7 +19,7 @@ class UsageError(Exception):
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="earlyvote",
-        description="Make trained classifiers predict many times faster.",
+        description="Make trained models predict many times faster.",
         epilog=_EXIT_CODES,
         allow_abbrev=False,
     )
@@ -39,7 +39,9 @@ def make_parser() -> argparse.ArgumentParser:
             "Opening a pickle or joblib file runs code from it: convert only files that you trust.",
         )
     )
-    _add_predict(add("predict", "give each row of a table its label"))
+    _add_predict(
+        add("predict", "give each row of a table its label or number, or find the best rows")
+    )
     _add_report(add("report", "write one HTML page that says whether a model is safe to use"))
     info = add("info", "describe a saved model")
     _add_saved_model(info)
@@ -51,7 +53,13 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _add_fit(fit: argparse.ArgumentParser) -> None:
     fit.add_argument("data", metavar="DATA", help=f"the table: {_FORMATS}")
-    fit.add_argument("--target", required=True, metavar="COLUMN", help="the column of labels")
+    fit.add_argument("--target", required=True, metavar="COLUMN", help="the column to learn")
+    fit.add_argument(
+        "--task",
+        choices=("classification", "regression"),
+        default="classification",
+        help="whether the target holds classes (the default) or amounts",
+    )
     _add_output(fit, "the model to write, such as model.ev")
     fit.add_argument(
         "--model",
@@ -69,7 +77,7 @@ def _add_convert(convert: argparse.ArgumentParser) -> None:
     convert.add_argument(
         "model",
         metavar="MODEL",
-        help="a joblib, pickle or skops file, or an XGBoost or LightGBM model file",
+        help="a joblib, pickle or skops file, or an XGBoost, LightGBM or CatBoost model file",
     )
     _add_output(convert, "the model to write, such as model.ev")
     rule = convert.add_mutually_exclusive_group()
@@ -116,6 +124,9 @@ def _add_predict(predict: argparse.ArgumentParser) -> None:
     predict.add_argument(
         "--proba", action="store_true", help="add a column probability_LABEL for each class"
     )
+    _add_columns(
+        predict, "--base-margin", "for boosted trees: each row's offset, one column for each margin"
+    )
     predict.add_argument(
         "--members",
         action="store_true",
@@ -133,7 +144,14 @@ def _add_report(report: argparse.ArgumentParser) -> None:
     _add_saved_model(report)
     report.add_argument("data", metavar="ROWS", help=f"rows that did not train it: {_FORMATS}")
     _add_output(report, "the page to write, such as report.html")
-    report.add_argument("--target", metavar="COLUMN", help="true labels, to measure accuracy too")
+    _add_columns(
+        report, "--target", "true labels or numbers, to measure error too; one for each output"
+    )
+    report.add_argument(
+        "--original",
+        metavar="FILE",
+        help="what convert was given, to compare with; opening a pickle runs code from it",
+    )
     _add_shared(report)
 
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
@@ -15,10 +15,11 @@ from earlyvote.tables.training import Training
 from earlyvote.threads import count_threads
 
 _TREES, _NEIGHBOURS = 101, 10
+_ROWS_IN_A_LEAF = 5  # For numbers. Grown in full, each tree would have a leaf for most rows.
 
 
 def train_forest(
-    training: Training, confidence: float | Literal["auto"], n_jobs: int
+    training: Training, confidence: float | Literal["auto"], n_jobs: int, is_amount: bool
 ) -> tuple[Any, Any]:
     X, steps = training.X, []
     if training.categorical:
@@ -27,7 +28,12 @@ def train_forest(
         steps.append(ColumnTransformer(coded, remainder="passthrough"))
         X = steps[0].fit_transform(X)
     X = np.asarray(X, np.float32)  # Once, as scikit-learn would at each step, column by column.
-    forest = RandomForestClassifier(n_jobs=n_jobs, random_state=0, warm_start=True)
+    if is_amount:
+        leaf = min(_ROWS_IN_A_LEAF, max(len(X) // 20, 1))  # A tiny table must still be split.
+        forest = RandomForestRegressor(min_samples_leaf=leaf)
+    else:
+        forest = RandomForestClassifier()
+    forest.set_params(n_jobs=n_jobs, random_state=0, warm_start=True)
     step = max(count_threads(n_jobs), 10)
     # Growing it in steps gives the same trees as at once, and shows progress.
     with make_bar("Training", "trees", _TREES) as bar:

@@ -13,11 +13,18 @@ Result = TypeVar("Result")
 
 
 def ask(
-    method: Callable[[Any], Result], X: Any, numbers: NDArray[np.int64], names: list[str]
+    method: Callable[..., Result],
+    X: Any,
+    numbers: NDArray[np.int64],
+    names: list[str],
+    **by_row: NDArray[Any],
 ) -> Result:
-    """Call a model on rows that have these numbers, and columns these names, in the file."""
+    """Call a model on rows that have these numbers, and columns these names, in the file.
+
+    ``by_row`` are the method's other arguments, each with an entry for every row.
+    """
     try:
-        return method(X)
+        return method(X, **by_row)
     except CellError as error:
         cell = error.cell
         column = (
@@ -31,18 +38,18 @@ def ask(
         raise TableError(f"the model refuses row {numbers[cell.row]}: {cause}") from None
     except ValueError as error:  # Other code names no row, so halving finds it.
         refusal = error
-    rows, first, stop = getattr(X, "iloc", X), 0, len(numbers)
+
+    def refusal_of(part: slice) -> ValueError | None:
+        try:
+            method(getattr(X, "iloc", X)[part], **{name: a[part] for name, a in by_row.items()})
+        except ValueError as error:
+            return error
+        return None
+
+    first, stop = 0, len(numbers)
     while stop - first > 1:
         middle = (first + stop) // 2
-        first, stop = (first, middle) if _refusal(method, rows[first:middle]) else (middle, stop)
-    if (alone := _refusal(method, rows[first:stop])) is None:
+        first, stop = (first, middle) if refusal_of(slice(first, middle)) else (middle, stop)
+    if (alone := refusal_of(slice(first, stop))) is None:
         raise refusal
     raise TableError(f"the model refuses row {numbers[first]}: {alone}")
-
-
-def _refusal(method: Callable[[Any], Any], X: Any) -> ValueError | None:
-    try:
-        method(X)
-    except ValueError as error:
-        return error
-    return None

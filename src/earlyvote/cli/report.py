@@ -1,35 +1,52 @@
 """``earlyvote report``: one page on a model's speed and risk, measured on the user's rows."""
 
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from earlyvote.cli.convert import open_model
+from earlyvote.cli.parser import UsageError
+from earlyvote.cli.paths import check_paths
 from earlyvote.cli.reading import open_rows, sample_rows
 from earlyvote.cli.refusals import ask
 from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
+from earlyvote.facts import Output, outputs_of
 from earlyvote.loading import load
 from earlyvote.report.report import Report
 from earlyvote.tables.categories import CategoryReader
-from earlyvote.tables.features import Batch
+from earlyvote.tables.features import FeatureReader
 from earlyvote.tables.training import warn_of_unlabelled
 
 _MAX_ROWS = 20_000
 
 
 def run(given: Namespace) -> None:
+    if given.original is not None:
+        check_paths(Namespace(**vars(given) | {"model": given.original}))
     model = load(given.model, given.jobs, allow_skops=given.allow_skops)
-    with open_rows(given, model, [] if given.target is None else [given.target]) as reader:
-        parts = _with_labels(with_progress(reader, "Reading"), model, given.decimal)
+    outputs = outputs_of(model)
+    if len(given.target) not in (0, len(outputs)):
+        raise UsageError(
+            f"Give --target once for each of the model's outputs, in order. It has {len(outputs)}, "
+            f"and got {len(given.target)}."
+        )
+    original = None if given.original is None else open_model(given.original)
+    with open_rows(given, model, given.target) as reader:
+        parts = _with_truth(reader, outputs[: len(given.target)], given.decimal)
         (X, numbers, *y), n_rows = sample_rows(parts, _MAX_ROWS)
         ask(model.predict, X, numbers, reader.names)
     source = "standard input" if given.data == "-" else Path(given.data).name
     sampled = f"a sample of the {n_rows:,} rows of " if n_rows > len(X) else ""
+    title = f"{Path(given.model).name} on {sampled}{source}"
     with make_bar("Measuring", "reports", 1):
-        report = Report(model, X, *y, title=f"{Path(given.model).name} on {sampled}{source}")
+        try:
+            report = Report(model, X, *y, title=title, original=original)
+        except TypeError as error:  # That is how the library refuses a kind of model.
+            raise ValueError(str(error)) from error
         report.save(given.output)
     if given.json:
         print_json(report.to_dict() | {"output": given.output})
@@ -37,16 +54,24 @@ def run(given: Namespace) -> None:
         print_facts({"recommendation": report.recommendation, "wrote": given.output})
 
 
-def _with_labels(batches: Iterable[Batch], model: Any, decimal: str | None) -> Iterator[list[Any]]:
-    """Give rows, their numbers in the file and, if there is a target, their labels."""
-    labels, has_warned = CategoryReader(model.classes_.tolist(), decimal), False
-    for X, carried, numbers, _ in batches:
-        if not carried:
+def _with_truth(
+    reader: FeatureReader, outputs: list[Output], decimal: str | None
+) -> Iterator[list[Any]]:
+    """Give rows, their numbers in the file and, if there are targets, their true values."""
+    readers = [
+        reader.read_numbers if labels is None else CategoryReader(labels.tolist(), decimal).read
+        for _, labels in outputs
+    ]
+    has_warned = False
+    for X, carried, numbers, _ in with_progress(reader, "Reading"):
+        targets, kept = list(zip(readers, carried, strict=False)), np.ones(len(numbers), bool)
+        for read, column in targets:
+            kept &= (is_given := pd.notna(read(column)))
+            if not (is_given.all() or has_warned):
+                warn_of_unlabelled(column.name, numbers[~is_given])
+                has_warned = True
+        if not targets:
             yield [X, numbers]
-            continue
-        kept = pd.notna(labels.read(carried[0]))
-        if not (kept.all() or has_warned):
-            warn_of_unlabelled(carried[0].name, numbers[~kept])
-            has_warned = True
-        if kept.any():  # Read again, since a missing one turns whole numbers to floats.
-            yield [X[kept], numbers[kept], np.asarray(labels.read(carried[0].keep(kept)))]
+        elif kept.any():  # Read again, since a missing one turns whole numbers to floats.
+            y = [np.asarray(read(column.keep(kept)), object) for read, column in targets]
+            yield [X[kept], numbers[kept], np.column_stack(y)]

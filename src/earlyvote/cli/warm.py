@@ -34,21 +34,26 @@ def run(given: Namespace) -> None:
         except ValueError:  # Some steps, such as a logarithm, take no zero.
             _ask_about(model, wanted, 1.0)
     if isinstance(model, Predictor):
-        model_of(model).engine.warm(model.rule_.boundary)
+        parts = model_of(model)
+        parts.engine.warm(model.rule_.boundary if parts.can_stop else None)
     check_saved()
     print(f"The kernels for {given.model} are in {folder}.")
 
 
 def _ask_about(model: Any, wanted: Sequence[ColumnSpec], number: float) -> None:
     """Kernels are chosen by the number of rows, their precision and their container."""
+    takes_vote = not isinstance(model, Predictor) or model_of(model).gives_one_class
+    names = "predict", "predict_proba", "decision_function", *["decide"] * takes_vote
+    methods = [getattr(model, name) for name in names if hasattr(model, name)]
     sizes = 1, max(min(_MOST_ROWS, _MOST_CELLS // len(wanted)), 1)
     for n_rows, dtype in itertools.product(sizes, (np.float32, np.float64)):
         for rows in _make_up(wanted, np.full((n_rows, len(wanted)), number, dtype)):
-            model.decide(rows)
-            model.predict_proba(rows)
+            for method in methods:
+                method(rows)
     request = {spec.name: (*spec.values, number)[0] for spec in wanted if spec.name is not None}
     if request and isinstance(model, Predictor):
-        model.predict_proba(request)
+        for method in methods:
+            method(request)
 
 
 def _make_up(wanted: Sequence[ColumnSpec], numbers: NDArray[np.floating]) -> Iterator[RowsLike]:

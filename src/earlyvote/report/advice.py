@@ -5,9 +5,12 @@ from typing import Literal, NamedTuple
 from scipy.special import ndtri
 
 from earlyvote.calibration.bounds import upper_bound
+from earlyvote.report.figures import Figures
 from earlyvote.report.findings import Findings, Result
 from earlyvote.report.wording import (
     baseline_phrase,
+    duration,
+    error,
     percent,
     percent_range,
     points,
@@ -60,15 +63,18 @@ class _Yardstick:
         return (low + high + widening * (high - low)) / 2 <= self.tolerance
 
 
-def advise(findings: Findings) -> Advice:
+def advise(findings: Findings | Figures) -> Advice:
     if findings.n_misread:
+        answers = "labels" if isinstance(findings, Findings) else "answers"
         reasons = [
-            f"Even when it asks every member, {findings.n_misread:,} of {findings.n_rows:,} labels "
-            "are not the original's, so no setting can mend that.",
+            f"Even when it asks every member, {findings.n_misread:,} of {findings.n_rows:,} "
+            f"{answers} are not the original's, so no setting can mend that.",
             "Check that the original is the model that was accelerated. If it is, earlyvote has "
             "misread the model or the rows: audit(X, original=model).misread_rows gives those.",
         ]
         return Advice("change", "Do not use this model: it differs from the original.", reasons)
+    if isinstance(findings, Figures):
+        return Advice("keep", "Use this model as it is.", _describe_figures(findings))
     yardstick = _Yardstick(findings)
     verdict, headline, judgement = _judge(findings, yardstick)
     reasons = [*_describe_current(findings), *judgement]
@@ -84,6 +90,24 @@ def advise(findings: Findings) -> Advice:
         if verdict == "keep":
             verdict, headline = "unclear", "Check the classes before using this model."
     return Advice(verdict, headline, reasons)
+
+
+def _describe_figures(figures: Figures) -> list[str]:
+    sentences = [
+        f"Its predict asks every member, and took {duration(figures.seconds_per_row)} a row."
+    ]
+    if figures.speed_up is None:
+        sentences.append("Give the original too, to compare its answers and its speed.")
+    else:
+        sentences.append(
+            f"It ran at {figures.speed_up:.1f} times the original's speed, and gave the original's "
+            f"answer on all {figures.n_rows:,} rows."
+        )
+    if len(figures.errors) == 1:
+        (measures,) = figures.errors.values()
+        sizes = " and ".join(" is ".join(error(*measure)) for measure in measures.items())
+        sentences.append(f"On these rows {sizes}.")
+    return sentences
 
 
 def _judge(findings: Findings, yardstick: _Yardstick) -> Advice:

@@ -11,6 +11,7 @@ from earlyvote.calibration.calibrate import Budget, calibrate
 from earlyvote.inputs.items import count_items, pick_items
 from earlyvote.predictor import Predictor, model_of
 from earlyvote.report.comparison import Comparison, Family, Trial
+from earlyvote.report.wording import promise_of
 from earlyvote.routes import Router
 from earlyvote.rules.choose import RuleOptions, choose_rule
 from earlyvote.rules.outcome import Outcome
@@ -49,7 +50,7 @@ def compare_ensemble(model: Predictor, X: RowsLike) -> Comparison:
     others += [attempt(rule, unused_rows) for rule in calibrated]
     return Comparison(
         kind="ensemble",
-        promise=_sentence(repr(current).removeprefix("<").removesuffix(">")),
+        promise=promise_of(current),
         classes=model.classes_,
         n_steps=info.n_members,
         baseline=baseline,
@@ -64,10 +65,6 @@ def _name(rule: Rule) -> tuple[str, Family]:
     if rule.kind == "calibrated":
         return f"max_disagreement={rule.max_disagreement}", "calibrated"
     return f"confidence={rule.confidence}", "exact" if rule.kind == "exact" else "confidence"
-
-
-def _sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def _why_no_confidence(model: Predictor) -> str | None:

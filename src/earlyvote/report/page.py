@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from html import escape
 from importlib import resources
-from typing import TYPE_CHECKING
+from itertools import starmap
+from typing import TYPE_CHECKING, NamedTuple
 
 import earlyvote
 from earlyvote.report import plots, wording
 from earlyvote.report.advice import Advice
+from earlyvote.report.figures import Figures
 from earlyvote.report.findings import Findings, Result
 from earlyvote.report.svg import inline_svg
 
@@ -26,16 +28,30 @@ _BASELINES = {
         "run, so no speed-up here is over one."
     ),
 }
-_CAVEATS = (
+_ON_INTERVALS = (
     "The intervals are 95% ones, and hold for independent rows like these. Rows that trained or "
-    "calibrated the model flatter it, and repeated rows count as more evidence than they are.",
+    "calibrated the model flatter it, and repeated rows count as more evidence than they are."
+)
+_ON_ORIGINAL = (
+    "Numbers count as the original's if they differ by no more than rounding. The original ran on "
+    "its own threads, and its time includes a copy of the rows."
+)
+_ON_TIMES = (
     "Times are medians for all the rows in one batch, preprocessing included, on the machine that "
-    "made this page. Other machines and batch sizes will differ.",
+    "made this page. Other machines and batch sizes will differ."
 )
 
 
 class _Markup(str):
     """Finished HTML. Any other text is escaped on its way into a tag."""
+
+
+class _Content(NamedTuple):
+    """What differs between the pages of the two kinds of findings."""
+
+    introduction: str
+    sections: list[_Markup]
+    caveats: list[str]
 
 
 def _tag(name: str, /, *children: str, **attributes: str) -> _Markup:
@@ -44,7 +60,8 @@ def _tag(name: str, /, *children: str, **attributes: str) -> _Markup:
     return _Markup(f"<{name}{opening}>{inside}</{name}>")
 
 
-def render(findings: Findings, advice: Advice, title: str) -> str:
+def render(findings: Findings | Figures, advice: Advice, title: str) -> str:
+    content = _of_settings(findings) if isinstance(findings, Findings) else _of_figures(findings)
     style = resources.files("earlyvote.report").joinpath("page.css").read_text("utf-8")
     head = _tag(
         "head",
@@ -56,22 +73,57 @@ def render(findings: Findings, advice: Advice, title: str) -> str:
         _tag("style", _Markup(style)),
     )
     verdict = _tag("h2", advice.headline), _tag("p", " ".join(advice.reasons))
-    notes = (_tag("li", note) for note in (*findings.notes, *_CAVEATS))
+    notes = (_tag("li", note) for note in (*findings.notes, *content.caveats, _ON_TIMES))
     body = _tag(
         "body",
-        _tag("header", _tag("h1", title), _tag("p", _introduce(findings))),
+        _tag("header", _tag("h1", title), _tag("p", content.introduction)),
         _tag(
             "main",
             _tag("section", *verdict, id="recommendation", class_=advice.verdict),
-            _key_figures(findings),
-            _tag("p", _describe_baseline(findings), id="baseline"),
-            _settings(findings),
-            _own_setting(findings),
+            *content.sections,
             _tag("section", _tag("h2", "How to read this"), _tag("ul", *notes), id="notes"),
         ),
         _tag("footer", f"Made by earlyvote {earlyvote.__version__}."),
     )
     return f"<!doctype html>\n{_tag('html', head, body, lang='en')}\n"
+
+
+def _of_settings(findings: Findings) -> _Content:
+    baseline = _tag("p", _describe_baseline(findings), id="baseline")
+    sections = [_key_figures(findings), baseline, _settings(findings), _own_setting(findings)]
+    return _Content(_introduce(findings), sections, [_ON_INTERVALS])
+
+
+def _of_figures(figures: Figures) -> _Content:
+    cards, caveats = [("time per row", wording.duration(figures.seconds_per_row), "")], []
+    if figures.n_misread is not None:
+        same = f"{figures.n_rows - figures.n_misread:,}"
+        cards.append(("speed-up", f"{figures.speed_up:.1f}x", "over the original"))
+        cards.append(("the original's answer", same, f"of {_count(figures.n_rows, 'row')}"))
+        caveats.append(_ON_ORIGINAL)
+    sections = [_cards(cards), _tag("p", figures.promise, id="promise")]
+    if figures.errors:
+        sections.append(_errors(figures.errors))
+        caveats.append("Rows that trained the model make its error look smaller than it is.")
+    introduction = (
+        f"This {figures.task} of {_count(figures.n_members, 'member')} was measured on "
+        f"{_count(figures.n_rows, 'row')} {'with' if figures.errors else 'without'} true values."
+    )
+    return _Content(introduction, sections, caveats)
+
+
+def _errors(errors: dict[str, dict[str, float]]) -> _Markup:
+    shown = {name: dict(starmap(wording.error, own.items())) for name, own in errors.items()}
+    rows = (
+        _tag(
+            "tr",
+            _tag("th", wording.printable(name, 200), scope="row"),
+            *(_tag("td", size) for size in sizes.values()),
+        )
+        for name, sizes in shown.items()
+    )
+    table = _table("Errors", ["output", *next(iter(shown.values()))], rows)
+    return _tag("section", _tag("h2", "Beside the true values"), table, id="errors")
 
 
 def _introduce(findings: Findings) -> str:
@@ -112,6 +164,11 @@ def _key_figures(findings: Findings) -> _Markup:
     ]
     if current.accuracy is not None:
         figures.append(("accuracy", f"{current.accuracy:.2%}", f"baseline {baseline.accuracy:.2%}"))
+    return _cards(figures)
+
+
+def _cards(figures: list[tuple[str, str, str]]) -> _Markup:
+    """Each has a name, a value and its small print."""
     cards = (
         _tag("div", _tag("dt", name), _tag("dd", value, _tag("small", aside)))
         for name, value, aside in figures

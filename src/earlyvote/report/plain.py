@@ -1,26 +1,36 @@
 """A report as values that JSON can hold."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from earlyvote.report.advice import Advice
+from earlyvote.report.figures import Figures
 from earlyvote.report.findings import Findings, Result
 
 _CURVES = "complexity_ratio error_rate complexity_index accuracy_index performance_index"
 
 
-def to_plain(findings: Findings, advice: Advice, title: str) -> dict[str, Any]:
+def to_plain(findings: Findings | Figures, advice: Advice, title: str) -> dict[str, Any]:
+    facts = _settings(findings) if isinstance(findings, Findings) else asdict(findings)
+    return {
+        "title": title,
+        "kind": "full",
+        "verdict": advice.verdict,
+        "recommendation": advice.text,
+        **facts,
+    }
+
+
+def _settings(findings: Findings) -> dict[str, Any]:
     is_ensemble, is_exact = findings.kind == "ensemble", findings.own.is_exact
     first_step = 1 if is_ensemble else 0  # Stages count from 0, as in a decision.
     return {
-        "title": title,
         "kind": findings.kind,
         "n_rows": findings.n_rows,
         "n_members" if is_ensemble else "n_stages": findings.n_steps,
         "promise": findings.promise,
-        "verdict": advice.verdict,
-        "recommendation": advice.text,
         "n_misread": findings.n_misread,
         "baseline": _setting(findings.baseline, findings),
         "model": _setting(findings.own, findings),

@@ -1,7 +1,6 @@
 """`Report`: a model's speed and risk on a user's own rows."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -10,15 +9,17 @@ from numpy.typing import ArrayLike, NDArray
 from earlyvote.aliases import PathLike, Record, RowsLike
 from earlyvote.arguments import check_integer
 from earlyvote.atomic import replacing
+from earlyvote.facts import outputs_of
 from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.pickling import Versioned, public
 from earlyvote.predictor import Predictor, model_of
 from earlyvote.report import plots
 from earlyvote.report.advice import Advice, advise
-from earlyvote.report.comparison import Comparison
 from earlyvote.report.ensembles import compare_ensemble
+from earlyvote.report.figures import Asked, Figures, measure_figures
 from earlyvote.report.findings import Findings, measure
+from earlyvote.report.groups import draw_sample, read_groups
 from earlyvote.report.page import render
 from earlyvote.report.plain import to_plain
 from earlyvote.report.truth import read_truth
@@ -33,22 +34,26 @@ class Report(Versioned):
     """Measure what a model gains in speed and risks in labels, beside its other settings.
 
     The baseline is every member, or a cascade's last stage, so the original model is not needed.
+    A model that cannot stop early, such as a regressor, has no other settings. It is compared with
+    the original, in answers and in speed, if that is given.
 
     Parameters
     ----------
-    model : Predictor, EarlyVoteClassifier, TwoStageKNNClassifier or CascadeClassifier
+    model : Predictor, EarlyVoteClassifier, EarlyVoteRegressor or a cascade
         Fitted. It is not changed.
     X : array-like or data frame
         Rows, as for the model's ``predict``. They must not have trained or calibrated it.
-    y : array-like of shape (n_rows,), optional
-        The true labels, to measure accuracy too.
+    y : array-like of shape (n_rows,) or (n_rows, n_outputs), optional
+        The true labels or numbers, to measure accuracy or error too.
+    groups : array-like of shape (n_rows,), optional
+        Each row's group, such as its query: for a ranker, or a model made with ``top_k``.
     title : str, optional
         The page's heading.
     max_rows : int or None, default=20_000
         From more rows than this, one seeded sample is taken.
     original : estimator, Booster, path or list, optional
         What `accelerate` was given. If its own labels are not the baseline's, the report says so
-        first. An EarlyVoteClassifier has its own.
+        first. An EarlyVoteClassifier or EarlyVoteRegressor has its own.
 
     Examples
     --------
@@ -69,23 +74,26 @@ class Report(Versioned):
         X: RowsLike,
         y: ArrayLike | None = None,
         *,
+        groups: ArrayLike | None = None,
         title: str | None = None,
         max_rows: int | None = 20_000,
         original: object = None,
     ) -> None:
         if not (title is None or isinstance(title, str)):
             raise TypeError(f"title must be text or None; got {title!r}.")
-        compare, X = _choose_comparison(model), read_items(X)
+        fitted, X = _fitted(model), read_items(X)
         if (n_rows := count_items(X)) == 0:
             raise ValueError("X has no rows, so there is nothing to report on.")
-        truth, notes = (None, []) if y is None else read_truth(y, n_rows, model.classes_)
+        truth, notes = (None, []) if y is None else read_truth(y, n_rows, outputs_of(fitted))
+        codes = None if groups is None else read_groups(groups, n_rows, fitted)
         if max_rows is not None and check_integer("max_rows", max_rows, 1, "None") < n_rows:
-            sample = np.sort(np.random.default_rng(0).choice(n_rows, max_rows, replace=False))
+            sample, codes = draw_sample(n_rows, max_rows, codes)
             X, truth = pick_items(X, sample), None if truth is None else truth[sample]
-            notes.append(f"The rows are a random sample of the {n_rows:,} that were given.")
+            whole = "" if codes is None else ", in whole groups,"
+            notes.append(f"The rows are a random sample{whole} of the {n_rows:,} that were given.")
         try:
-            by_original = _ask_original(model, original, X, notes)
-            comparison = compare(X)
+            asked = _ask_original(model, original, X, notes)
+            self._findings = _measure(fitted, X, truth, codes, asked, notes)
         except ValueError as error:
             if count_items(X) == n_rows or "row " not in str(error):
                 raise
@@ -94,7 +102,6 @@ class Report(Versioned):
                 "on all of X gives the true place.)"
             ) from error
         self._title = title or "earlyvote report"
-        self._findings = measure(comparison, truth, notes, model, by_original)
         self._advice = advise(self._findings)
 
     @property
@@ -144,7 +151,7 @@ class Report(Versioned):
         -------
         matplotlib Axes
         """
-        if self._findings.own.accuracy is None:
+        if self._settings().own.accuracy is None:
             raise ValueError(
                 "Accuracy needs true labels. Make the report with Report(model, X, y)."
             )
@@ -190,17 +197,26 @@ class Report(Versioned):
         -------
         matplotlib Axes
         """
-        if self._findings.curve is None:
+        if self._settings().curve is None:
             raise ValueError(
                 "There is no curve. It needs a cascade with an early stage, and either true "
                 "labels or a fit that compared thresholds."
             )
         return self._plot(plots.draw_curve, ax)
 
+    def _settings(self) -> Findings:
+        if isinstance(self._findings, Figures):
+            raise ValueError(
+                f"This {self._findings.task} has no settings to compare, so there is no plot. "
+                "to_dict() gives what was measured."
+            )
+        return self._findings
+
     def _plot(self, draw: Callable[[Findings, "Axes"], None], ax: "Axes | None") -> "Axes":
+        findings = self._settings()
         if ax is None:
             ax = plots.import_matplotlib("pyplot").subplots(layout="constrained")[1]
-        draw(self._findings, ax)
+        draw(findings, ax)
         return ax
 
     def _pack(self, attributes: Record) -> Record:
@@ -210,17 +226,37 @@ class Report(Versioned):
     def _unpack(self, record: Record, version: int) -> Record:
         if version == 0:  # It holds the objects themselves.
             return record
-        findings, advice = Findings.from_record(record["_findings"]), Advice(**record["_advice"])
-        return record | {"_findings": findings, "_advice": advice}
+        found = record["_findings"]
+        findings = Figures(**found) if "task" in found else Findings.from_record(found)
+        return record | {"_findings": findings, "_advice": Advice(**record["_advice"])}
 
     def __repr__(self) -> str:
         return f"<earlyvote.Report: {self.recommendation}>"
 
 
+def _fitted(model: "Predictor | BaseEstimator") -> Any:
+    """Give a predictor or a cascade. Import scikit-learn only if the model has brought it in."""
+    if isinstance(model, Predictor):
+        return model
+    if is_instance(model, "earlyvote.estimator", "Wrapper"):
+        return model._fitted()
+    if is_instance(model, "earlyvote.cascade.knn", "TwoStageKNNClassifier") or is_instance(
+        model, "earlyvote.cascade.classifier", "CascadeClassifier"
+    ):
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(model, "thresholds_" if hasattr(model, "stages") else "summary_")
+        return model
+    raise TypeError(
+        f"Cannot report on a {type(model).__name__}. Pass the result of earlyvote.accelerate or "
+        "earlyvote.load, an EarlyVoteClassifier, an EarlyVoteRegressor or a cascade."
+    )
+
+
 def _ask_original(
     model: "Predictor | BaseEstimator", original: object, X: RowsLike, notes: list[str]
-) -> NDArray[np.intp] | None:
-    """Give its class indices, if it is at hand. ``notes`` may gain one."""
+) -> Asked | None:
+    """Give None unless it is at hand. ``notes`` may gain one."""
     if original is None and not hasattr(model, "estimator_"):
         return None
     from earlyvote.importers.originals import Original  # It imports scikit-learn.
@@ -228,33 +264,34 @@ def _ask_original(
     predictor = getattr(model, "predictor_", model)
     if not isinstance(predictor, Predictor):
         raise TypeError("original is for an accelerated model. A cascade has none.")
-    if original is not None:
-        return Original(original, model_of(predictor)).answers(X)
     try:
-        return Original(cast("BaseEstimator", model).estimator_, model_of(predictor)).answers(X)
+        theirs = cast("BaseEstimator", model).estimator_ if original is None else original
+        ask = Original(theirs, model_of(predictor)).answers
+        return Asked(ask, ask(X))
     except (TypeError, ValueError) as error:  # We take some rows that it does not.
+        if original is not None:
+            raise
         notes.append(
             f"The original refused these rows ({type(error.__cause__ or error).__name__})."
         )
         return None
 
 
-def _choose_comparison(model: "Predictor | BaseEstimator") -> Callable[[RowsLike], Comparison]:
-    """Import scikit-learn only for a model that has brought it in already."""
-    if isinstance(model, Predictor):
-        return partial(compare_ensemble, model)
-    if is_instance(model, "earlyvote.estimator", "EarlyVoteClassifier"):
-        return partial(compare_ensemble, model._fitted())
-    if is_instance(model, "earlyvote.cascade.knn", "TwoStageKNNClassifier") or is_instance(
-        model, "earlyvote.cascade.classifier", "CascadeClassifier"
-    ):
-        from sklearn.utils.validation import check_is_fitted
+def _measure(
+    model: Any,
+    X: RowsLike,
+    truth: NDArray[Any] | None,
+    groups: NDArray[np.intp] | None,
+    original: Asked | None,
+    notes: list[str],
+) -> Findings | Figures:
+    if not isinstance(model, Predictor):
+        from earlyvote.report.cascades import compare_cascade  # It imports scikit-learn.
 
-        from earlyvote.report.cascades import compare_cascade
-
-        check_is_fitted(model, "thresholds_" if hasattr(model, "stages") else "summary_")
-        return partial(compare_cascade, model)
-    raise TypeError(
-        f"Cannot report on a {type(model).__name__}. Pass the result of earlyvote.accelerate or "
-        "earlyvote.load, an EarlyVoteClassifier, a TwoStageKNNClassifier or a CascadeClassifier."
-    )
+        comparison = compare_cascade(model, X)
+    elif model_of(model).can_stop:
+        comparison = compare_ensemble(model, X)
+    else:
+        return measure_figures(model, X, truth, groups, original, notes)
+    labels = None if truth is None else truth[:, 0]
+    return measure(comparison, labels, notes, model, None if original is None else original.answers)

@@ -1,27 +1,52 @@
-"""Matching a user's true labels to a model's classes."""
+"""Matching a user's true labels to a model's classes, and true numbers to its outputs."""
 
+import math
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from earlyvote.facts import Output
+from earlyvote.inputs.containers import is_sparse
 from earlyvote.inputs.numbers import is_missing
 
 UNKNOWN = -1
 _SHOWN = 5
 
 
-def read_truth(
-    y: ArrayLike, n_rows: int, classes: NDArray[Any]
-) -> tuple[NDArray[np.intp], list[str]]:
-    """Give each row's class index or `UNKNOWN`, and a note if there are any of those."""
+def read_truth(y: Any, n_rows: int, outputs: list[Output]) -> tuple[NDArray[Any], list[str]]:
+    """Give (n_rows, n_outputs) of numbers or class indices, and notes for the reader."""
+    y = y.toarray() if is_sparse(y) else y
     given = np.asarray(y, object) if isinstance(y, list | tuple) else np.asarray(y)
-    if given.shape not in ((n_rows,), (n_rows, 1)):
+    columns = given[:, None] if given.ndim == 1 else given
+    if columns.shape != (n_rows, len(outputs)):
+        kind = "number" if outputs[0].labels is None else "label"
+        wanted = f"one {kind}" if len(outputs) == 1 else f"{len(outputs)} {kind}s"
         raise ValueError(
-            f"y must hold one label for each of the {n_rows:,} rows of X, but its shape is "
+            f"y must hold {wanted} for each of the {n_rows:,} rows of X, but its shape is "
             f"{given.shape}."
         )
-    labels, places = given.ravel().tolist(), {c: i for i, c in enumerate(classes.tolist())}
+    read = [
+        (_read_numbers(column), []) if labels is None else _read_labels(column, labels)
+        for column, (_, labels) in zip(columns.T, outputs, strict=True)
+    ]
+    return np.column_stack([truth for truth, _ in read]), [n for _, notes in read for n in notes]
+
+
+def _read_numbers(given: NDArray[Any]) -> NDArray[np.float64]:
+    for row, cell in enumerate(given.tolist()):
+        if not (isinstance(cell, Real | Decimal) and math.isfinite(cell)):
+            raise ValueError(
+                f"y has no finite number in row {row} ({cell!r}). Leave out such rows, or y."
+            )
+    return given.astype(np.float64)
+
+
+def _read_labels(given: NDArray[Any], classes: NDArray[Any]) -> tuple[NDArray[np.intp], list[str]]:
+    """Give each row's class index or `UNKNOWN`, and a note if there are any of those."""
+    labels, places = given.tolist(), {c: i for i, c in enumerate(classes.tolist())}
     if missing := [label for label in set(labels) if is_missing(label)]:
         row = next(row for row, label in enumerate(labels) if is_missing(label))
         raise ValueError(

@@ -1,6 +1,7 @@
 """Numbers and labels as a reader sees them."""
 
 from earlyvote.report.findings import Findings
+from earlyvote.rules.rule import Rule
 
 
 def percent(share: float) -> str:
@@ -32,6 +33,16 @@ def duration(seconds: float) -> str:
 
 def baseline_phrase(findings: Findings) -> str:
     return "asking every member" if findings.kind == "ensemble" else "the last stage alone"
+
+
+def promise_of(rule: Rule) -> str:
+    text = repr(rule).removeprefix("<").removesuffix(">")
+    return text[:1].upper() + text[1:]
+
+
+def error(measure: str, size: float) -> tuple[str, str]:
+    """Give a measure's name and its size."""
+    return (measure, f"{size:.2%}") if measure == "accuracy" else (measure.upper(), f"{size:,.4g}")
 
 
 def printable(label: object, longest: int | None = None) -> str:

@@ -69,6 +69,14 @@ class FeatureReader:
                 carried = chunk.columns[len(self._places) :]
                 yield Batch(self._read(chunk), carried, chunk.rows, chunk.share)
 
+    def read_numbers(self, column: Column) -> NDArray[np.floating]:
+        """Read a carried column with the file's one decimal mark. NaN is what is missing."""
+        return self._numbers.read(column)
+
+    def read_amounts(self, columns: Sequence[Column]) -> NDArray[np.float64]:
+        """Give (n_rows, n_columns) for carried columns that need a number in every row."""
+        return np.column_stack([self._numbers.read_amounts(column) for column in columns])
+
     def _read(self, chunk: Chunk) -> Any:
         used = [index for index, spec in enumerate(self._wanted) if spec.kind != "unused"]
         columns = dict(zip(used, chunk.columns, strict=False))

@@ -1,6 +1,7 @@
 """Cells read as numbers, with one decimal mark for the whole file."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from earlyvote.tables.spelling import ANY_NUMBER, BOOLEANS, MISSING, number_patt
 from earlyvote.tables.table import Column, TableError, as_mask
 
 _MARK_NAMES = {".": "point", ",": "comma"}
+OR_EMPTY = "Correct it, or leave the cell empty if it is missing."
 
 
 class NumberReader:
@@ -46,7 +48,7 @@ class NumberReader:
         if doubtful:
             self._mark, self._reason = ".", doubtful["."]
 
-    def read(self, column: Column, way_out: str = "") -> NDArray[np.floating]:
+    def read(self, column: Column, way_out: str = OR_EMPTY) -> NDArray[np.floating]:
         """Give floats, with NaN for what is missing."""
         if not column.is_text:
             return _read_typed(column)
@@ -59,6 +61,20 @@ class NumberReader:
         if column.stored is not None:
             numbers = pc.coalesce(column.stored, numbers)
         return np.asarray(numbers)
+
+    def read_amounts(self, column: Column, way_out: str = "") -> NDArray[np.float64]:
+        """Read a column that may have no gap, such as a target or an offset."""
+        if not (column.is_text or holds_numbers(column.cells.type)):
+            column = replace(column, cells=column.text())  # So that the error cites a cell.
+        floats = self.read(column, f"Correct it, or delete the row.{way_out}").astype(np.float64)
+        if (wrong := ~np.isfinite(floats)).any():
+            index = int(wrong.argmax())
+            place = f"row {column.rows[index]}, column {column.name!r}"
+            raise TableError(
+                f"{f'{place} has no value' if np.isnan(floats[index]) else column.cite(index)}, "
+                "but every row needs a finite number there. Correct it, or delete the row."
+            )
+        return floats
 
     def _cast(self, text: pa.Array) -> pa.Array | None:
         """Give None unless every cell is a plain number."""
@@ -82,10 +98,7 @@ class NumberReader:
                     f"{_MARK_NAMES[mark]}, and {self._reason}. Write all numbers one way, or give "
                     "the right --decimal."
                 )
-            raise TableError(
-                f"{column.cite(index)}, which is not a number. Correct it, or leave the cell "
-                f"empty if it is missing.{way_out}"
-            )
+            raise TableError(f"{column.cite(index)}, which is not a number. {way_out}")
         bare = pc.replace_substring_regex(text, f"[^0-9A-Za-z+{mark}-]", "")
         return pc.replace_substring(bare, ",", ".").cast(pa.float64())
 

@@ -17,14 +17,15 @@ from numpy.typing import NDArray
 from earlyvote.tables.categories import distinct_texts, loose_key
 from earlyvote.tables.features import other_places
 from earlyvote.tables.names import find_columns, listing
-from earlyvote.tables.numbers import NumberReader, find_numbers
+from earlyvote.tables.numbers import OR_EMPTY, NumberReader, find_numbers
 from earlyvote.tables.table import Chunk, Column, Table, TableError, as_mask
 from earlyvote.tables.whole import is_numeric, join_chunks, read_words
 
 MAX_CLASSES = 1000
 _GROUP_CELLS = 1 << 14
 _WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")  # Only those that print as they were written.
-_OR_CODES = " If the column holds codes, name it with --categorical, or with --ignore."
+_OR_CODES = f"{OR_EMPTY} If the column holds codes, name it with --categorical, or with --ignore."
+_OR_CLASSES = " If the column holds classes, leave --task regression out."
 
 
 class Training(NamedTuple):
@@ -43,24 +44,31 @@ def training_places(table: Table, target: str, ignored: Sequence[str]) -> list[i
 
 
 def read_training(
-    table: Table, chunks: Iterable[Chunk], decimal: str | None, categorical: Sequence[str]
+    table: Table,
+    chunks: Iterable[Chunk],
+    decimal: str | None,
+    categorical: Sequence[str],
+    is_amount: bool = False,
 ) -> Training:
-    """Read the chunks of `training_places`."""
+    """Read the chunks of `training_places`. ``is_amount`` says that the target is a number."""
     declared = {table.names[find_columns(table, [name])[0]] for name in categorical}
     *columns, target = join_chunks(chunks).columns
     if any(not column.name and _filled(column).any() for column in columns):
         warnings.warn("A column without a name, such as an index, is left out.", stacklevel=1)
-    labelled = _filled(target)  # NA may well be a label.
+    # NA may well be a label. A gap among amounts is an error, since it may stand for zero.
+    labelled = _filled(target) | is_amount
     if not labelled.any():
         raise TableError(f"column {target.name!r} holds no labels.")
     warn_of_unlabelled(target.name, target.rows[~labelled])
     columns = [c if labelled.all() else c.keep(labelled) for c in columns if c.name]
     if not columns:
         raise TableError(f"it has no column to learn from, besides {target.name!r}.")
-    y, numbers = _read_labels(target.keep(labelled)), NumberReader(decimal, table.doubts_points)
+    labels = None if is_amount else _read_labels(target.keep(labelled))
+    numbers = NumberReader(decimal, table.doubts_points)
     groups = _group([column for column in columns if column.name not in declared])
     groups = [numeric for group in groups if (numeric := _keep_numeric(group))]
-    numbers.weigh(column for group in groups for column in group)
+    numbers.weigh([column for group in groups for column in group] + [target] * is_amount)
+    y = _read_amounts(target, numbers) if labels is None else labels
     frame = _read_numbers(groups, numbers, len(y))
     numeric_names = set(frame.columns)
     words = {c.name: pd.Categorical(read_words(c)) for c in columns if c.name not in numeric_names}
@@ -87,7 +95,8 @@ def _read_labels(target: Column) -> NDArray[Any]:
     if len(texts) > min(MAX_CLASSES, max(20, len(picks) / 2)):
         raise TableError(
             f"column {target.name!r} holds {len(texts):,} different values in {len(picks):,} rows. "
-            f"A target needs classes that recur, {MAX_CLASSES:,} at most, and not amounts or IDs."
+            f"A target needs classes that recur, {MAX_CLASSES:,} at most, and not amounts or IDs. "
+            "To learn an amount, add --task regression."
         )
     counts = Counter(keys := [loose_key(text, None) for text in texts])
     if alike := [text for text, key in zip(texts, keys, strict=True) if counts[key] > 1]:
@@ -103,6 +112,13 @@ def _read_labels(target: Column) -> NDArray[Any]:
     if all(map(_WHOLE_NUMBER.fullmatch, texts)):
         return np.array(list(map(int, texts))).take(picks)
     return np.array(texts, object).take(picks)
+
+
+def _read_amounts(target: Column, numbers: NumberReader) -> NDArray[np.float64]:
+    amounts = numbers.read_amounts(target, _OR_CLASSES)
+    if (huge := np.abs(amounts) > np.finfo(np.float32).max).any():
+        raise TableError(f"{target.cite(int(huge.argmax()))}, which is too large to train on.")
+    return amounts
 
 
 def _group(columns: list[Column]) -> list[list[Column]]:
