@@ -17,6 +17,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from earlyvote.acceleration import accelerate
 from earlyvote.aliases import PathLike, Random, RowsLike, Seed
 from earlyvote.arguments import check_batch_size, check_decision_threshold, check_share
 from earlyvote.calibration.audit import Audit
@@ -25,7 +26,7 @@ from earlyvote.calibration.calibrate import Budget
 from earlyvote.heads.head import Task
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.pickling import Versioned, public
-from earlyvote.predictor import Decision, Predictor, accelerate, model_of
+from earlyvote.predictor import Decision, Predictor, model_of
 from earlyvote.rules.choose import RuleOptions
 from earlyvote.rules.rule import Rule
 from earlyvote.threads import check_n_jobs

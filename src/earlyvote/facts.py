@@ -64,9 +64,19 @@ def task_of(model: object) -> Task:
     return model_of(model).head.task if isinstance(model, Predictor) else "classifier"
 
 
+def bands_of(model: object) -> tuple[float, ...] | None:
+    return model.rule_.bands if isinstance(model, Predictor) else None
+
+
+def top_k_of(model: object) -> float | None:
+    return model.rule_.top_k if isinstance(model, Predictor) else None
+
+
 def why_no_probabilities(model: object) -> str | None:
     if hasattr(model, "predict_proba"):
         return None
+    if bands_of(model):
+        return "Bands have a score, and no probabilities."
     if isinstance(model, Predictor):
         return f"This {task_of(model)} gives no probabilities."
     return "This cascade's last stage gives no probabilities."
@@ -142,6 +152,8 @@ def _describe_predictor(fast: Predictor) -> dict[str, Any]:
         "members": rule.n_members,
         "rule": rule.kind,
         **{name: value for name in numbers if (value := getattr(rule, name)) is not None},
+        **({} if rule.bands is None else {"bands": list(rule.bands)}),
+        **({} if rule.top_k is None else {"top_k": rule.top_k, "largest": rule.largest}),
         "promise": repr(rule)[1:-1],
         "steps": [step.schema.owner for step in steps],
         **{f"{how}_steps": names for how, names in sort_steps(model_of(fast)).items() if names},

@@ -93,7 +93,7 @@ def test_skops_parts_need_leave_on_both_sides(run, files, people):
         (lambda: Path("model.ev").read_bytes(), 1, "needs no converting"),
         (lambda: pickle.dumps(np.arange(99))[:-30], 1, "damaged"),
         (lambda: b"\x80\x02cabsent_package\nModel\n.", 4, "absent_package"),
-        (lambda: pickle.dumps(RandomForestRegressor()), 1, "regressor"),
+        (lambda: pickle.dumps(RandomForestRegressor()), 1, "not fitted"),
         (lambda: pickle.dumps(RandomForestClassifier()), 1, "not fitted"),
         (lambda: b'{"learner": 1}', 1, "original"),
     ],

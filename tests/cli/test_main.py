@@ -95,10 +95,10 @@ def test_a_failure_after_the_last_write_names_the_output(run, files, monkeypatch
 
 
 def test_a_read_that_fails_is_not_blamed_on_the_output(run, files, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise OSError(errno.EIO, "Lost")
 
-    monkeypatch.setattr(predict, "_decide", fail)
+    monkeypatch.setattr(predict, "ask", fail)
     done = run(WRITERS[0])
     assert done.code == 3
     assert "out.csv" not in done.err
@@ -134,14 +134,14 @@ def test_a_run_that_stops_midway_leaves_the_old_file(run, files, monkeypatch, ou
     monkeypatch.setattr(decoding, "PIECE", 100)
     Path("rows.csv").write_bytes(HEADER + ROW * 99 + b"tall,EU,1\n")
     Path(output).write_text("old")
-    decide, number = predict._decide, getattr(signal, stop or "SIGINT")
+    ask, number = predict.ask, getattr(signal, stop or "SIGINT")
 
-    def interrupt(model, batch, names):
-        if stop and batch.rows[0] > 30:
+    def interrupt(method, X, numbers, names):
+        if stop and numbers[0] > 30:
             signal.raise_signal(number)
-        return decide(model, batch, names)
+        return ask(method, X, numbers, names)
 
-    monkeypatch.setattr(predict, "_decide", interrupt)
+    monkeypatch.setattr(predict, "ask", interrupt)
     before = signal.signal(number, signal.SIG_DFL)  # A background job starts with some ignored.
     try:
         assert run(f"predict model.ev rows.csv -o {output}").code == (128 + number if stop else 1)

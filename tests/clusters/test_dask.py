@@ -222,3 +222,11 @@ def test_a_regressor_in_its_wrapper(client):
     numbers = predict(model.fit(FRAME, X[:, :2]), dd.from_pandas(FRAME, npartitions=3)).compute()
     expected = pd.DataFrame(model.estimator_.predict(FRAME)).add_prefix("prediction_")
     pd.testing.assert_frame_equal(numbers, expected, check_column_type=False)
+
+
+def test_bands():
+    original, _ = kinds.fitted("regressor")
+    fast = ev.accelerate(original, bands=[1.2, 1.8])
+    bands = predict(fast, dd.from_pandas(kinds.FRAME, npartitions=3)).compute(scheduler="sync")
+    expected = np.digitize(original.predict(kinds.FRAME), [1.2, 1.8])
+    np.testing.assert_array_equal(bands.to_numpy(), expected, strict=True)

@@ -194,3 +194,9 @@ def test_other_kinds_of_answer(spark, kind, answer_type):
     result = predict(ev.accelerate(original), spread(spark, kinds.FRAME))
     assert result.dtypes[-1] == ("prediction", answer_type)
     assert labels_of(result) == kinds.dense(original.predict(kinds.FRAME)).tolist()
+
+
+def test_bands(spark):
+    original, _ = kinds.fitted("regressor")
+    result = predict(ev.accelerate(original, bands=[1.2, 1.8]), spread(spark, kinds.FRAME))
+    assert labels_of(result) == np.digitize(original.predict(kinds.FRAME), [1.2, 1.8]).tolist()

@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.base import clone
+from sklearn.ensemble import GradientBoostingRegressor
 
 import earlyvote as ev
+from earlyvote.report import advice
 from earlyvote.report.errors import mean_ndcg
 from tests.numbers.kinds import FRAME, KINDS, QUERIES, as_columns, fitted
 
@@ -74,9 +76,33 @@ def test_mistakes():
         ("one number for each of the 400", np.c_[truth, truth], {}),
         ("no finite number in row 1", [0.0, None] * 200, {}),
         ("no finite number in row 0", ["1"] * 400, {}),
-        ("groups is for a ranker", None, {"groups": QUERIES}),
+        ("Groups are for a ranker", None, {"groups": QUERIES}),
     ]:
         with pytest.raises(ValueError, match=message):
             ev.Report(fast, FRAME, y, **options)
     with pytest.raises(ValueError, match="regressor has no settings"):
         ev.Report(fast, FRAME).plot_work()
+
+
+def test_a_search_is_judged_against_its_budget():
+    random = np.random.default_rng(0)
+    X, queries = random.normal(size=(12_000, 2)), np.arange(12_000) // 20
+    model = GradientBoostingRegressor(n_estimators=64, max_depth=1, learning_rate=0.3)
+    model.fit(X[:300], 9 * X[:300, 0] + X[:300, 1])
+    options = {"max_disagreement": 0.2, "calibration": X[::-1], "calibration_groups": queries}
+    fast = ev.accelerate(model, top_k=2, **options)
+    verdicts = {}
+    for name, rows in {"alike": X, "few": X[:40]}.items():
+        groups = queries[: len(rows)]
+        plain = ev.Report(fast, rows, groups=groups, max_rows=30, original=model).to_dict()
+        best = np.argsort(-model.predict(rows).reshape(-1, 20), kind="stable")[:, :2]
+        best += np.arange(0, len(rows), 20)[:, None]
+        missed = 1 - np.isin(best, fast.top_k(rows, groups=groups).indices).mean()
+        assert plain["top_k"]["disagreement"] == pytest.approx(missed)
+        assert (plain["n_rows"], plain["top_k"]["n_groups"]) == (len(rows), len(best))
+        verdicts[name] = plain["verdict"]
+    assert verdicts == {"alike": "keep", "few": "unclear"}
+    over = plain["top_k"] | {"disagreement": 0.4, "disagreement_interval": [0.3, 0.5]}
+    assert advice._judge_search(over).verdict == "change"
+    exact = ev.Report(ev.accelerate(model, top_k=0.1), X[:99])
+    assert "can miss no row" in exact.recommendation

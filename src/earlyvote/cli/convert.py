@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 
 import joblib
 
+from earlyvote.acceleration import accelerate
 from earlyvote.aliases import Record
 from earlyvote.atomic import replacing
-from earlyvote.cli.parser import UsageError
+from earlyvote.cli.parser import UsageError, check_search
 from earlyvote.cli.paths import check_paths
 from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
 from earlyvote.facts import describe
 from earlyvote.importers.files import START_SIZE, is_model_file
 from earlyvote.importers.originals import Original
 from earlyvote.loading import load
-from earlyvote.predictor import Predictor, accelerate, model_of
+from earlyvote.predictor import Predictor, model_of
 from earlyvote.storage.skops_parts import load_skops
 
 MAX_CALIBRATION_ROWS = 1_000_000
@@ -47,6 +48,9 @@ def run(given: Namespace) -> None:
         raise UsageError("--max-disagreement and --calibration go together: give both, or neither.")
     if given.max_disagreement == 1:
         raise UsageError("--max-disagreement must be below 1. Write 1% as 0.01.")
+    check_search(given)
+    if given.data is None and (given.per_class or given.group is not None):
+        raise UsageError("--per-class and --group go with --max-disagreement and --calibration.")
     if given.verify is not None:
         if given.verify == given.data == "-":
             raise UsageError("Only one of --calibration and --verify can read standard input.")
@@ -98,6 +102,10 @@ def _reading(given: Namespace, table: str) -> Namespace:
     return Namespace(**vars(given) | {"data": table})
 
 
+def _group_of(given: Namespace) -> list[str]:
+    return [] if given.group is None else [given.group]
+
+
 def _save_if_verified(fast: Predictor, model: object, given: Namespace) -> _Verified:
     # Of our own models, only the two scikit-learn wrappers keep their original.
     original = getattr(model, "estimator_", None) if model is fast else model
@@ -124,12 +132,13 @@ def _verify(loaded: Predictor, original: object, given: Namespace) -> _Verified:
     audit = partial(loaded.audit, max_rows=None, original=Original(original, model_of(loaded)))
     n_rows = n_changed = n_misread = 0
     named: list[int] = []
-    with open_rows(_reading(given, given.verify), loaded) as reader:
+    with open_rows(_reading(given, given.verify), loaded, _group_of(given)) as reader:
         for batch in with_progress(reader, "Verifying"):
             found = ask(audit, batch.X, batch.rows, reader.names)
             misread = batch.rows[list(found.misread_rows or ())]
             n_rows += found.n_rows
-            n_changed += round(found.disagreement * found.n_rows)
+            if loaded.rule_.top_k is None:  # Otherwise the audit counts the best rows it missed.
+                n_changed += round(found.disagreement * found.n_rows)
             n_misread += len(misread)
             named += misread[: _ROWS_NAMED - len(named)].tolist()
         if n_rows == 0:
@@ -139,27 +148,51 @@ def _verify(loaded: Predictor, original: object, given: Namespace) -> _Verified:
 
 def _make_fast(model: object, given: Namespace) -> Any:
     if type(model).__module__ == "earlyvote" and hasattr(model, "predict"):
-        if given.confidence or given.max_disagreement or given.decision_threshold:
+        if (
+            given.confidence
+            or given.max_disagreement
+            or given.decision_threshold
+            or given.bands
+            or given.top_k
+        ):
             raise ValueError(
                 f"{given.model} holds a {type(model).__name__}, which has its rule already. To "
                 "choose another, convert the original model."
             )
         return model
-    make = partial(accelerate, decision_threshold=given.decision_threshold, n_jobs=given.jobs)
+    make = partial(
+        accelerate,
+        decision_threshold=given.decision_threshold,
+        bands=given.bands,
+        top_k=given.top_k,
+        largest=given.largest is not False,
+        n_jobs=given.jobs,
+    )
     if given.data is None:
         return make(model, confidence=given.confidence or "auto")
     # Only this needs the extra.
     from earlyvote.cli.reading import open_rows, sample_rows
     from earlyvote.cli.refusals import ask
+    from earlyvote.tables.groups import GroupReader
 
     with warnings.catch_warnings(action="ignore"):  # The second call gives them again.
-        exact = make(model)
-    with open_rows(given, exact) as reader:
-        parts = ([batch.X, batch.rows] for batch in with_progress(reader, "Reading"))
-        (X, numbers), _ = sample_rows(parts, MAX_CALIBRATION_ROWS)
-        ask(exact.predict, X, numbers, reader.names)
+        plain = make(model)
+    has_groups, read_groups = given.group is not None, GroupReader().read
+    with open_rows(given, plain, _group_of(given)) as reader:
+        parts = (
+            [X, numbers, *map(read_groups, carried)]
+            for X, carried, numbers, _ in with_progress(reader, "Reading")
+        )
+        (X, numbers, *groups), _ = sample_rows(parts, MAX_CALIBRATION_ROWS, has_groups)
+        ask(plain.predict, X, numbers, reader.names)
     with make_bar("Calibrating", "rules", 1):
-        return make(model, max_disagreement=given.max_disagreement, calibration=X)
+        return make(
+            model,
+            max_disagreement=given.max_disagreement,
+            calibration=X,
+            calibration_groups=groups[0] if groups else None,
+            per_class=given.per_class,
+        )
 
 
 def open_model(path: str) -> object:

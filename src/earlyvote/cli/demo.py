@@ -11,8 +11,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import train_test_split
 from tqdm import tqdm
 
+from earlyvote.acceleration import accelerate
 from earlyvote.cli.terminal import say
-from earlyvote.predictor import accelerate
 
 _TREES, _ROWS, _REPEATS = 101, 100_000, 3
 

@@ -28,6 +28,11 @@ _PYTHON_OPTIONS = {  # The library's messages name its arguments.
     r"allow_skops=True( \(--allow-skops\))?": "--allow-skops",
     r"\bconfidence=1\.0\b": "--confidence 1",
     r"\bmax_disagreement\b": "--max-disagreement",
+    r"\btop_k=(?=\d)": "--top-k ",
+    r"\btop_k\b=?": "--top-k",
+    r"\bbands=": "--bands",
+    r"\bcalibration_groups\b": "--group",
+    r"\bper_class\b": "--per-class",
 }
 
 

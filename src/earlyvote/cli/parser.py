@@ -1,7 +1,9 @@
 """The commands and their options. Nothing slow is imported here, so that help is quick."""
 
 import argparse
+import contextlib
 import io
+import math
 
 from earlyvote import __version__
 
@@ -95,6 +97,16 @@ def _add_convert(convert: argparse.ArgumentParser) -> None:
         help=f"rows that did not train the model, to test that bound on: {_FORMATS}",
     )
     convert.add_argument(
+        "--per-class", action="store_true", help="hold that bound within each class or band"
+    )
+    convert.add_argument(
+        "--bands",
+        type=_edges,
+        metavar="EDGES",
+        help="predict the band that the score is in, between edges such as 0.1,0.8",
+    )
+    _add_search(convert, "make the model for this search, which the bound is then about")
+    convert.add_argument(
         "--decision-threshold",
         type=_share,
         metavar="P",
@@ -127,6 +139,8 @@ def _add_predict(predict: argparse.ArgumentParser) -> None:
     _add_columns(
         predict, "--base-margin", "for boosted trees: each row's offset, one column for each margin"
     )
+    predict.add_argument("--score", action="store_true", help="for bands: add the score itself")
+    _add_search(predict, "write only the best rows")
     predict.add_argument(
         "--members",
         action="store_true",
@@ -147,12 +161,41 @@ def _add_report(report: argparse.ArgumentParser) -> None:
     _add_columns(
         report, "--target", "true labels or numbers, to measure error too; one for each output"
     )
+    _add_group(report)
     report.add_argument(
         "--original",
         metavar="FILE",
         help="what convert was given, to compare with; opening a pickle runs code from it",
     )
     _add_shared(report)
+
+
+def _add_search(command: argparse.ArgumentParser, about: str) -> None:
+    command.add_argument(
+        "--top-k",
+        type=_count_or_share,
+        metavar="K",
+        help=f"{about}: K of each group or, if K is below 1, that share",
+    )
+    _add_group(command)
+    direction = command.add_mutually_exclusive_group()
+    for flag, which in (("--largest", "highest"), ("--smallest", "lowest")):
+        direction.add_argument(
+            flag,
+            action="store_const",
+            const=which == "highest",
+            dest="largest",
+            help=f"for --top-k: the {which} scores are the best",
+        )
+
+
+def check_search(given: argparse.Namespace) -> None:
+    if given.top_k is None and (given.group is not None or given.largest is not None):
+        raise UsageError("--group, --largest and --smallest are for --top-k. Give that too.")
+
+
+def _add_group(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--group", metavar="COLUMN", help="each row's group, such as its query")
 
 
 def _add_saved_model(command: argparse.ArgumentParser) -> None:
@@ -212,6 +255,25 @@ def _share(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not above 0 and at most 1. Write 5% as 0.05.")
+
+
+def _count_or_share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if text.isdecimal() and int(text):
+            return int(text)
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a whole number of rows, 1 or more, or a share between 0 and 1."
+    )
+
+
+def _edges(text: str) -> list[float]:
+    with contextlib.suppress(ValueError):
+        edges = [float(edge) for edge in text.split(",")]
+        if not any(map(math.isnan, edges)) and edges == sorted(set(edges)):
+            return edges
+    raise argparse.ArgumentTypeError(f"{text!r} is not numbers that ascend, such as 0.1,0.8.")
 
 
 def _jobs(text: str) -> int:

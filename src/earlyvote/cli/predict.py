@@ -11,12 +11,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from earlyvote import facts
-from earlyvote.cli.parser import UsageError
+from earlyvote.cli.best_rows import find_best_rows
+from earlyvote.cli.parser import UsageError, check_search
 from earlyvote.cli.reading import open_rows
 from earlyvote.cli.refusals import ask
 from earlyvote.cli.terminal import print_json, with_progress
 from earlyvote.loading import load
-from earlyvote.predictor import Predictor, model_of
+from earlyvote.predictor import NO_SCORE, Predictor, model_of
 from earlyvote.tables.table import Column
 from earlyvote.tables.writing import open_output, why_unwritable
 
@@ -27,8 +28,9 @@ def run(given: Namespace) -> None:
         raise UsageError("--json prints a summary, so the predictions need a file: add -o FILE.")
     if output and (cause := why_unwritable(output)):
         raise UsageError(cause)
+    check_search(given)
     model = load(given.model, given.jobs, allow_skops=given.allow_skops)
-    summary = _write_answers(model, given, output)
+    summary = (_write_answers if given.top_k is None else _write_best)(model, given, output)
     if given.json:
         print_json(summary | {"output": output})
 
@@ -50,12 +52,32 @@ def _write_answers(model: Any, given: Namespace, output: str | None) -> dict[str
     return {"rows": n_rows, "predictions": answers.counts}
 
 
+def _write_best(model: Any, given: Namespace, output: str | None) -> dict[str, Any]:
+    if given.proba or given.members or given.base_margin:
+        raise UsageError("--top-k cannot go with --proba, --members or --base-margin.")
+    if not hasattr(model, "top_k"):
+        raise UsageError(NO_SCORE.format("--top-k"))
+    carried = list(dict.fromkeys([*[given.group] * (given.group is not None), *given.id]))
+    with open_rows(given, model, carried) as reader:
+        names = _distinct([*reader.carried_names, "row", "rank", "score"])
+        best, n_rows = find_best_rows(model, reader, given)
+        ids, numbers, _ = best.carried
+        ranks = np.arange(len(numbers)) - best.groups.searchsorted(best.groups) + 1
+        with open_output(output, names, given.raw) as write:
+            write([*map(_as_written, ids), *map(pa.array, (numbers, ranks, best.scores))])
+    return {"rows": n_rows, "best_rows": len(numbers)}
+
+
 class _Answers:
     """The output's own columns, as Arrow arrays."""
 
     def __init__(self, model: Any, given: Namespace) -> None:
         if given.proba and (cause := facts.why_no_probabilities(model)):
             raise UsageError(f"{cause} Leave --proba out.")
+        if given.score and not (
+            facts.bands_of(model) or facts.task_of(model) == "outlier detector"
+        ):
+            raise UsageError("--score is for a model that was converted with --bands.")
         if given.base_margin:
             _check_offsets(model, len(given.base_margin))
         self._model, self._outputs = model, facts.outputs_of(model)
@@ -68,7 +90,7 @@ class _Answers:
         if given.proba:
             labels = facts.probability_labels(model).tolist()
             self._others["predict_proba"] = [f"probability_{label}" for label in labels]
-        if facts.task_of(model) == "outlier detector":
+        if given.score or facts.task_of(model) == "outlier detector":
             self._others["decision_function"] = ["score"]
         no_numbers = np.empty(0, facts.no_answers(model).dtype)
         self.no_rows = {

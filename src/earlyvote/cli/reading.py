@@ -26,27 +26,38 @@ def open_rows(given: Namespace, model: Any, carried: Sequence[str] = ()) -> Iter
         yield FeatureReader(table, wanted, given.decimal, carried, given.ignore)
 
 
-def sample_rows(parts: Iterable[list[Any]], limit: int) -> tuple[list[Any], int]:
+def sample_rows(
+    parts: Iterable[list[Any]], limit: int, by_group: bool = False
+) -> tuple[list[Any], int]:
     """Draw evenly from all the rows, holding few more than ``limit``. Give their number too.
 
     Each part is a list of frames or arrays of one length, such as some rows and their labels.
+    ``by_group``, the last holds a `GroupReader`'s numbers, and groups are drawn whole.
     """
-    random, n_rows = np.random.default_rng(0), 0
+    random, n_rows, cut, group_keys = np.random.default_rng(0), 0, 1.0, np.empty(0)
     held: list[list[Any]] = []
     for part in parts:
         n_rows += len(part[0])
-        held.append([*part, random.random(len(part[0]))])
+        if by_group:
+            n_new = max(part[-1].max() + 1 - len(group_keys), 0)
+            group_keys = np.append(group_keys, random.random(n_new))
+        held.append([*part, group_keys[part[-1]] if by_group else random.random(len(part[0]))])
         if sum(len(kept[-1]) for kept in held) > 2 * limit:
-            held = [_lowest_keys(held, limit)]
+            held[:], cut = _lowest_keys(held, limit, cut)
     if n_rows == 0:
         raise TableError("it has no rows of data.")
-    return _lowest_keys(held, limit)[:-1], n_rows
+    (sample,), _ = _lowest_keys(held, limit, cut)
+    return sample[:-1], n_rows
 
 
-def _lowest_keys(held: list[list[Any]], limit: int) -> list[Any]:
-    joined = [
-        pd.concat(same, ignore_index=True) if hasattr(same[0], "iloc") else np.concatenate(same)
-        for same in zip(*held, strict=True)
-    ]
-    kept = np.sort(np.argsort(joined[-1])[:limit])
-    return [getattr(whole, "iloc", whole)[kept] for whole in joined]
+def _lowest_keys(held: list[list[Any]], limit: int, cut: float) -> tuple[list[list[Any]], float]:
+    """Keep the rows whose keys are below a cut, which can only fall. One group always stays."""
+    joined = [join_rows(same) for same in zip(*held, strict=True)]
+    if len(keys := joined[-1]) > limit:
+        cut = min(cut, max(np.partition(keys, limit)[limit], np.nextafter(keys.min(), 1)))
+    return [[getattr(whole, "iloc", whole)[keys < cut] for whole in joined]], cut
+
+
+def join_rows(parts: Sequence[Any]) -> Any:
+    is_frame = hasattr(parts[0], "iloc")
+    return pd.concat(parts, ignore_index=True) if is_frame else np.concatenate(parts)

@@ -8,9 +8,9 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
+from earlyvote.acceleration import accelerate
 from earlyvote.cascade.knn import TwoStageKNNClassifier
 from earlyvote.cli.terminal import make_bar
-from earlyvote.predictor import accelerate
 from earlyvote.tables.training import Training
 from earlyvote.threads import count_threads
 

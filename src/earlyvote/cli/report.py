@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from earlyvote.cli.convert import open_model
+from earlyvote.cli.convert import MAX_CALIBRATION_ROWS, open_model
 from earlyvote.cli.parser import UsageError
 from earlyvote.cli.paths import check_paths
 from earlyvote.cli.reading import open_rows, sample_rows
 from earlyvote.cli.refusals import ask
 from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
-from earlyvote.facts import Output, outputs_of
+from earlyvote.facts import Output, outputs_of, top_k_of
 from earlyvote.loading import load
 from earlyvote.report.report import Report
 from earlyvote.tables.categories import CategoryReader
 from earlyvote.tables.features import FeatureReader
+from earlyvote.tables.groups import GroupReader
 from earlyvote.tables.training import warn_of_unlabelled
 
 _MAX_ROWS = 20_000
@@ -35,16 +36,19 @@ def run(given: Namespace) -> None:
             f"and got {len(given.target)}."
         )
     original = None if given.original is None else open_model(given.original)
-    with open_rows(given, model, given.target) as reader:
+    has_groups = given.group is not None
+    limit = _MAX_ROWS if top_k_of(model) is None else MAX_CALIBRATION_ROWS  # Few rows are the best.
+    with open_rows(given, model, [*given.target, *[given.group] * has_groups]) as reader:
         parts = _with_truth(reader, outputs[: len(given.target)], given.decimal)
-        (X, numbers, *y), n_rows = sample_rows(parts, _MAX_ROWS)
+        (X, numbers, *y), n_rows = sample_rows(parts, limit, has_groups)
+        groups = y.pop() if has_groups else None
         ask(model.predict, X, numbers, reader.names)
     source = "standard input" if given.data == "-" else Path(given.data).name
     sampled = f"a sample of the {n_rows:,} rows of " if n_rows > len(X) else ""
     title = f"{Path(given.model).name} on {sampled}{source}"
     with make_bar("Measuring", "reports", 1):
         try:
-            report = Report(model, X, *y, title=title, original=original)
+            report = Report(model, X, *y, groups=groups, title=title, original=original)
         except TypeError as error:  # That is how the library refuses a kind of model.
             raise ValueError(str(error)) from error
         report.save(given.output)
@@ -57,12 +61,15 @@ def run(given: Namespace) -> None:
 def _with_truth(
     reader: FeatureReader, outputs: list[Output], decimal: str | None
 ) -> Iterator[list[Any]]:
-    """Give rows, their numbers in the file and, if there are targets, their true values."""
+    """Give rows, their numbers in the file, any true values, and any groups.
+
+    The carried columns are a target for each of the ``outputs``, and then the groups.
+    """
     readers = [
         reader.read_numbers if labels is None else CategoryReader(labels.tolist(), decimal).read
         for _, labels in outputs
     ]
-    has_warned = False
+    read_groups, has_warned = GroupReader().read, False
     for X, carried, numbers, _ in with_progress(reader, "Reading"):
         targets, kept = list(zip(readers, carried, strict=False)), np.ones(len(numbers), bool)
         for read, column in targets:
@@ -70,8 +77,7 @@ def _with_truth(
             if not (is_given.all() or has_warned):
                 warn_of_unlabelled(column.name, numbers[~is_given])
                 has_warned = True
-        if not targets:
-            yield [X, numbers]
-        elif kept.any():  # Read again, since a missing one turns whole numbers to floats.
+        if kept.any():  # Read again, since a missing one turns whole numbers to floats.
             y = [np.asarray(read(column.keep(kept)), object) for read, column in targets]
-            yield [X[kept], numbers[kept], np.column_stack(y)]
+            groups = [read_groups(column.keep(kept)) for column in carried[len(targets) :]]
+            yield [X[kept], numbers[kept], *([np.column_stack(y)] if y else []), *groups]

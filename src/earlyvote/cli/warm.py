@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from earlyvote.aliases import RowsLike
 from earlyvote.compiled.cache import check_saved, writable_folder
-from earlyvote.facts import wanted_columns
+from earlyvote.facts import top_k_of, wanted_columns
 from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.loading import load
 from earlyvote.predictor import Predictor, model_of
@@ -43,7 +43,8 @@ def run(given: Namespace) -> None:
 def _ask_about(model: Any, wanted: Sequence[ColumnSpec], number: float) -> None:
     """Kernels are chosen by the number of rows, their precision and their container."""
     takes_vote = not isinstance(model, Predictor) or model_of(model).gives_one_class
-    names = "predict", "predict_proba", "decision_function", *["decide"] * takes_vote
+    names = ["predict", "predict_proba", "decision_function", *["decide"] * takes_vote]
+    names += ["top_k"] * (top_k_of(model) is not None)
     methods = [getattr(model, name) for name in names if hasattr(model, name)]
     sizes = 1, max(min(_MOST_ROWS, _MOST_CELLS // len(wanted)), 1)
     for n_rows, dtype in itertools.product(sizes, (np.float32, np.float64)):

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from scipy.special import ndtri
 
 from earlyvote.calibration.bounds import upper_bound
-from earlyvote.report.figures import Figures
+from earlyvote.report.figures import Figures, Search
 from earlyvote.report.findings import Findings, Result
 from earlyvote.report.wording import (
     baseline_phrase,
@@ -22,6 +22,8 @@ _DEFAULT_TOLERANCE = 0.01
 _TAIL = 0.025  # One side of a 95% interval.
 _CLEARLY_FASTER = 1.25  # Timings on a busy machine differ by nearly this much.
 _CLASSES_NAMED = 3
+_KEEP, _CHANGE = "Use this model as it is.", "Use a more cautious setting."
+_UNTESTED = "These rows neither confirm nor contradict the model's budget."
 
 Verdict = Literal["keep", "change", "unclear"]
 
@@ -74,7 +76,8 @@ def advise(findings: Findings | Figures) -> Advice:
         ]
         return Advice("change", "Do not use this model: it differs from the original.", reasons)
     if isinstance(findings, Figures):
-        return Advice("keep", "Use this model as it is.", _describe_figures(findings))
+        verdict, headline, judgement = _judge_search(findings.top_k)
+        return Advice(verdict, headline, [*judgement, *_describe_figures(findings)])
     yardstick = _Yardstick(findings)
     verdict, headline, judgement = _judge(findings, yardstick)
     reasons = [*_describe_current(findings), *judgement]
@@ -92,10 +95,29 @@ def advise(findings: Findings | Figures) -> Advice:
     return Advice(verdict, headline, reasons)
 
 
+def _judge_search(search: Search | None) -> Advice:
+    if search is None:
+        return Advice("keep", _KEEP, [])
+    pace = f"top_k ran at {search['speed_up']:.1f} times the speed of asking every member."
+    if (budget := search["max_disagreement"]) is None:
+        return Advice("keep", _KEEP, [pace, "The rule is exact, so it can miss no row."])
+    low, high = search["disagreement_interval"]
+    missed = (
+        f"It missed {percent(search['disagreement'])} of the best rows "
+        f"(95% interval {percent_range((low, high))})."
+    )
+    limit = f"its own budget of {100 * budget:g}%"
+    if high <= budget:
+        return Advice("keep", _KEEP, [pace, missed, f"That is within {limit}."])
+    if low > budget:
+        reason = f"That is over {limit}. Calibrate again on rows like these, or use the exact rule."
+        return Advice("change", _CHANGE, [pace, missed, reason])
+    reason = f"Sampling error leaves open whether that is within {limit}."
+    return Advice("unclear", _UNTESTED, [pace, missed, reason])
+
+
 def _describe_figures(figures: Figures) -> list[str]:
-    sentences = [
-        f"Its predict asks every member, and took {duration(figures.seconds_per_row)} a row."
-    ]
+    sentences = [f"Its predict is exact, and took {duration(figures.seconds_per_row)} a row."]
     if figures.speed_up is None:
         sentences.append("Give the original too, to compare its answers and its speed.")
     else:
@@ -134,7 +156,7 @@ def _judge(findings: Findings, yardstick: _Yardstick) -> Advice:
             reasons.append(
                 "But stopping early gains little here, and confidence=1.0 risks nothing."
             )
-        return Advice("keep", "Use this model as it is.", reasons)
+        return Advice("keep", _KEEP, reasons)
     if findings.kind == "cascade" and not yardstick.by_accuracy:
         reason = "A first stage may change labels for better or for worse."
         return Advice("unclear", "Give true labels to judge this cascade.", [reason])
@@ -143,11 +165,11 @@ def _judge(findings: Findings, yardstick: _Yardstick) -> Advice:
     way_out = f"The quickest setting shown to be within it is {quickest}."
     if low > yardstick.tolerance:
         reason = f"That is over {limit}, by more than sampling error."
-        return Advice("change", "Use a more cautious setting.", [reason, way_out])
+        return Advice("change", _CHANGE, [reason, way_out])
     if findings.budget is None:
         headline = "Measure on more rows before relying on this setting."
     else:
-        headline = "These rows neither confirm nor contradict the model's budget."
+        headline = _UNTESTED
     reason = f"Sampling error leaves open whether that is within {limit}."
     return Advice("unclear", headline, [reason, way_out])
 

@@ -72,6 +72,8 @@ def _why_no_confidence(model: Predictor) -> str | None:
     parts, rule = model_of(model), model.rule_
     if rule.kind == "bayesian":
         return None
+    if rule.bands:
+        return "it is about a class, and these labels are bands"
     if parts.info.why_not_exchangeable():
         cause = "weighted members" if parts.info.any_order else "boosted rounds"
         return f"it needs members that are alike, and {cause} are not"

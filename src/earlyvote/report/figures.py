@@ -1,30 +1,48 @@
-"""What a report measures where ``predict`` asks every member, so there is no setting to choose."""
+"""What a report measures for numbers, for other models that cannot stop, and for ``top_k``."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote import facts
 from earlyvote.aliases import Record, RowsLike
-from earlyvote.calibration.audit import differing_rows
+from earlyvote.calibration.audit import Audit
+from earlyvote.inputs.groups import read_groups
+from earlyvote.model import Model
 from earlyvote.predictor import Predictor, model_of
+from earlyvote.ranking import best_by_scores
 from earlyvote.report.errors import mean_ndcg, measure_errors
 from earlyvote.report.timing import median_seconds
 from earlyvote.report.truth import UNKNOWN
 from earlyvote.report.wording import promise_of
+from earlyvote.routes import Router
+from earlyvote.rules.ranking import Ranking
+from earlyvote.threads import check_n_jobs
+
+if TYPE_CHECKING:
+    from earlyvote.importers.originals import Original
 
 NDCG_AT = 10
 
 
-class Asked(NamedTuple):
-    """The original: a way to ask it, and its answers to the report's rows."""
+class Search(TypedDict):
+    """How the model's own ``top_k`` did."""
 
-    ask: Callable[[RowsLike], NDArray[Any]]
-    answers: NDArray[Any]
+    k: float
+    largest: bool
+    n_groups: int
+    max_disagreement: float | None
+    """None for the exact rule."""
+    disagreement: float
+    """The share of a group's best rows that it missed, on average over the groups."""
+    disagreement_interval: list[float]
+    mean_members: float
+    seconds_per_row: float
+    speed_up: float
+    """Over our own scores from every member, and then a choice of the best."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +60,7 @@ class Figures:
     """The rows on which the answers differ from the original's. Likewise."""
     errors: dict[str, dict[str, float]]
     """For each output, its measures by name. Empty without true values."""
+    top_k: Search | None
     notes: list[str]
 
     def to_record(self) -> Record:
@@ -53,17 +72,15 @@ def measure_figures(
     X: RowsLike,
     truth: NDArray[Any] | None,
     groups: NDArray[np.intp] | None,
-    original: Asked | None,
+    original: "Original | None",
     notes: list[str],
 ) -> Figures:
     """``truth`` is from `read_truth`. ``groups`` are numbered from 0."""
     answers, calls = facts.as_array(fast.predict(X)), [partial(fast.predict, X)]
-    n_rows, n_misread = len(answers), None
+    n_rows, ranking = len(answers), fast.rule_.ranking
+    audit = fast.audit(X, None, original=original, groups=groups if ranking else None)
     if original is not None:
-        ask, theirs = original
-        ours = fast.decide(X).class_indices if model_of(fast).gives_one_class else answers
-        n_misread = int(differing_rows(ours, theirs).sum())
-        calls.append(partial(ask, X))
+        calls.append(partial(original.answers, X))
     seconds, *by_original = median_seconds(calls)
     columns = answers.reshape(n_rows, -1).T
     errors = {
@@ -79,9 +96,34 @@ def measure_figures(
         n_rows=n_rows,
         seconds_per_row=seconds / n_rows,
         speed_up=by_original[0] / seconds if by_original else None,
-        n_misread=n_misread,
+        n_misread=None if audit.misread_rows is None else len(audit.misread_rows),
         errors=errors,
+        top_k=None if ranking is None else _measure_search(fast, X, groups, ranking, audit),
         notes=notes,
+    )
+
+
+def _measure_search(
+    fast: Predictor, X: RowsLike, groups: NDArray[np.intp] | None, ranking: Ranking, audit: Audit
+) -> Search:
+    def from_every_member(model: Model, rows: RowsLike) -> NDArray[np.intp]:
+        scores = model.head.score(model.scores(rows, check_n_jobs(fast.n_jobs)))
+        return best_by_scores(scores, read_groups(groups, len(scores)), ranking)
+
+    search, budget = partial(fast.top_k, X, groups=groups), fast.rule_.max_disagreement
+    in_full = partial(Router(model_of(fast)).run, X, from_every_member)
+    n_members, _ = search().n_members, in_full()  # Both are then warm.
+    seconds, full_seconds = median_seconds([search, in_full])
+    return Search(
+        k=ranking.k,
+        largest=ranking.largest,
+        n_groups=1 if groups is None else int(groups.max()) + 1,
+        max_disagreement=budget,
+        disagreement=audit.disagreement,
+        disagreement_interval=[audit.disagreement] * 2 if budget is None else list(audit.interval),
+        mean_members=float(n_members.mean()),
+        seconds_per_row=seconds / len(n_members),
+        speed_up=full_seconds / seconds,
     )
 
 

@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from earlyvote.facts import task_of
+from earlyvote.facts import task_of, top_k_of
+from earlyvote.inputs.groups import read_groups
 
 
-def read_groups(groups: ArrayLike, n_rows: int, model: Any) -> NDArray[np.intp]:
+def number_groups(groups: ArrayLike, n_rows: int, model: Any) -> NDArray[np.intp]:
     """Number each row's group from 0."""
-    if task_of(model) != "ranker":
-        raise ValueError("groups is for a ranker, or a model made with top_k. Leave it out.")
-    if (given := np.asarray(groups)).shape != (n_rows,):
-        raise ValueError(f"groups must have the shape ({n_rows},); got {given.shape}.")
-    return np.unique(given, return_inverse=True)[1]
+    if task_of(model) != "ranker" and top_k_of(model) is None:
+        raise ValueError("Groups are for a ranker, or a model made with top_k. Leave them out.")
+    return read_groups(groups, n_rows).of_rows()
 
 
 def draw_sample(

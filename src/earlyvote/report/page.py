@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import earlyvote
 from earlyvote.report import plots, wording
 from earlyvote.report.advice import Advice
-from earlyvote.report.figures import Figures
+from earlyvote.report.figures import Figures, Search
 from earlyvote.report.findings import Findings, Result
 from earlyvote.report.svg import inline_svg
 
@@ -31,6 +31,10 @@ _BASELINES = {
 _ON_INTERVALS = (
     "The intervals are 95% ones, and hold for independent rows like these. Rows that trained or "
     "calibrated the model flatter it, and repeated rows count as more evidence than they are."
+)
+_ON_GROUPS = (
+    "The interval is a 95% one, and holds for independent groups like these. Rows that trained or "
+    "calibrated the model flatter it."
 )
 _ON_ORIGINAL = (
     "Numbers count as the original's if they differ by no more than rounding. The original ran on "
@@ -102,6 +106,9 @@ def _of_figures(figures: Figures) -> _Content:
         cards.append(("the original's answer", same, f"of {_count(figures.n_rows, 'row')}"))
         caveats.append(_ON_ORIGINAL)
     sections = [_cards(cards), _tag("p", figures.promise, id="promise")]
+    if figures.top_k is not None:
+        sections.append(_search(figures.top_k, figures.n_members))
+        caveats.append(_ON_GROUPS)
     if figures.errors:
         sections.append(_errors(figures.errors))
         caveats.append("Rows that trained the model make its error look smaller than it is.")
@@ -110,6 +117,19 @@ def _of_figures(figures: Figures) -> _Content:
         f"{_count(figures.n_rows, 'row')} {'with' if figures.errors else 'without'} true values."
     )
     return _Content(introduction, sections, caveats)
+
+
+def _search(search: Search, n_members: int) -> _Markup:
+    low, high = search["disagreement_interval"]
+    spread = wording.percent_range((low, high)) if search["max_disagreement"] else "exact rule"
+    cards = [
+        ("speed-up", f"{search['speed_up']:.1f}x", "over asking every member"),
+        ("best rows missed", wording.percent(search["disagreement"]), spread),
+        ("mean members", f"{search['mean_members']:,.1f}", f"of {n_members:,}"),
+        ("time per row", wording.duration(search["seconds_per_row"]), ""),
+    ]
+    heading = f"The best rows, in {_count(search['n_groups'], 'group')}"
+    return _tag("section", _tag("h2", heading), _cards(cards), id="top-k")
 
 
 def _errors(errors: dict[str, dict[str, float]]) -> _Markup:

@@ -1,7 +1,7 @@
 """`Report`: a model's speed and risk on a user's own rows."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from earlyvote.aliases import PathLike, Record, RowsLike
 from earlyvote.arguments import check_integer
 from earlyvote.atomic import replacing
-from earlyvote.facts import outputs_of
+from earlyvote.facts import bands_of, outputs_of, top_k_of
 from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.pickling import Versioned, public
@@ -17,9 +17,9 @@ from earlyvote.predictor import Predictor, model_of
 from earlyvote.report import plots
 from earlyvote.report.advice import Advice, advise
 from earlyvote.report.ensembles import compare_ensemble
-from earlyvote.report.figures import Asked, Figures, measure_figures
+from earlyvote.report.figures import Figures, measure_figures
 from earlyvote.report.findings import Findings, measure
-from earlyvote.report.groups import draw_sample, read_groups
+from earlyvote.report.groups import draw_sample, number_groups
 from earlyvote.report.page import render
 from earlyvote.report.plain import to_plain
 from earlyvote.report.truth import read_truth
@@ -27,6 +27,15 @@ from earlyvote.report.truth import read_truth
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from sklearn.base import BaseEstimator
+
+    from earlyvote.importers.originals import Original
+
+
+class _Asked(NamedTuple):
+    """The original, and its answers to the report's rows."""
+
+    original: "Original"
+    answers: NDArray[Any]
 
 
 @public
@@ -50,7 +59,7 @@ class Report(Versioned):
     title : str, optional
         The page's heading.
     max_rows : int or None, default=20_000
-        From more rows than this, one seeded sample is taken.
+        From more rows than this, one seeded sample is taken. A model made with ``top_k`` gets all.
     original : estimator, Booster, path or list, optional
         What `accelerate` was given. If its own labels are not the baseline's, the report says so
         first. An EarlyVoteClassifier or EarlyVoteRegressor has its own.
@@ -84,10 +93,16 @@ class Report(Versioned):
         fitted, X = _fitted(model), read_items(X)
         if (n_rows := count_items(X)) == 0:
             raise ValueError("X has no rows, so there is nothing to report on.")
+        if y is not None and bands_of(fitted):
+            raise ValueError(
+                "Bands have no true labels: they are judged beside the original's. Leave y, or "
+                "--target, out."
+            )
         truth, notes = (None, []) if y is None else read_truth(y, n_rows, outputs_of(fitted))
-        codes = None if groups is None else read_groups(groups, n_rows, fitted)
-        if max_rows is not None and check_integer("max_rows", max_rows, 1, "None") < n_rows:
-            sample, codes = draw_sample(n_rows, max_rows, codes)
+        codes = None if groups is None else number_groups(groups, n_rows, fitted)
+        limit = n_rows if max_rows is None else check_integer("max_rows", max_rows, 1, "None")
+        if limit < n_rows and top_k_of(fitted) is None:
+            sample, codes = draw_sample(n_rows, limit, codes)
             X, truth = pick_items(X, sample), None if truth is None else truth[sample]
             whole = "" if codes is None else ", in whole groups,"
             notes.append(f"The rows are a random sample{whole} of the {n_rows:,} that were given.")
@@ -255,7 +270,7 @@ def _fitted(model: "Predictor | BaseEstimator") -> Any:
 
 def _ask_original(
     model: "Predictor | BaseEstimator", original: object, X: RowsLike, notes: list[str]
-) -> Asked | None:
+) -> _Asked | None:
     """Give None unless it is at hand. ``notes`` may gain one."""
     if original is None and not hasattr(model, "estimator_"):
         return None
@@ -266,8 +281,8 @@ def _ask_original(
         raise TypeError("original is for an accelerated model. A cascade has none.")
     try:
         theirs = cast("BaseEstimator", model).estimator_ if original is None else original
-        ask = Original(theirs, model_of(predictor)).answers
-        return Asked(ask, ask(X))
+        opened = Original(theirs, model_of(predictor))
+        return _Asked(opened, opened.answers(X))
     except (TypeError, ValueError) as error:  # We take some rows that it does not.
         if original is not None:
             raise
@@ -282,16 +297,16 @@ def _measure(
     X: RowsLike,
     truth: NDArray[Any] | None,
     groups: NDArray[np.intp] | None,
-    original: Asked | None,
+    asked: _Asked | None,
     notes: list[str],
 ) -> Findings | Figures:
     if not isinstance(model, Predictor):
         from earlyvote.report.cascades import compare_cascade  # It imports scikit-learn.
 
         comparison = compare_cascade(model, X)
-    elif model_of(model).can_stop:
+    elif model_of(model).can_stop and top_k_of(model) is None:
         comparison = compare_ensemble(model, X)
     else:
-        return measure_figures(model, X, truth, groups, original, notes)
+        return measure_figures(model, X, truth, groups, asked and asked.original, notes)
     labels = None if truth is None else truth[:, 0]
-    return measure(comparison, labels, notes, model, None if original is None else original.answers)
+    return measure(comparison, labels, notes, model, asked and asked.answers)
