@@ -15,6 +15,7 @@ from earlyvote.neighbours.tally import Rounding
 
 LARGEST_SQUARE = 1e300
 _ROUNDING_32, _ROUNDING_64 = 2.0**-24, 2.0**-53
+_TILE_ROWS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,26 +76,26 @@ class FittedNeighbours:
 
     def ask(self, method: str, X: RowsLike, rows: NDArray[np.intp]) -> NDArray[Any]:
         """Call one of its methods on some rows of ``X``, on one thread. It gives class indices."""
-        model, picked = self._model, self._pick(X, rows)
-        with one_thread():
-            return np.asarray(getattr(model, method)(picked))
-
-    def _pick(self, X: Any, rows: NDArray[np.intp]) -> Any:
-        """Brute force goes by the rows' type and by their container, so keep what it looks at."""
         from sklearn.utils import check_array
 
-        picked = check_array(X, accept_sparse="csr", ensure_all_finite=False)[rows]
-        if is_sparse(X):
-            return picked.asformat("csr" if X.format == "csr" else "coo")
-        is_plain = getattr(getattr(X, "flags", None), "c_contiguous", False)
-        # Only for a plain array does it avoid matrix products, at several times their cost.
-        return picked if is_plain and not self._rounds_nothing(picked) else list(picked)
+        # Its own conversion keeps the rows' type, by which it chooses how to measure.
+        queries, model = check_array(X, accept_sparse="csr", ensure_all_finite=False), self._model
+        asked, places = rows, np.arange(len(rows))
+        if self.algorithm == "brute" and not self._rounds_nothing(queries[rows]):
+            # A product's last bit depends on the size of its matrices. So a small batch goes
+            # whole, and rows from a large one fill whole tiles, as they did there.
+            if (n_queries := queries.shape[0]) <= _TILE_ROWS:
+                asked, places = np.arange(n_queries), rows
+            else:
+                asked = np.resize(rows, len(rows) + -len(rows) % _TILE_ROWS)
+        with one_thread():
+            return np.asarray(getattr(model, method)(queries[asked])[places])
 
-    def _rounds_nothing(self, queries: NDArray[Any]) -> bool:
-        """Whether all distances are whole numbers that every way of measuring gets exactly."""
-        exact_below = 2.0**24 if queries.dtype == np.float32 else 2.0**53
-        is_small = 2 * (self.longest_square + _longest_square(queries)) < exact_below
-        return is_small and self._is_whole and bool((queries % 1 == 0).all())
+    def _rounds_nothing(self, queries: Any) -> bool:
+        """Whether all products are of whole numbers, and small enough to be exact."""
+        if is_sparse(queries) or not (self._is_whole and (queries % 1 == 0).all()):
+            return False
+        return 2 * (self.longest_square + _longest_square(queries)) < 2.0**53
 
     @cached_property
     def _is_whole(self) -> bool:
@@ -112,7 +113,7 @@ class FittedNeighbours:
 
 def _longest_square(X: NDArray[Any]) -> float:
     with np.errstate(over="ignore"):
-        return float(np.einsum("ij,ij->i", X, X, dtype=np.float64).max())
+        return float(np.einsum("ij,ij->i", X, X, dtype=np.float64, casting="unsafe").max())
 
 
 def one_thread() -> AbstractContextManager[object]:
