@@ -127,7 +127,10 @@ class NeighbourEngine(Engine):
         return Outcome.of_every_member(self.scores(X, n_jobs), break_ties, self.n_members)
 
     def describe(self, head: ClassHead) -> EnsembleInfo:
-        raise ValueError("The model is damaged: it has a rule for neighbours, which cannot stop.")
+        raise ValueError(
+            "Nearest neighbours have no members to stop early, and so no rules to compare. "
+            "Check them with audit(X, original=model)."
+        )
 
     def as_reference(self) -> AbstractContextManager[object]:
         return one_thread()

@@ -80,6 +80,10 @@ class FittedNeighbours:
 
         # Its own conversion keeps the rows' type, by which it chooses how to measure.
         queries, model = check_array(X, accept_sparse="csr", ensure_all_finite=False), self._model
+        if queries.dtype == object:
+            # A frame of categories stays so, and is measured as a type unlike the training rows'.
+            # An array of objects would become plain float64, but this type does not.
+            queries = queries.astype(np.dtype(np.float64).newbyteorder())
         asked, places = rows, np.arange(len(rows))
         if self.algorithm == "brute" and not self._rounds_nothing(queries[rows]):
             # A product's last bit depends on the size of its matrices. So a small batch goes
