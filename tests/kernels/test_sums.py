@@ -40,11 +40,28 @@ def walk(tree, row):
         if np.isnan(value):
             is_right = tree.missing_right[node]
         elif node in tree.categories:
-            is_right = -1 < value < 99 and int(value) in tree.categories[node]
+            is_right = -1 < value < 1e9 and int(value) in tree.categories[node]
         else:
             is_right = value > tree.threshold[node]
         node = tree.right[node] if is_right else tree.left[node]
     return tree.leaf_values[node - len(tree.left) // 2]
+
+
+@pytest.mark.parametrize("kernel", ["float-walk", "byte-parallel"])
+@pytest.mark.parametrize("n_rows", [5, 300])
+def test_categories_by_the_thousand(kernel, n_rows):
+    random = np.random.default_rng(0)
+    linked = [draw_tree(random, 6, False, 1, False) for _ in range(3)]
+    for tree in linked:
+        for node in np.flatnonzero((tree.left >= 0) & (tree.feature > 0)):
+            listed = random.choice(3000 if tree.feature[node] == 1 else 12, 900)
+            tree.split_on_categories(node, listed, go_left=False)
+    X = random.integers(-2, [3, 3100, 14], (n_rows, 3)) + random.choice(
+        [0, 0, 0.5, np.nan], (n_rows, 3)
+    )
+    with forced_kernel(kernel):
+        found = TreeEngine(SCHEMA, build_ensemble(linked, 3, 3, np.zeros(1))).scores(X, 1)
+    assert_array_equal(found, [sum(walk(tree, row) for tree in linked) for row in X])
 
 
 @pytest.mark.parametrize("kernel", ["float-walk", "byte-parallel"])

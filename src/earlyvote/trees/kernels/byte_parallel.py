@@ -15,12 +15,14 @@ from earlyvote.compiled.simd import (
     convert,
     full,
     load,
+    load_like,
     lowest_bit,
     maximum,
     minimum,
     pointer,
     prefetch,
     select,
+    spread,
     store,
     to_bits,
     view,
@@ -29,7 +31,7 @@ from earlyvote.compiled.types import Lanes, Pointer
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import NEAR_TIE, RuleArrays
-from earlyvote.trees.ensemble import MAX_CATEGORY, TreeEnsemble
+from earlyvote.trees.ensemble import TreeEnsemble
 from earlyvote.trees.kernels.binning import (
     BinningWork,
     binning_request,
@@ -38,19 +40,24 @@ from earlyvote.trees.kernels.binning import (
     turn_columns,
     whole_rows,
 )
+from earlyvote.trees.kernels.category_flags import (
+    BY_CATEGORY,
+    BY_SPLIT,
+    NAN_RIGHT,
+    find_categories,
+    flag_by_category,
+    flag_by_split,
+)
 from earlyvote.trees.kernels.kernel import Job, Kernel, Values
 from earlyvote.trees.kernels.lookup import add_leaves
 from earlyvote.trees.kernels.oblivious import Levels, find_levels
+from earlyvote.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.trees.kernels.steps import (
-    CATEGORIES,
     CODES,
     COLUMN,
     CUT,
-    FLAGS,
     JUMP,
     MASK,
-    MAX_LEAVES,
-    NAN_RIGHT,
     SHIFT,
     TILE,
     ByteBinning,
@@ -61,6 +68,8 @@ from earlyvote.trees.kernels.steps import (
 from earlyvote.trees.kernels.work import Request, WorkArrays
 
 _SPLIT_COST, _TREE_COST, _COLUMN_COST, _SEARCH_COST = 2.5, 60.0, 100.0, 500.0  # For a tile.
+_NARROW = 64  # A tile with no more rows is run on so many lanes.
+_BIN_BYTES = 1 << 21  # For the rows of one call, so that they stay in the cache.
 
 
 class ByteParallel(Kernel):
@@ -77,10 +86,10 @@ class ByteParallel(Kernel):
     @cached_property
     def _member_cost(self) -> float:
         n_leaves = np.diff(self.trees.leaf_starts)
-        if self.trees.has_slopes or (n_leaves.max() > MAX_LEAVES and self._levels is None):
-            return np.inf
-        n_steps = n_leaves if self._levels is None else np.log2(n_leaves)
-        return float((_TREE_COST + _SPLIT_COST * n_steps).sum()) / self.trees.n_members
+        n_steps, n_pieces = n_leaves, np.ceil(n_leaves / MAX_LEAVES)
+        if self._levels is not None:
+            n_steps, n_pieces = np.log2(n_leaves), np.ones(len(n_leaves))
+        return float((_TREE_COST * n_pieces + _SPLIT_COST * n_steps).sum()) / self.trees.n_members
 
     def steps(self, job: Job) -> Steps | None:
         key = job.precision, job.values is not Values.FINITE
@@ -90,10 +99,11 @@ class ByteParallel(Kernel):
 
     def supports(self, job: Job) -> bool:
         # It asks members in the original's order, and knows no tests but margins and cuts.
-        return not self.trees.are_votes and self._member_cost < np.inf
+        return not self.trees.are_votes and not self.trees.has_slopes
 
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
-        return -(-n_rows // TILE) * job.middle_check * self._member_cost
+        n_tiles = n_rows // TILE + (n_rows % TILE > 0) * (1 if n_rows % TILE > _NARROW else 0.35)
+        return n_tiles * job.middle_check * self._member_cost
 
     def binning_cost(self, n_rows: int, job: Job) -> float:
         if (steps := self.steps(job)) is None:
@@ -104,6 +114,11 @@ class ByteParallel(Kernel):
     def run(self, X: NDArray[np.floating], job: Job, out: Outcome) -> bool:
         steps = self.steps(job)
         assert steps is not None
+        if len(X) > (most_rows := max(_BIN_BYTES // (steps.n_byte_columns or 1) & -TILE, TILE)):
+            spans = ((a, min(a + most_rows, len(X))) for a in range(0, len(X), most_rows))
+            return all(
+                self.run(X[a:b], job.for_rows(slice(a, b)), out.part(a, b)) for a, b in spans
+            )
         request = self._request(steps, len(X))
         memory = scratch(*request, *binning_request(X.shape[1], X.dtype.type))
         arguments = steps.binning, steps.trees, job.starting_scores(self.trees), job.arrays
@@ -114,7 +129,7 @@ class ByteParallel(Kernel):
         n_rows += -n_rows % TILE
         bins, per_row = (n_rows * steps.n_byte_columns, np.int8), (n_rows, np.int32)
         sums = n_rows * self.trees.n_scores, self.trees.values.dtype.type
-        return bins, sums, per_row, per_row, per_row, (2 * TILE, np.uint8)
+        return bins, sums, per_row, per_row, per_row, (2 * TILE, np.uint8), (64, np.uint64)
 
 
 class _Work(NamedTuple):
@@ -132,6 +147,8 @@ class _Work(NamedTuple):
     """(n_rows,) Those whose rows go on."""
     leaves: NDArray[np.uint8]
     """(2 * TILE,) Those that a tile's rows reach in one tree: the low bytes, then any high ones."""
+    picked: NDArray[np.uint64]
+    """(64,) For `flag_by_split`."""
 
 
 _N_WORK = len(_Work._fields)
@@ -156,7 +173,8 @@ def _score_tiles(
     bins, sums, rows, stopped, staying = work.bins, work.sums, work.rows, work.stopped, work.staying
     n_columns, n_scores = len(binning.byte_columns), trees.grouping.n_groups * trees.grouping.width
     for first in range(0, len(X), 64):
-        if not _bin_rows(X, first, binning, pointer(bins, _offset(first, n_columns)), binning_work):
+        target_bins, picked = pointer(bins, _offset(first, n_columns)), pointer(work.picked, 0)
+        if not _bin_rows(X, first, binning, target_bins, binning_work, picked):
             return False
     for first in range(0, len(X), TILE):
         for score in range(n_scores):
@@ -175,7 +193,12 @@ def _score_tiles(
         for first in range(0, n_open, TILE):
             tile_bins, tile_sums = pointer(bins, first * n_columns), pointer(sums, first * n_scores)
             begin, end = first_member + asked, first_member + checks[check]
-            _add_members(trees, begin, end, tile_bins, tile_sums, work.leaves)
+            if n_open - first > _NARROW:
+                wide = full(64, 0, np.uint32)
+                _add_members(trees, begin, end, tile_bins, tile_sums, work.leaves, wide, TILE)
+            else:
+                narrow, n_rows = full(16, 0, np.uint32), n_open - first + 15 & -16
+                _add_members(trees, begin, end, tile_bins, tile_sums, work.leaves, narrow, n_rows)
             for place in range(first, min(first + TILE, n_open), 32):
                 part, listed = pointer(tile_sums, place - first), pointer(rows, place)
                 present = (1 << min(32, n_open - place)) - 1
@@ -225,6 +248,7 @@ def _bin_rows(
     binning: ByteBinning,
     bins: Pointer[np.int8],
     work: BinningWork,
+    picked: Pointer[np.uint64],
 ) -> bool:
     """Fill 64 places of ``bins`` (n_byte_columns, TILE) with the rows of X from ``first`` on.
 
@@ -243,32 +267,27 @@ def _bin_rows(
         turn_columns(rows, width, group, turned)
         for feature in range(group, end):
             values = pointer(turned, 64 * (feature - group))
-            if first_columns[feature] < first_columns[feature + 1]:
+            begin, has_categories = first_columns[feature], False
+            if begin < first_columns[feature + 1]:
                 code_column(values, columns[feature], cells, cuts, codes)
-            for column in range(first_columns[feature], first_columns[feature + 1]):
+            for column in range(begin, first_columns[feature + 1]):  # They are in order of kind.
                 kind, base = byte_columns[column].kind, byte_columns[column].base
-                if kind == CATEGORIES:
-                    flags = pointer(bins, column * TILE)
-                    _flag_categories(values, base, binning.category_floor, flags)
+                flags = pointer(bins, column * TILE)
+                if kind >= BY_CATEGORY and not has_categories:
+                    find_categories(values, binning.category_floor, codes)
+                    has_categories = True
+                if kind == BY_SPLIT:
+                    table, n_columns = binning.tables[feature], first_columns[feature + 1] - column
+                    flag_by_split(codes, table, binning.words, n_columns, flags, TILE, picked)
+                    break
+                if kind == BY_CATEGORY:
+                    flag_by_category(codes, base, flags)
                     continue
                 code = minimum(maximum(load(codes, 0, 64) - base, 0), CODES)
                 if kind == NAN_RIGHT:
                     code = select(load(values, 0, 64) == load(values, 0, 64), code, CODES + 1)
                 store(bins, column * TILE, convert(code - 128, np.int8))
     return not (binning.expects_finite and ~finite_rows(rows, width))
-
-
-@helper
-def _flag_categories(
-    values: Pointer[np.floating], base: int, floor: float, flags: Pointer[np.int8]
-) -> None:
-    """Fill ``flags`` (64,): bit ``k`` says that the value is in the category ``base + k``."""
-    for row in range(0, 64, 16):
-        value = convert(load(values, row, 16), np.float64)
-        is_category = (value > floor) & (value < MAX_CATEGORY + 1)
-        bit = convert(select(is_category, value, -1), np.int32) - base
-        flag = full(16, 1, np.int32) << (bit & 7)
-        store(flags, row, convert(select((bit >= 0) & (bit < FLAGS), flag, 0), np.int8))
 
 
 @helper
@@ -279,76 +298,92 @@ def _add_members(
     bins: Pointer[np.int8],
     sums: Pointer[np.floating],
     leaves: NDArray[np.uint8],
+    words: Lanes,
+    n_rows: int,
 ) -> None:
     """Add the members from ``first`` to ``end`` to a tile's ``sums`` (n_scores, TILE).
 
     ``bins`` (n_byte_columns, TILE) holds its rows. ``leaves`` (2 * TILE,) is working memory.
+    Only the first ``n_rows`` matter. ``words`` is zeros of 32 bits, with a byte for each of those.
     """
     steps, starts, values, leaf_starts = trees.steps, trees.starts, trees.values, trees.leaf_starts
     n_groups, n_members, per_member, width = trees.grouping
     for group in range(n_groups):
         earlier = group * n_members
-        for tree in range((earlier + first) * per_member, (earlier + end) * per_member):
+        begin = trees.first_pieces[(earlier + first) * per_member]
+        for tree in range(begin, trees.first_pieces[(earlier + end) * per_member]):
             n_leaves = leaf_starts[tree + 1] - leaf_starts[tree]
             if not trees.are_oblivious:
-                store(leaves, 0, _run_splits(steps, starts[tree], starts[tree + 1], bins))
+                store(leaves, 0, _run_splits(steps, starts[tree], starts[tree + 1], bins, words))
             else:
                 middle = starts[2 * tree + 1]
-                store(leaves, 0, _run_levels(steps, middle, starts[2 * tree + 2], bins))
+                store(leaves, 0, _run_levels(steps, middle, starts[2 * tree + 2], bins, words))
                 if n_leaves > MAX_LEAVES:
-                    store(leaves, TILE, _run_levels(steps, starts[2 * tree], middle, bins))
+                    store(leaves, TILE, _run_levels(steps, starts[2 * tree], middle, bins, words))
             for score in range(width):
                 target = pointer(sums, (group * width + score) * TILE)
                 table = pointer(values, score * values.shape[1] + leaf_starts[tree])
                 if n_leaves <= MAX_LEAVES:
-                    add_leaves(target, table, leaves, TILE, n_leaves * values.itemsize)
+                    add_leaves(target, table, leaves, n_rows, n_leaves * values.itemsize)
                     continue
-                for lane in range(TILE):
+                for lane in range(n_rows):
                     target[lane] += table[np.uint32(leaves[TILE + lane] << 8 | leaves[lane])]
 
 
 @inlined
-def _run_splits(steps: NDArray[np.uint32], first: int, end: int, bins: Pointer[np.int8]) -> Lanes:
+def _run_splits(
+    steps: NDArray[np.uint32], first: int, end: int, bins: Pointer[np.int8], words: Lanes
+) -> Lanes:
     """Give the leaf that each of a tile's rows reaches by ``steps[first:end]``."""
-    leaf: Lanes = full(TILE, 0, np.uint8)
+    leaf: Lanes = view(words, np.uint8)
     if steps.shape[1] == 4:
         for index in range(first, end):
             step = pointer(steps, 4 * index)
-            leaf = _split(leaf, load(bins, step[COLUMN], TILE), step)
+            leaf = _split(leaf, _codes(bins, step, words), step, words)
     else:
         for index in range(first, end):
             step = pointer(steps, 5 * index)
-            flags = load(bins, step[COLUMN], TILE) & view(_spread(step[MASK]), np.int8)
-            leaf = _split(leaf, flags, step)
+            flags = _codes(bins, step, words) & view(spread(step[MASK], words), np.int8)
+            leaf = _split(leaf, flags, step, words)
     return leaf
 
 
 @inlined
-def _run_levels(steps: NDArray[np.uint32], first: int, end: int, bins: Pointer[np.int8]) -> Lanes:
+def _run_levels(
+    steps: NDArray[np.uint32], first: int, end: int, bins: Pointer[np.int8], words: Lanes
+) -> Lanes:
     """Do as `_run_splits` does, for one byte of an oblivious tree's leaf."""
-    leaf: Lanes = full(TILE, 0, np.uint8)
+    leaf: Lanes = view(words, np.uint8)
     for index in range(first, end):
         step = pointer(steps, steps.shape[1] * index)
-        codes = load(bins, step[COLUMN], TILE)
+        codes = _codes(bins, step, words)
         if steps.shape[1] > MASK:
-            codes = codes & view(_spread(step[MASK]), np.int8)
-        leaf = leaf | select(codes > view(_spread(step[CUT]), np.int8), _spread(step[JUMP]), 0)
+            codes = codes & view(spread(step[MASK], words), np.int8)
+        leaf = leaf | _jumps(codes, step, words)
     return leaf
 
 
 @inlined
-def _spread(word: np.uint32) -> Lanes:
-    """Fill `TILE` lanes of bytes from a word that holds one byte four times."""
-    spread: Lanes = view(full(64, word, np.uint32), np.uint8)
-    return spread
+def _codes(bins: Pointer[np.int8], step: Pointer[np.uint32], words: Lanes) -> Lanes:
+    """Load the column of bytes that a step tests."""
+    codes: Lanes = load_like(bins, step[COLUMN], view(words, np.int8))
+    return codes
 
 
 @inlined
-def _split(leaf: Lanes, codes: Lanes, step: Pointer[np.uint32]) -> Lanes:
+def _jumps(codes: Lanes, step: Pointer[np.uint32], words: Lanes) -> Lanes:
+    """Give a step's jump for the rows that go right, and 0 for the others."""
+    goes_right = codes > view(spread(step[CUT], words), np.int8)
+    jumps: Lanes = select(goes_right, view(spread(step[JUMP], words), np.uint8), 0)
+    return jumps
+
+
+@inlined
+def _split(leaf: Lanes, codes: Lanes, step: Pointer[np.uint32], words: Lanes) -> Lanes:
     """Give each row's first reachable ``leaf`` after a step, as `steps` explains."""
-    goes_right = codes > view(_spread(step[CUT]), np.int8)
-    moved: Lanes = maximum(leaf, select(goes_right, _spread(step[JUMP]), 0))
-    return moved - _spread(step[SHIFT])
+    moved: Lanes = maximum(leaf, _jumps(codes, step, words))
+    shift: Lanes = view(spread(step[SHIFT], words), np.uint8)
+    return moved - shift
 
 
 @helper

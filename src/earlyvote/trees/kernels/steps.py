@@ -16,21 +16,18 @@ from numpy.typing import NDArray
 
 from earlyvote.trees.ensemble import LEAF, Grouping, TreeEnsemble, round_down
 from earlyvote.trees.kernels.binning import SEARCH, Codings, choose_coding, pack_codings
+from earlyvote.trees.kernels.category_flags import category_tests
 from earlyvote.trees.kernels.oblivious import Levels
+from earlyvote.trees.kernels.pieces import cut_into_pieces, leaf_runs
 
 TILE = 256
-MAX_LEAVES = 256
 CODES = 254
 """The thresholds that one column of bytes can tell apart. The code above theirs is for NaN."""
-FLAGS = 7
-"""The categories that one column of bytes holds, a bit for each, short of the sign."""
-NAN_LEFT, NAN_RIGHT, CATEGORIES = range(3)
-"""The kinds of byte column."""
 COLUMN, CUT, JUMP, SHIFT, MASK = range(5)
 """The places in a step."""
 
 _BYTE_COLUMN = np.dtype([("kind", np.int32), ("base", np.int32)], align=True)
-_MAX_BYTE_COLUMNS = 1 << 14
+_MAX_BYTE_COLUMNS = 1 << 15
 _MAX_CUTS = 2**15
 
 
@@ -41,8 +38,11 @@ class ByteBinning(NamedTuple):
     first_columns: NDArray[np.intp]
     """(n_features + 1,) Each feature's first byte column."""
     byte_columns: NDArray[np.void]
-    """(n_byte_columns,) Each one's ``kind``, and as ``base`` its first code or category."""
+    """(n_byte_columns,) Each one's ``kind``, and as ``base`` its first code, category or byte."""
     category_floor: float
+    tables: NDArray[np.void]
+    """This and the next are as in `CategoryTests`."""
+    words: NDArray[np.uint64]
     expects_finite: bool
 
 
@@ -58,6 +58,8 @@ class ByteTrees(NamedTuple):
     """(width, n_leaves + 128) What leaves add, with each tree's from left to right, and padded."""
     leaf_starts: NDArray[np.int64]
     """(n_trees + 1,) Each tree's first leaf."""
+    first_pieces: NDArray[np.intp]
+    """Those "trees" are `pieces`. This has each whole tree's first, and then their number."""
     grouping: Grouping
     are_oblivious: bool
 
@@ -74,9 +76,14 @@ class Steps(NamedTuple):
 
 
 def compile_steps(
-    trees: TreeEnsemble, dtype: type, missing: bool, levels: Levels | None
+    trees: TreeEnsemble, dtype: type, missing: bool, levels: Levels | None = None
 ) -> Steps | None:
     """Compile for rows of ``dtype``. Give None at too many thresholds or categories."""
+    grouping, first_pieces = trees.grouping, np.arange(trees.n_trees + 1)
+    if levels is None:
+        if (cut_up := cut_into_pieces(trees)) is None:
+            return None
+        trees, first_pieces = cut_up
     splits = trees.splits()[0] if levels is None else levels.splits
     feature, nan_right = trees.feature[splits], trees.missing_right[splits] & missing
     threshold: NDArray[np.floating] = trees.threshold[splits]
@@ -99,13 +106,14 @@ def compile_steps(
         codings.append(choose_coding(cuts, widest_grid=CODES))
         rank[members] = codings[-1].needed[places] - 1
 
+    flags = category_tests(trees, splits)
     # A test is (split, kind, base, cut, mask). A row goes right if any of a split's says so.
     tested = np.flatnonzero(~trees.is_categorical[splits] | nan_right)
     base = np.maximum(rank, 0) // CODES * CODES
     cut = np.where(rank >= 0, rank - base, CODES) - 128
     numbers = np.arange(len(splits), dtype=np.int64)
     tests = np.array([numbers, nan_right, base, cut, np.full_like(cut, 255)], np.int64)
-    owner, kind, base, cut, mask = np.hstack([tests[:, tested], _category_tests(trees, splits)])
+    owner, kind, base, cut, mask = np.hstack([tests[:, tested], flags.tests])
 
     # Tests share a byte column if they have the same feature, kind and base.
     keys, column = np.unique(
@@ -129,25 +137,14 @@ def compile_steps(
     packed = pack_codings(codings)
     packed = packed._replace(cuts=packed.cuts.astype(dtype))
     return Steps(
-        ByteBinning(packed, first_columns, byte_columns, trees.category_floor, not missing),
-        ByteTrees(steps, starts, values, trees.leaf_starts, trees.grouping, levels is not None),
+        ByteBinning(
+            packed, first_columns, byte_columns, trees.category_floor, *flags[1:], not missing
+        ),
+        ByteTrees(
+            steps, starts, values, trees.leaf_starts, first_pieces, grouping, levels is not None
+        ),
         sum(coding.kind == SEARCH for coding in codings),
     )
-
-
-def _category_tests(trees: TreeEnsemble, splits: NDArray[np.intp]) -> NDArray[np.int64]:
-    """Give (5, n_tests): one test for each byte column in which a split has categories."""
-    if len(trees.categories) == 0:
-        return np.empty((5, 0), np.int64)
-    # Shifts need 64 bits, which are not NumPy's default on every platform.
-    numbers = np.arange(len(splits), dtype=np.int64)
-    counts, is_used = np.diff(trees.category_starts), np.zeros(len(trees.feature), bool)
-    owner, is_used[splits] = np.repeat(numbers, counts[splits]), True
-    byte, bit = np.divmod(trees.categories[is_used.repeat(counts)].astype(np.int64), FLAGS)
-    keys, test = np.unique((owner << 32) + byte, return_inverse=True)
-    mask = np.bincount(test, 1 << bit, len(keys))
-    kind, cut = np.full_like(keys, CATEGORIES), np.zeros_like(keys)
-    return np.array([keys >> 32, kind, (keys & 0xFFFFFFFF) * FLAGS, cut, mask], np.int64)
 
 
 class _Moves(NamedTuple):
@@ -166,7 +163,7 @@ class _Moves(NamedTuple):
 def _split_moves(trees: TreeEnsemble, owner: NDArray[np.int64]) -> _Moves:
     """``owner`` (n_tests,) is each test's place among the splits."""
     splits, left = trees.splits()
-    first_leaf = _first_leaves(trees, splits, left)
+    first_leaf = leaf_runs(trees).first
     order = np.argsort(first_leaf[splits[owner]], kind="stable")
     here, there = first_leaf[splits[owner]][order], first_leaf[left[owner] + 1][order]
     starts = np.searchsorted(here, trees.leaf_starts)
@@ -182,23 +179,3 @@ def _level_moves(trees: TreeEnsemble, levels: Levels, owner: NDArray[np.int64]) 
     tree, bit = levels.tree[owner[order]], levels.bit[owner[order]]
     starts = np.searchsorted(2 * tree + (bit < 8), np.arange(2 * trees.n_trees + 1))
     return _Moves(order, 1 << bit % 8, 0 * bit, starts, np.arange(trees.leaf_starts[-1]))
-
-
-def _first_leaves(
-    trees: TreeEnsemble, splits: NDArray[np.intp], left: NDArray[np.intp]
-) -> NDArray[np.int64]:
-    """Number all leaves from left to right, tree after tree, and give each node's first."""
-    child = np.full(len(trees.feature), -1, np.int64)
-    child[splits] = left
-    levels, nodes = [], trees.starts[:-1]
-    while len(nodes := nodes[child[nodes] >= 0]):
-        levels.append(nodes)
-        nodes = np.concatenate([child[nodes], child[nodes] + 1])
-    n_leaves, first = np.ones(len(child), np.int64), np.zeros(len(child), np.int64)
-    for nodes in reversed(levels):
-        n_leaves[nodes] = n_leaves[child[nodes]] + n_leaves[child[nodes] + 1]
-    first[trees.starts[:-1]] = trees.leaf_starts[:-1]
-    for nodes in levels:
-        first[child[nodes]] = first[nodes]
-        first[child[nodes] + 1] = first[nodes] + n_leaves[child[nodes]]
-    return first
