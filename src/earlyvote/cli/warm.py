@@ -51,17 +51,20 @@ def _ask_about(model: Any, wanted: Sequence[ColumnSpec], number: float) -> None:
         for rows in _make_up(wanted, np.full((n_rows, len(wanted)), number, dtype)):
             for method in methods:
                 method(rows)
-    request = {spec.name: (*spec.values, number)[0] for spec in wanted if spec.name is not None}
+    request = {spec.name: _first(spec, number) for spec in wanted if spec.name is not None}
     if request and isinstance(model, Predictor):
         for method in methods:
             method(request)
 
 
+def _first(spec: ColumnSpec, otherwise: float) -> Any:
+    """Give a column's first category. To CatBoost any text is one."""
+    return (*spec.values, otherwise)[0] if spec.known_hashes is None else "any"
+
+
 def _make_up(wanted: Sequence[ColumnSpec], numbers: NDArray[np.floating]) -> Iterator[RowsLike]:
     """Give each column of categories its first one in place of numbers, in each form of text."""
-    firsts = {
-        p: (*spec.values, np.nan)[0] for p, spec in enumerate(wanted) if spec.kind == "category"
-    }
+    firsts = {p: _first(spec, np.nan) for p, spec in enumerate(wanted) if spec.kind == "category"}
     if not firsts:
         yield from (numbers, np.asfortranarray(numbers))
     elif find_spec("pandas") is None:

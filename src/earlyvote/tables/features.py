@@ -1,7 +1,7 @@
 """A file's columns as the rows that a model takes. The model says what type each one has."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +57,7 @@ class FeatureReader:
         self.carried_names = list(carried) if table.has_header else own_names
         self._numbers = NumberReader(decimal, table.doubts_points)
         self._categories: dict[int, CategoryReader] = {}
+        self._hashed: dict[int, Callable[[Column], Any]] = {}
         self._has_warned = False
 
     def __iter__(self) -> Iterator[Batch]:
@@ -121,6 +122,12 @@ class FeatureReader:
         spec = self._wanted[index]
         if spec.kind == "unknown":
             return read_words(column)
+        if spec.known_hashes is not None:
+            from earlyvote.tables.hashed import HashedReader  # Few models need its kernel.
+
+            if index not in self._hashed:
+                self._hashed[index] = HashedReader(spec.known_hashes, self._decimal).read
+            return self._hashed[index](column)
         if index not in self._categories:
             blank = None if spec.blank_is_none else np.nan
             self._categories[index] = CategoryReader(spec.values, self._decimal, blank)
