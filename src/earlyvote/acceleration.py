@@ -3,12 +3,17 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.aliases import RowsLike, Seed
-from earlyvote.arguments import check_batch_size, check_decision_threshold
+from earlyvote.arguments import (
+    check_batch_size,
+    check_decision_threshold,
+    check_integer,
+    check_positive,
+)
 from earlyvote.heads.bands import check_edges
 from earlyvote.inputs.items import count_items, read_items
 from earlyvote.model import Model
@@ -19,6 +24,29 @@ from earlyvote.rules.choose import RuleOptions, choose_rule, full_rule, why_not_
 from earlyvote.rules.ranking import Ranking
 from earlyvote.rules.rule import Rule
 from earlyvote.threads import check_n_jobs
+
+if TYPE_CHECKING:
+    from earlyvote.calibration.calibrate import Budget
+    from earlyvote.staged.last import LastStage
+
+_ANY_CLASSIFIER = (
+    "Any classifier of tables can have a first stage learned for it, from unlabelled rows: "
+    "accelerate(model, max_disagreement=0.01, calibration=X_unlabelled)."
+)
+
+
+class _StageOptions(NamedTuple):
+    costly_columns: object
+    cost: float | None
+    max_queries: int | None
+
+    @classmethod
+    def checked(cls, costly_columns: object, cost: object, max_queries: object) -> Self:
+        return cls(
+            costly_columns,
+            None if cost is None else check_positive("cost", cost),
+            None if max_queries is None else check_integer("max_queries", max_queries, 1, "None"),
+        )
 
 
 def accelerate(
@@ -44,6 +72,9 @@ def accelerate(
     top_k: float | None = None,
     largest: bool = True,
     calibration_groups: ArrayLike | None = None,
+    costly_columns: Sequence[str | int] | None = None,
+    cost: float | None = None,
+    max_queries: int | None = None,
 ) -> Predictor:
     """Make a fitted model predict faster, and stop each row once its answer is settled.
 
@@ -53,7 +84,9 @@ def accelerate(
         A fitted tree model of scikit-learn, XGBoost, LightGBM or CatBoost, a BaggingClassifier or
         a VotingClassifier, alone or inside a Pipeline, a search such as GridSearchCV, or another of
         the wrappers that the guide lists. Or the path of one of those libraries' model files. Or a
-        list of members: fitted estimators, PyTorch modules or callables. It is not changed.
+        list of members: fitted estimators, PyTorch modules or callables. Or, with
+        ``max_disagreement``, any other classifier of tables: a first stage is learned from its
+        answers, and passes on the rows that it is not sure of. The model is not changed.
     confidence : float or "auto", default="auto"
         A row stops once its label has this probability of being the whole ensemble's. "auto" is
         0.99 where the members are exchangeable, and otherwise 1.0, with which every label equals
@@ -86,7 +119,8 @@ def accelerate(
     classes : list, optional
         For a list: the labels, in the order of the members' scores. A tie goes to the earlier. By
         default, the sorted ``classes_`` of the estimators. For a Booster or a model file: the
-        labels to give in place of 0, 1 and so on.
+        labels to give in place of 0, 1 and so on. For a module or a function: its labels, in the
+        order of any scores.
     voting : {"hard", "soft"}, default="hard"
         For a list: the majority of the members' labels, or the mean of their probabilities.
     outputs : {"logits", "probabilities"}, optional
@@ -103,6 +137,15 @@ def accelerate(
         For ``top_k``: whether the highest scores are the best.
     calibration_groups : array of shape (n_rows,), optional
         For a whole ``top_k``: the group of each calibration row.
+    costly_columns : list of str or int, optional
+        With ``max_disagreement``, for any classifier: the names or positions of columns that cost
+        something to get. A first stage is learned on the others, and `Predictor.predict` fetches
+        these only for the rows that it passes on. ``calibration`` must hold them.
+    cost : float, optional
+        For a learned stage: the original's microseconds a row, with any fetch. It decides how
+        large a stage pays. By default it is estimated, and never timed.
+    max_queries : int, optional
+        For a learned stage: the most rows, real and synthetic, that the original is asked about.
 
     Returns
     -------
@@ -120,6 +163,7 @@ def accelerate(
     # Imported here, since a forest predicts without scikit-learn.
     from earlyvote.calibration.calibrate import Budget, calibrate
     from earlyvote.importers.dispatch import ListOptions, import_model
+    from earlyvote.importers.foreign import may_classify, read_foreign
 
     options = RuleOptions.checked(
         confidence, check_every, max_voted_classes, random_state, exchangeable
@@ -146,19 +190,44 @@ def accelerate(
                 "results, or pass max_disagreement and calibration."
             )
         options = options._replace(confidence=1.0)
-    list_options = ListOptions(classes, voting, outputs, weights)
-    parts, imported = import_model(
-        model, list_options, check_batch_size(batch_size), decision_threshold
-    )
+    stage = _StageOptions.checked(costly_columns, cost, max_queries)
+    reading = ListOptions(classes, voting, outputs, weights), check_batch_size(batch_size)
+    try:
+        parts, imported = import_model(model, *reading, decision_threshold)
+    except TypeError as refusal:
+        if edges is not None or ranking is not None or not may_classify(model):
+            raise
+        if budget is None:
+            raise TypeError(f"{refusal} {_ANY_CLASSIFIER}") from None
+        parts = None
+    if parts is None:  # Outside the handler, so that the original's errors come by themselves.
+        last = read_foreign(model, *reading, decision_threshold)
+        return Predictor(*_learn(last, calibration, budget, options, stage, n_jobs), n_jobs)
     n_jobs = n_jobs or imported.n_jobs
     if (edges is not None or ranking is not None) and not parts.head.has_score:
         raise ValueError(NO_SCORE.format(name))
     if edges is not None:
         parts = parts.in_bands(edges)
 
-    def finish(rule: Rule) -> Predictor:
+    def finish(rule: Rule, whole: Model = parts) -> Predictor:
         return Predictor(
-            parts, replace(rule, bands=None if edges is None else tuple(edges.tolist())), n_jobs
+            whole, replace(rule, bands=None if edges is None else tuple(edges.tolist())), n_jobs
+        )
+
+    if stage.costly_columns is not None:
+        from earlyvote.staged.last import ImportedStage
+
+        if ranking is not None or not parts.gives_one_class:
+            raise ValueError(
+                "costly_columns is for a model that gives each row one class, or for bands. It "
+                "cannot go with top_k, numbers or several outputs."
+            )
+        staged, rule = _learn(ImportedStage(parts), calibration, budget, options, stage, n_jobs)
+        return finish(rule, staged)
+    if stage.cost is not None or stage.max_queries is not None:
+        raise ValueError(
+            "cost and max_queries are for a learned stage, which this model gets only with "
+            "costly_columns. Leave them out."
         )
 
     can_hurry = parts.can_stop if ranking is None else parts.scorer is not None
@@ -192,6 +261,26 @@ def accelerate(
         return finish(calibrate_ranking(parts.scorer, rows, *arguments))
 
     return Router(parts).run(read_items(calibration), calibrate_on, may_fold=False)
+
+
+def _learn(
+    last: "LastStage",
+    calibration: RowsLike | None,
+    budget: "Budget | None",
+    options: RuleOptions,
+    stage: _StageOptions,
+    n_jobs: int | None,
+) -> tuple[Model, Rule]:
+    from earlyvote.learning.learn import Wishes, learn_stage
+
+    if budget is None:
+        raise ValueError(
+            "costly_columns needs max_disagreement, and calibration rows that hold every column."
+        )
+    for name in ("check_every", "max_voted_classes", "exchangeable"):
+        if getattr(options, name) is not None:
+            raise ValueError(f"{name} is about a vote, and a learned stage has none. Leave it out.")
+    return learn_stage(last, calibration, Wishes(budget, *stage, options.random, n_jobs))
 
 
 def _check_search(

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.aliases import PathLike, Record, RowsLike, Seed
 from earlyvote.arguments import check_integer
-from earlyvote.inputs.containers import is_on_gpu
+from earlyvote.inputs.containers import is_instance, is_on_gpu
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.methods import only_if
 from earlyvote.model import Model
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
     from earlyvote.acceleration import accelerate as accelerate
     from earlyvote.calibration.audit import Audit
+    from earlyvote.staged.columns import Fetch
+    from earlyvote.staged.engine import StagedEngine
     from earlyvote.trees.cuda.runner import DeviceRunner
 
 NO_SCORE = (
@@ -57,12 +59,16 @@ class Decision:
         far: a binary model's one margin is in the second column, and the first is zero.
     class_indices : ndarray of shape (n_rows,)
         Each label's place in ``classes_``. For rows on a GPU it stays there, whatever the labels.
+    stage : ndarray of shape (n_rows,), or None
+        With a learned stage: 0 where that answered, and 1 where the original did. ``votes`` are
+        then the stage's probabilities, or one vote for the original's label.
     """
 
     labels: NDArray[Any]
     n_members: NDArray[np.intp]
     votes: NDArray[np.float64]
     class_indices: NDArray[np.intp]
+    stage: NDArray[np.intp] | None = None
 
 
 @public
@@ -130,7 +136,12 @@ class Predictor:
         return np.array([column.name for column in columns], object)
 
     def predict(
-        self, X: RowsLike, *, device: str | None = None, base_margin: ArrayLike | None = None
+        self,
+        X: RowsLike,
+        *,
+        device: str | None = None,
+        base_margin: ArrayLike | None = None,
+        fetch: "Fetch | None" = None,
     ) -> NDArray[Any]:
         """Give each row's label, asking only as many members as the rule needs, or its number.
 
@@ -144,11 +155,17 @@ class Predictor:
             For boosted trees: an offset to each row's margin, such as the logarithm of its
             exposure. It replaces XGBoost's intercept, and is added to any other library's margin.
             Every member is then asked.
+        fetch : callable, optional
+            For a predictor with ``costly_columns``, which ``X`` then need not hold. It gets an
+            array of ascending positions in ``X``, and returns those columns for those rows, in any
+            form that ``X`` may take. It is called once at most, and never for no rows.
 
         Returns
         -------
         ndarray of shape (n_rows,), or as the original's for several outputs
         """
+        if fetch is not None:
+            X = self._with_fetch(X, fetch)
         if base_margin is not None:
             return self._respond("predict", X, device, base_margin)
         few = self._few
@@ -157,6 +174,19 @@ class Predictor:
         if self._stop is None:
             return self._respond("predict", X, device)
         return self._predict_early(X, self._stop, device)
+
+    def _with_fetch(self, X: RowsLike, fetch: "Fetch | None") -> Any:
+        if fetch is None:
+            return X
+        if (engine := staged_engine(self)) is None or not engine.layout.costly:
+            raise ValueError(
+                "fetch is for a predictor that accelerate was given costly_columns for."
+            )
+        if not callable(fetch):
+            raise TypeError(
+                f"fetch must be a function of row positions; got a {type(fetch).__name__}."
+            )
+        return engine.layout.read_cheap(X, fetch)
 
     def _predict_early(self, X: RowsLike, rule: StopRule, device: str | None) -> NDArray[Any]:
         table = self._model.class_head.answer_table
@@ -188,7 +218,9 @@ class Predictor:
 
         return self._router.run(X, work, device in _ON_HOST)  # type: ignore[no-any-return]
 
-    def decide(self, X: RowsLike, *, device: str | None = None) -> Decision:
+    def decide(
+        self, X: RowsLike, *, device: str | None = None, fetch: "Fetch | None" = None
+    ) -> Decision:
         """Give the labels of `predict`, with the members asked and their votes.
 
         Parameters
@@ -197,6 +229,8 @@ class Predictor:
             As for the original.
         device : {"cpu", "cuda", "cuda:1", ...}, optional
             Where trees run. By default, where the rows are.
+        fetch : callable, optional
+            As for `predict`.
 
         Returns
         -------
@@ -214,46 +248,57 @@ class Predictor:
                 return Decision(*self._gpu().decide(rows, rule, device))
             outcome = self._on(model, device).decide(rows, rule, n_jobs, with_scores=True)
             labels, votes = head.classes.take(outcome.verdicts), head.votes(outcome.scores)
-            return Decision(labels, outcome.n_members, votes, outcome.verdicts)
+            stage = outcome.n_members - 1 if staged_engine(self) else None
+            return Decision(labels, outcome.n_members, votes, outcome.verdicts, stage)
 
-        return self._router.run(X, work, device in _ON_HOST)
+        return self._router.run(self._with_fetch(X, fetch), work, device in _ON_HOST)
 
     @only_if(
         lambda self: "predict_proba" in self._model.methods,
         "This model has no {}. With bands, decision_function gives the score.",
     )
     def predict_proba(
-        self, X: RowsLike, *, device: str | None = None, base_margin: ArrayLike | None = None
+        self,
+        X: RowsLike,
+        *,
+        device: str | None = None,
+        base_margin: ArrayLike | None = None,
+        fetch: "Fetch | None" = None,
     ) -> NDArray[np.float64]:
         """Give a classifier's probabilities, from every member.
 
         Parameters
         ----------
-        X, device, base_margin
-            As for `predict`.
+        X, device, base_margin, fetch
+            As for `predict`, but every row is fetched.
 
         Returns
         -------
         ndarray of shape (n_rows, n_classes), or for several outputs a list of such
         """
-        return self._respond("predict_proba", X, device, base_margin)
+        return self._respond("predict_proba", self._with_fetch(X, fetch), device, base_margin)
 
     @only_if(lambda self: "decision_function" in self._model.methods)
     def decision_function(
-        self, X: RowsLike, *, device: str | None = None, base_margin: ArrayLike | None = None
+        self,
+        X: RowsLike,
+        *,
+        device: str | None = None,
+        base_margin: ArrayLike | None = None,
+        fetch: "Fetch | None" = None,
     ) -> NDArray[np.float64]:
         """Give the original's ``decision_function``, from every member. Only if it has one.
 
         Parameters
         ----------
-        X, device, base_margin
-            As for `predict`.
+        X, device, base_margin, fetch
+            As for `predict`, but every row is fetched.
 
         Returns
         -------
         ndarray of shape (n_rows,), or for over two classes (n_rows, n_classes)
         """
-        return self._respond("decision_function", X, device, base_margin)
+        return self._respond("decision_function", self._with_fetch(X, fetch), device, base_margin)
 
     @only_if(lambda self: "score_samples" in self._model.methods)
     def score_samples(self, X: RowsLike, *, device: str | None = None) -> NDArray[np.float64]:
@@ -319,6 +364,7 @@ class Predictor:
         *,
         original: object = None,
         groups: ArrayLike | None = None,
+        fetch: "Fetch | None" = None,
     ) -> "Audit":
         """Compare the labels with the full model's, or the original's. It needs no true labels.
 
@@ -335,6 +381,8 @@ class Predictor:
             also checks our reading of the model and the rows. A path needs its library installed.
         groups : array of shape (n_rows,), optional
             As for `top_k`. A predictor that was given ``top_k`` is audited on that, with all rows.
+        fetch : callable, optional
+            As for `predict`. Every row that is audited is fetched.
 
         Returns
         -------
@@ -349,6 +397,8 @@ class Predictor:
 
         if self._stays_on_gpu(X, None):
             raise ValueError(f"audit {_HOST_ONLY}")
+        if cheap := fetch is not None and self._with_fetch(X, fetch):
+            X = cheap.X
         if isinstance(X, Mapping) and self._model.columns and self._model.engine.schema:
             X = [X]
         items, options = read_items(X), RuleOptions.checked(1.0, random_state=random_state)
@@ -365,6 +415,8 @@ class Predictor:
             rows = np.sort(options.random.permutation(n_rows)[:max_rows])
             X = pick_items(items, rows)
         model, theirs = self._model, None
+        if cheap:
+            X = cast("StagedEngine", model.engine).layout.complete(cheap, rows)
         # The original gets a copy, and goes first: a pipeline's steps may work in place.
         if original is not None:
             from earlyvote.importers.originals import Original  # It imports scikit-learn.
@@ -445,8 +497,11 @@ class Predictor:
             return (
                 f"<earlyvote.Predictor: {self._model.head.task}, {rule.n_members} members{steps}>"
             )
+        members = f"{rule.n_members} members"
+        if staged := staged_engine(self):
+            members = "a learned stage" if staged.first else "the original alone"
         return (
-            f"<earlyvote.Predictor: {rule.n_members} members, {len(self.classes_)} classes, "
+            f"<earlyvote.Predictor: {members}, {len(self.classes_)} classes, "
             f"{rule.kind} rule, confidence {rule.confidence}{steps}>"
         )
 
@@ -470,6 +525,13 @@ class Predictor:
 def model_of(predictor: Predictor) -> Model:
     """The one way for the rest of the package to reach a predictor's parts."""
     return predictor._model
+
+
+def staged_engine(predictor: Predictor) -> "StagedEngine | None":
+    """Give its engine if that has stages. Other predictors start without importing it."""
+    engine = model_of(predictor).engine
+    is_staged = is_instance(engine, "earlyvote.staged.engine", "StagedEngine")
+    return cast("StagedEngine", engine) if is_staged else None
 
 
 def write_predictor(predictor: Predictor, allow_skops: bool) -> Record:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from earlyvote.aliases import Record
 from earlyvote.inputs.schema import Schema
@@ -24,6 +25,8 @@ def write_parts(model: Model, rule: Rule, n_jobs: int | None, allow_skops: bool)
             part["steps"], part["skops"] = own, skops_parts.pack(originals, name, allow_skops)
         if part["engine"]["kind"] in ("members", "torch"):
             _pack_members(part["engine"], allow_skops)
+        if original := part["engine"].get("foreign"):
+            original["model"] = _pack_original(original["model"], allow_skops)
         for head in _foreign_heads(part["head"]):
             name = f"the target's {type(head['transformer']).__name__}"
             head["transformer"] = skops_parts.pack([head["transformer"]], name, allow_skops)
@@ -65,6 +68,15 @@ def _pack_members(engine: Record, allow_skops: bool) -> None:
     engine["skops"] = skops_parts.pack(models, f"these members ({kinds})", allow_skops)
 
 
+def _pack_original(model: object, allow_skops: bool) -> NDArray[np.uint8]:
+    if callable(model):
+        raise TypeError(
+            "Cannot save the original: PyTorch modules and functions are code, and a saved file "
+            "holds none. Use pickle."
+        )
+    return skops_parts.pack([model], f"the original ({type(model).__name__})", allow_skops)
+
+
 def read_parts(record: Record, allow_skops: bool) -> tuple[Model, Rule]:
     rule = Rule.from_plain(record["rule"])
     for part in _models_in(record):
@@ -73,6 +85,8 @@ def read_parts(record: Record, allow_skops: bool) -> tuple[Model, Rule]:
             models = skops_parts.unpack(engine["skops"], allow_skops)
             for member, estimator in zip(engine["ensemble"]["members"], models, strict=True):
                 member["model"] = estimator
+        if original := engine.get("foreign"):
+            (original["model"],) = skops_parts.unpack(original["model"], allow_skops)
         for head in _foreign_heads(part["head"]):
             (head["transformer"],) = skops_parts.unpack(head["transformer"], allow_skops)
         if part["skops"] is not None:

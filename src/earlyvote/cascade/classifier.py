@@ -28,6 +28,8 @@ from earlyvote.importers.wrappers import bare, unwrap
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.pickling import Versioned, public
 from earlyvote.predictor import read_predictor
+from earlyvote.rules.cascade import run_stages
+from earlyvote.rules.stop_rule import OPEN
 from earlyvote.selection.training import read_labels
 from earlyvote.storage import skops_parts
 from earlyvote.storage.files import write_file
@@ -197,24 +199,22 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
     ) -> tuple[Any, NDArray[np.intp], NDArray[np.float64]]:
         check_is_fitted(self, "thresholds_")
         X = _read(X)
-        rows = np.arange(count_items(X))
-        winners, deciders = np.empty_like(rows), np.empty_like(rows)
-        shares = np.zeros((len(rows) * with_shares, len(self.classes_)))
-        for place, threshold in enumerate([*self.thresholds_, -np.inf]):
-            if threshold == NEVER or len(rows) == 0:
-                continue
-            stage = self.stages_[place]
+        shares = np.zeros((count_items(X) * with_shares, len(self.classes_)))
+
+        def ask_stage(stage: Any, threshold: float, rows: NDArray[np.intp]) -> NDArray[np.intp]:
             by_shares = with_shares or threshold >= 0
             leaders, confidence, stage_shares = ask(
                 stage, self.classes_, by_shares, pick_items(X, rows)
             )
             sure = confidence >= threshold
-            winners[rows[sure]], deciders[rows[sure]] = leaders[sure], place
             if with_shares:
                 columns = np.searchsorted(self.classes_, stage.classes_)
                 shares[np.ix_(rows[sure], columns)] = stage_shares[sure]
-            rows = rows[~sure]
-        return winners, deciders, shares
+            return np.where(sure, leaders, OPEN)
+
+        pairs = zip(self.stages_, [*self.thresholds_, -np.inf], strict=True)
+        stages = [None if level == NEVER else partial(ask_stage, s, level) for s, level in pairs]
+        return *run_stages(stages, count_items(X)), shares
 
     def _choose_thresholds(self, trials: Trials) -> Setting:
         last_alone = (NEVER,) * (len(self.stages_) - 1)

@@ -25,6 +25,8 @@ from earlyvote.members.engine import MembersEngine, is_module
 from earlyvote.members.ensemble import EnsembleEngine
 from earlyvote.model import Model
 from earlyvote.rules.votes import VoteInfo
+from earlyvote.staged.engine import StagedEngine
+from earlyvote.staged.last import ForeignStage, ImportedStage
 
 Winners: TypeAlias = NDArray[np.intp]
 """(n_rows,): each label's place among our classes."""
@@ -37,6 +39,8 @@ class Original:
     """
 
     def __init__(self, original: object, ours: Model) -> None:
+        if isinstance(ours.engine, StagedEngine) and isinstance(ours.engine.last, ImportedStage):
+            ours = ours.engine.last.model
         self._original, self._ours = original, ours
         way = _choose_way if ours.gives_one_class else _choose_way_to_numbers
         if isinstance(ours.head, BandHead):
@@ -115,6 +119,10 @@ def _transform(transformers: list[BaseEstimator], X: RowsLike) -> RowsLike:
 
 
 def _choose_way(original: object, ours: Model) -> Callable[[RowsLike], Winners]:
+    if isinstance(engine := ours.engine, StagedEngine) and isinstance(engine.last, ForeignStage):
+        last, model = engine.last, original if callable(original) else _estimator(original)
+        stage = ForeignStage(model, last.classes, last.threshold, last.batch_size)
+        return lambda X: stage.winners(X, None)
     if (members := as_members(original)) is not None:
         return _poll_members(members, ours)
     inner, transformers, labeller = unwrap(original)

@@ -1,0 +1,104 @@
+"""Classifiers that no importer reads. They keep their own code, behind a learned stage."""
+
+import copy
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import get_tags
+
+from earlyvote.heads.classes import Threshold
+from earlyvote.importers.dispatch import ListOptions, as_members
+from earlyvote.importers.members import check_classes
+from earlyvote.importers.wrappers import unwrap
+from earlyvote.inputs.schema import UNKNOWN, ColumnSpec, estimator_columns, with_names
+from earlyvote.members.engine import is_module
+from earlyvote.staged.last import ForeignStage
+from earlyvote.transforms.base import Step, wants_of
+from earlyvote.transforms.compose import ByColumn
+
+_PRODUCT_MICROSECONDS = 2e-4  # In a library's matrix product, with its checks of the input.
+_KERNEL_MICROSECONDS, _KERNEL_COLUMNS = 1e-3, 30  # LIBSVM's cost is 1 ns for each, and a call's.
+
+
+def may_classify(model: object) -> bool:
+    """Whether this could give each row one class."""
+    if isinstance(model, type | str | os.PathLike) or as_members(model) is not None:
+        return False
+    if isinstance(inner := unwrap(model)[0], BaseEstimator):
+        is_other = get_tags(inner).estimator_type not in ("classifier", None)
+        if is_other or any(np.ndim(label) for label in getattr(inner, "classes_", ())[:1]):
+            return False
+    return hasattr(model, "predict") or callable(model)
+
+
+def read_foreign(
+    model: Any, options: ListOptions, batch_size: int | None, decision_threshold: float | None
+) -> ForeignStage:
+    for option in ("outputs", "weights", "voting"):
+        if (value := getattr(options, option)) is not None and not (
+            option == "voting" and value == "hard"
+        ):
+            raise ValueError(f"{option} is for a list of members. Leave it out.")
+    if decision_threshold is not None and (labeller := unwrap(model)[2]) is not None:
+        name = type(labeller).__name__
+        raise ValueError(f"A {name} has its own threshold. Leave decision_threshold out.")
+    threshold = None if decision_threshold is None else Threshold(float(decision_threshold))
+    kept = (
+        copy.deepcopy(model) if isinstance(model, BaseEstimator) else model
+    )  # It may be refitted.
+    return ForeignStage(kept, _read_classes(model, options.classes), threshold, batch_size)
+
+
+def _read_classes(model: Any, given: object) -> NDArray[Any]:
+    name, own = type(model).__name__, getattr(model, "classes_", None)
+    if own is not None and given is not None:
+        raise ValueError(f"A {name} has its own classes. Leave classes out.")
+    if own is not None or given is not None:
+        return check_classes(given if own is None else own)
+    if isinstance(model, BaseEstimator) and hasattr(model, "fit"):
+        raise NotFittedError(f"This {name} is not fitted yet. Call its fit, then accelerate it.")
+    raise ValueError(
+        f"This {'module' if is_module(model) else name} does not say what its classes are. Pass "
+        "classes=[...], in the order of its scores."
+    )
+
+
+def _read_steps(model: object) -> list[Step]:
+    from earlyvote.importers.sklearn_transformers import read_pipeline  # It is slow to import.
+
+    return read_pipeline(unwrap(model)[1], None)
+
+
+def foreign_columns(model: object) -> tuple[list[ColumnSpec], bool]:
+    """Give what is known of its columns, and whether it finds them in a frame by name."""
+    if not (steps := _read_steps(model)):
+        return estimator_columns(model), False
+    schema, specs = steps[0].schema, estimator_columns(model)
+    if all(step.width for step in steps):
+        specs = with_names(wants_of(steps, [UNKNOWN] * steps[-1].width), schema.names)
+    return specs, picks_by_name(steps[0])
+
+
+def picks_by_name(step: Step) -> bool:
+    """Whether it is a ColumnTransformer that takes a frame's columns in any order."""
+    return isinstance(step, ByColumn) and not step.selects and step.schema.names is not None
+
+
+def estimate_cost(model: object) -> float | None:
+    """Give microseconds a row, where the model's structure shows them."""
+    inner, steps = unwrap(model)[0], _read_steps(model)
+    module, n_inputs = type(inner).__module__, getattr(inner, "n_features_in_", 0)
+    if not module.startswith("sklearn.") or any(step.is_foreign for step in steps):
+        return None
+    if hasattr(inner, "support_vectors_"):
+        return float(len(inner.support_) * (n_inputs + _KERNEL_COLUMNS) * _KERNEL_MICROSECONDS)
+    if hasattr(inner, "coefs_"):
+        return float(sum(layer.size for layer in inner.coefs_) * _PRODUCT_MICROSECONDS)
+    is_linear = hasattr(inner, "coef_") or hasattr(inner, "centroids_")
+    if is_linear or module in ("sklearn.naive_bayes", "sklearn.dummy"):
+        return n_inputs * _PRODUCT_MICROSECONDS
+    return None

@@ -1,0 +1,1 @@
+"""Learning a first stage from a classifier's own answers."""

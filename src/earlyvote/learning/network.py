@@ -1,0 +1,71 @@
+"""Training a small network on soft labels, which scikit-learn's own do not take."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+Table = NDArray[np.float32]
+
+BATCH_ROWS = 256
+_TOP_RATE, _WARM_UP = 6e-3, 0.05
+_MEAN_DECAY, _SQUARE_DECAY, _WEIGHT_DECAY = 0.9, 0.99, 0.02
+
+
+class Network:
+    """Rectified layers, and then one logit for each class.
+
+    Attributes
+    ----------
+    sizes : list of int
+        The number of inputs, then each layer's units.
+    layers : list of ndarray of shape (1 + n_inputs, n_outputs)
+        The biases come first. All are views of one vector, so that a step updates them at once.
+    """
+
+    def __init__(self, sizes: Sequence[int], random: np.random.RandomState) -> None:
+        self.sizes = list(sizes)
+        self._shapes = [(1 + ins, outs) for ins, outs in itertools.pairwise(sizes)]
+        self._weights = np.zeros(sum(ins * outs for ins, outs in self._shapes), np.float32)
+        self.layers, self._random = self._as_layers(self._weights), random
+        for layer in self.layers:
+            layer[1:] = random.normal(0, len(layer) ** -0.5, layer[1:].shape)
+
+    def train(self, X: Table, targets: Table, n_steps: int) -> None:
+        """Go on from the present weights, by AdamW on the cross-entropy, at a falling rate.
+
+        ``X`` is (n_rows, n_inputs), and ``targets`` (n_rows, n_classes) are probabilities.
+        """
+        weights = self._weights
+        gradient, mean, square = np.zeros((3, len(weights)), np.float32)
+        slopes = self._as_layers(gradient)
+        for step in range(1, n_steps + 1):
+            batch = self._random.randint(len(X), size=BATCH_ROWS)
+            *inputs, logits = self._forward(X[batch])
+            # The floor keeps out subnormal numbers, which are very slow.
+            logits = np.maximum(logits - logits.max(axis=1, keepdims=True), -30)
+            error = (softmax(logits, axis=1) - targets[batch]) / BATCH_ROWS
+            for depth in reversed(range(len(inputs))):
+                slopes[depth][0], slopes[depth][1:] = error.sum(axis=0), inputs[depth].T @ error
+                if depth:
+                    error = (error @ self.layers[depth][1:].T) * (inputs[depth] > 0)
+            gradient += 1e-15  # The same, for units that have died.
+            mean += (1 - _MEAN_DECAY) * (gradient - mean)
+            square += (1 - _SQUARE_DECAY) * (gradient * gradient - square)
+            done = step / n_steps
+            rate = _TOP_RATE * min(done / _WARM_UP, 1 - done)
+            weights -= rate * (mean / (np.sqrt(square) + 1e-8) + _WEIGHT_DECAY * weights)
+
+    def _forward(self, X: Table) -> list[Table]:
+        """Give each layer's inputs, and then the logits."""
+        units = [X]
+        for layer in self.layers[:-1]:
+            units.append(np.maximum(units[-1] @ layer[1:] + layer[0], 0))
+        return [*units, units[-1] @ self.layers[-1][1:] + self.layers[-1][0]]
+
+    def _as_layers(self, vector: Table) -> list[Table]:
+        ends = np.cumsum([ins * outs for ins, outs in self._shapes])
+        parts = zip(np.split(vector, ends[:-1]), self._shapes, strict=True)
+        return [part.reshape(shape) for part, shape in parts]

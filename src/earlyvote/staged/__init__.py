@@ -1,0 +1,1 @@
+"""Predictors of two stages: a learned one, and then the original."""
