@@ -29,10 +29,7 @@ if TYPE_CHECKING:
     from earlyvote.calibration.calibrate import Budget
     from earlyvote.staged.last import LastStage
 
-_ANY_CLASSIFIER = (
-    "Any classifier of tables can have a first stage learned for it, from unlabelled rows: "
-    "accelerate(model, max_disagreement=0.01, calibration=X_unlabelled)."
-)
+LEARNING_CALL = "accelerate(model, max_disagreement=0.01, calibration=X_unlabelled)"
 
 
 class _StageOptions(NamedTuple):
@@ -198,7 +195,10 @@ def accelerate(
         if edges is not None or ranking is not None or not may_classify(model):
             raise
         if budget is None:
-            raise TypeError(f"{refusal} {_ANY_CLASSIFIER}") from None
+            raise TypeError(
+                f"{refusal} Or have a first stage learned for it, from unlabelled rows: "
+                f"{LEARNING_CALL}."
+            ) from None
         parts = None
     if parts is None:  # Outside the handler, so that the original's errors come by themselves.
         last = read_foreign(model, *reading, decision_threshold)

@@ -1,6 +1,8 @@
 """Columns that are fetched only for the rows that need them."""
 
 import pickle
+import re
+import runpy
 from functools import cache
 
 import numpy as np
@@ -13,6 +15,7 @@ from sklearn.svm import SVC
 
 import earlyvote as ev
 from tests.learned.support import BUDGET, COSTLY, in_circle, learn, numbers, people, people_pipeline
+from tests.support import ROOT
 
 X = people(1500, 2)[0].set_axis(np.arange(1500)[::-1])
 CHEAP, WEATHER = X.drop(columns=COSTLY), X[COSTLY]
@@ -141,3 +144,10 @@ def test_tree_models_save_as_plain_arrays(kind, tmp_path):
     expected = fast.decide(CHEAP, fetch=from_weather)
     for copy in (ev.load(tmp_path / "model.ev"), pickle.loads(pickle.dumps(fast))):
         np.testing.assert_array_equal(copy.decide(CHEAP, fetch=from_weather).votes, expected.votes)
+
+
+def test_the_example_looks_up_few_flights(capsys):
+    runpy.run_path(str(ROOT / "examples/costly_weather.py"), run_name="__main__")
+    fetched, changed = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
+    assert 0 < fetched < 25
+    assert changed <= 1

@@ -18,7 +18,8 @@ from earlyvote.calibration.calibrate import (
     split_calibration,
 )
 from earlyvote.calibration.gates import Traces
-from earlyvote.importers.foreign import estimate_cost, foreign_columns, picks_by_name
+from earlyvote.importers.dispatch import ListOptions
+from earlyvote.importers.foreign import estimate_cost, foreign_columns, picks_by_name, read_foreign
 from earlyvote.inputs.items import count_items, pick_items
 from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.learning.search import SMALL, Search
@@ -71,6 +72,16 @@ def learn_stage(last: LastStage, X: Any, wishes: Wishes) -> tuple[Model, Rule]:
     if engine.first is None:
         warnings.warn(rule.notes[0], stacklevel=4)
     return engine.as_model(), rule
+
+
+def original_alone(model: object) -> tuple[Model, Rule]:
+    """Give a classifier that has no importer, as it is before any stage is learned."""
+    last = read_foreign(model, ListOptions(), None, None)
+    specs, by_name = foreign_columns(model)
+    if not specs:
+        raise TypeError(f"This {last.name} does not say how many columns it takes.")
+    engine = StagedEngine(TableLayout(specs, (), by_name), None, last)
+    return engine.as_model(), _exact_rule(last)
 
 
 def _columns_of(last: LastStage) -> tuple[list[ColumnSpec], bool]:

@@ -13,6 +13,7 @@ from earlyvote.learning.network import Network
 from earlyvote.learning.students import (
     Lessons,
     Student,
+    for_trees,
     network_cost,
     teach_network,
     teach_trees,
@@ -86,8 +87,8 @@ class Search:
 
         # Another is trained only if it could win. A large one seldom halves the rows passed on.
         medium = network_cost(network.sizes)
-        if trees_cost(self._lessons) < best.cost:
-            trees = teach_trees(self._lessons, self._random.randint(2**31 - 1))
+        if trees_cost(fewer := for_trees(self._lessons)) < best.cost:
+            trees = teach_trees(fewer, self._random.randint(2**31 - 1))
             best = min(best, self._judge(trees), key=lambda found: found.cost)
         for units, may_win in (
             (SMALL, best.cost < 3 * medium),

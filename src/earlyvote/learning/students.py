@@ -19,6 +19,7 @@ from earlyvote.model import Model
 _ROW, _FEATURE, _PRODUCT, _TREE = 0.05, 0.002, 3e-5, 0.004
 _EPOCHS, _LEAST_STEPS, _MOST_STEPS, _MOST_PRODUCTS = 25, 300, 8000, 4e8
 _MOST_ROUNDS, _MOST_TREES, _LEAVES, _TREE_CELLS = 200, 480, 63, 1.5e9
+_TREE_ROWS = 30_000
 
 
 class Lessons(NamedTuple):
@@ -54,6 +55,13 @@ def teach_network(network: Network, lessons: Lessons, effort: float = 1.0) -> St
     units = " and ".join(map(str, sizes[1:-1]))
     model = Model(engine, VoteHead(np.arange(n_classes), 1.0))
     return Student(model, network_cost(sizes), f"a network of {units} hidden units")
+
+
+def for_trees(lessons: Lessons) -> Lessons:
+    """Trees are slow to fit. Keep the first rows, which are real, and the last, which are hard."""
+    if len(lessons.table) <= 2 * _TREE_ROWS:
+        return lessons
+    return Lessons(*(np.concatenate([a[:_TREE_ROWS], a[-_TREE_ROWS:]]) for a in lessons))
 
 
 def _count_rounds(lessons: Lessons) -> tuple[int, int]:

@@ -21,7 +21,7 @@ from earlyvote.staged.features import LARGEST, UNSEEN, Features
 
 MOST_COLUMNS = 4096
 _MOST_FLAGS = 48  # Rarer categories share the row of zeros.
-_RANGE_MARGIN = 0.1
+_RANGE_MARGIN, _OPEN_ENDED = 0.1, 0.01
 _CONVENTIONS = Conventions(allow_infinity=True, unknown_category=UNSEEN, missing_category=UNSEEN)
 
 
@@ -116,7 +116,7 @@ def fit_features(X: Any, specs: Sequence[ColumnSpec]) -> tuple[Features, NDArray
     """``X`` holds the columns that the stage reads. Give its block too, (n_rows, n_columns)."""
     columns = split_columns(X.toarray() if is_sparse(X) else X)
     categories = {
-        place: _by_frequency(column)
+        place: _list_categories(column, spec)
         for place, (column, spec) in enumerate(zip(columns, specs, strict=True))
         if spec.kind == "category" or not _holds_numbers(column)
     }
@@ -155,8 +155,8 @@ def _holds_numbers(column: Column) -> bool:
     return all(isinstance(cell, kinds) or is_null(cell) for cell in column.cells())
 
 
-def _by_frequency(column: Column) -> list[Hashable]:
-    """List the values that occur. None and NaN are two, as they are to scikit-learn."""
+def _list_categories(column: Column, spec: ColumnSpec) -> list[Hashable]:
+    """List the familiar values, the most common first. None and NaN are two, as to scikit-learn."""
     values, codes = column.factorise()
     counts = np.bincount(codes.astype(np.intp) % len(values), minlength=len(values))
     found: dict[Hashable, None] = {}
@@ -166,4 +166,8 @@ def _by_frequency(column: Column) -> list[Hashable]:
             found[value] = None
         elif isinstance(value, float | np.floating):
             found[np.nan] = None
+    # The share of values seen once estimates that of rows with a new one (Good and Turing). Where
+    # those are common, the testing rows hold them too, so any that the original knows will do.
+    if np.count_nonzero(counts == 1) > max(_OPEN_ENDED * len(codes), _MOST_FLAGS):
+        found |= dict.fromkeys(value for value in spec.values if not is_missing(value))
     return list(found)

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from earlyvote.aliases import RowsLike
 from earlyvote.inputs.items import count_items, pick_items
-from earlyvote.staged.last import LastStage
+from earlyvote.staged.last import SCORE_METHODS, LastStage
 
 Targets: TypeAlias = NDArray[np.float32]
 """(n_rows, n_classes) Probabilities."""
@@ -44,8 +44,8 @@ class Teacher:
     def begin(self, X: RowsLike, labels: NDArray[np.intp]) -> Targets:
         """Give the real rows' targets, and use scores from now on if they give these labels."""
         last, n_classes = self._last, len(self._last.classes)
-        # A function's or a module's own answers may be scores.
-        method = min(last.methods, default="predict")
+        # Margins do not saturate. A function's or a module's own answers may be scores too.
+        method = next((m for m in SCORE_METHODS[::-1] if m in last.methods), "predict")
         if self.n_left < 2 * len(labels) or not self._gives_scores(method, X):
             return self._one_hot(labels)
         scores = self._scores(method, X)
