@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import entry_point, helper, inlined, kernel
+from earlyvote.compiled.jit import entry_point, inlined, kernel
 from earlyvote.compiled.simd import load, pointer, read_at, store
 from earlyvote.compiled.types import Pointer
-from earlyvote.inputs.distinct import SPREAD
 
 CATEGORY, EQUALS, ABOVE, ABOVE_OR_NAN = range(4)
 """What a term takes from its slot: the hash itself, or the outcome of a test, as 0 or 1."""
-_FACTOR = np.uint64(0x4906BA494954CB65)
+_FACTOR = 0x4906BA494954CB65
+"""From 0, each term's value makes a key ``_FACTOR * (key + _FACTOR * value)``, modulo 2**64."""
 _TILE = 256
 _WORD = 8
-_TERM = np.dtype([("kind", "i8"), ("slot", "i8"), ("operand", "f8")])
+_TERM = np.dtype([("kind", "i8"), ("slot", "i8"), ("operand", "f8"), ("weight", "u8")])
 _TABLE = np.dtype(
     [
         ("first_term", "i8"),
@@ -69,7 +69,7 @@ class CounterTables:
     ) -> None:
         self._n_numbers, self._n_flags = n_numbers, len(flags)
         self.width = n_numbers + len(flags) + sum(p.ranks.shape[1] for p in projections)
-        terms, tables, n_entries, n_bytes = list(flags), [], 0, 0
+        terms, tables, n_entries, n_bytes = _weigh(flags), [], 0, 0
         entries, records = [np.empty(0, np.int32)], [np.empty(0, np.uint8)]
         for own_terms, keys, ranks in projections:
             n_bits, n_counters = (4 * len(keys) + 1).bit_length(), ranks.shape[1]
@@ -80,10 +80,10 @@ class CounterTables:
             records.append(record.ravel())
             span = len(terms), len(terms) + len(own_terms)
             tables.append((*span, n_entries, n_bits, n_bytes, record.shape[1], n_counters))
-            terms += own_terms
+            terms += _weigh(own_terms)
             n_entries, n_bytes = n_entries + (1 << n_bits), n_bytes + record.size
         self._arrays = _Arrays(
-            np.array(list(map(tuple, terms)), _TERM),
+            np.array(terms, _TERM),
             np.array(tables, _TABLE),
             np.concatenate(entries),
             np.concatenate(records),
@@ -103,15 +103,20 @@ class CounterTables:
         return out
 
 
+def _weigh(terms: Sequence[Term]) -> list[tuple[Any, ...]]:
+    """Give each term its weight. A key is then the sum of their values, weighted."""
+    return [(*t, pow(_FACTOR, len(terms) + 1 - place, 2**64)) for place, t in enumerate(terms)]
+
+
 def lone_hashes(keys: NDArray[np.uint64]) -> NDArray[np.int32]:
     """Give the categories' hashes behind the keys of a projection that has no other term."""
-    return (keys * np.uint64(pow(int(_FACTOR), -2, 2**64))).astype(np.int32)
+    return (keys * np.uint64(pow(_FACTOR, -2, 2**64))).astype(np.int32)
 
 
 @inlined
 def _home(key: Any, n_bits: Any) -> Any:
-    """Give the first entry in which to look for a key."""
-    return np.int64(key * SPREAD >> np.uint64(64 - n_bits))
+    """Give the first entry in which to look for a key. Its high bits are well mixed already."""
+    return np.int64(key >> np.uint64(64 - n_bits))
 
 
 @kernel
@@ -159,7 +164,7 @@ def _fill(
                 keys[row] = 0
             for own in range(table.first_term, table.end_term):
                 term = terms[own]
-                _add_term(term.kind, term.operand, address + 4 * slot_step * term.slot, keys, n)
+                _add_term(term, address + 4 * slot_step * term.slot, keys, n)
             _copy_ranks(table, entries, records, keys, n, pointer(tile, place), pitch)
             place += table.n_counters
         for row in range(n):
@@ -171,24 +176,21 @@ def _fill(
                 target[column] = source[column]
 
 
-@helper
-def _add_term(kind: int, operand: float, cells: int, keys: Pointer[np.uint64], n: int) -> None:
-    """Take one more term into ``keys`` (n,), as CatBoost combines hashes. ``cells`` is a slot."""
-    if kind == CATEGORY:
-        for row in range(n):  # It widens a hash with its sign.
-            keys[row] = _combine(keys[row], np.int64(read_at(cells, row, np.int32)))
-    elif kind == EQUALS:
+@inlined
+def _add_term(term: Any, cells: int, keys: Pointer[np.uint64], n: int) -> None:
+    """Add a term's share to ``keys`` (n,). ``cells`` is the address of the rows in its slot."""
+    weight, operand, nothing = term.weight, term.operand, np.uint64(0)
+    if term.kind == CATEGORY:
+        for row in range(n):  # CatBoost widens a hash with its sign.
+            keys[row] += weight * np.uint64(np.int64(read_at(cells, row, np.int32)))
+    elif term.kind == EQUALS:
         for row in range(n):
-            keys[row] = _combine(keys[row], read_at(cells, row, np.int32) == operand)
+            keys[row] += weight if read_at(cells, row, np.int32) == operand else nothing
     else:
+        takes_nan = term.kind == ABOVE_OR_NAN
         for row in range(n):
             x = read_at(cells, row, np.float32)
-            keys[row] = _combine(keys[row], (x > operand) | ((x != x) & (kind == ABOVE_OR_NAN)))
-
-
-@inlined
-def _combine(key: Any, value: Any) -> Any:
-    return _FACTOR * (key + _FACTOR * np.uint64(value))
+            keys[row] += weight if (x > operand) | ((x != x) & takes_nan) else nothing
 
 
 @inlined
