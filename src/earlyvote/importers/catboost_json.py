@@ -177,6 +177,11 @@ def _read_test(split: Record, tests: list[Record]) -> int:
     ):
         split = split | {"border": _singles([split["border"]]).item()}  # It has fewer digits.
     if not (0 <= number < len(tests) and tests[number].items() <= split.items()):
+        if split["split_type"] == "OneHotFeature" and not any("value" in test for test in tests):
+            raise ValueError(
+                "This JSON lacks the list of one-hot values, which old releases of CatBoost left "
+                "out. Save the model as .cbm."
+            )
         raise damaged("a split is not the one that its features list under its split_index")
     return number
 
