@@ -6,6 +6,7 @@ of its own, which comes after any others.
 """
 
 import contextlib
+import copy
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -91,9 +92,22 @@ class Router:
     def for_original(self, X: RowsLike) -> Any:
         """Give the frame that requests stand for, since the original may take no others."""
         if (requests := self._as_requests(X)) is None or self._may_take_dicts:
+            self._check_for_original(X)
             return X
         columns = self._columns
         return as_pandas(read_requests(requests, columns, self._respells), columns)
+
+    def _check_for_original(self, X: RowsLike) -> None:
+        parts = getattr(self.model.engine, "models", ())
+        if not (self._lazy or any(split_lazy(part.steps)[1] for part in parts)):
+            return
+        rows = (
+            self._run_pipeline(copy.deepcopy(X)) if self._pipeline else X
+        )  # It may work in place.
+        for step in self._lazy:
+            step.check_for_original(rows)
+        for part in parts:
+            Router(part)._check_for_original(rows)
 
     def _fold(self, X: RowsLike, work: Work[Result]) -> Result:
         steps, tables = self.model.steps, [X]

@@ -255,6 +255,18 @@ def test_other_faults_are_named():
             fast.predict(X)
 
 
+def test_an_audit_keeps_from_catboost_what_would_crash_it():
+    frame, folds = pl.from_pandas(NEW), make("Classifier", cat_features=tuple(CATEGORIES))
+    for model in (combining(), CalibratedClassifierCV(folds, cv=2).fit(FRAME, halves(AMOUNT))):
+        fast = ev.accelerate(model)
+        assert fast.audit(frame, original=model).misread_rows == ()
+        for X in (frame.cast({"code": float}), frame[:, ::-1]):
+            with pytest.raises(
+                ValueError, match="for categories, but '(code|price)' there is float"
+            ):
+                fast.audit(X, original=model)
+
+
 def test_classifiers_with_categories_stop_early():
     model = fit("Classifier", halves(AMOUNT), iterations=80, max_ctr_complexity=2)
     fast = ev.accelerate(model, max_disagreement=0.02, calibration=shop(1500, seed=2)[0])

@@ -141,6 +141,10 @@ class LazyStep(Step):
     def stream_requests(self, requests: Requests, reader: Schema) -> Rows | NDArray[Any] | None:
         """Do the same for requests. Give None if they must be made a table first."""
 
+    @abstractmethod
+    def check_for_original(self, X: Any) -> None:
+        """Raise for rows that would crash the original's library."""
+
 
 def split_lazy(steps: Sequence[Step]) -> tuple[Sequence[Step], Sequence[LazyStep]]:
     """Give a pipeline's steps, and any that is the model's own, and so has no original."""

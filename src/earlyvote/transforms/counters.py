@@ -125,6 +125,19 @@ class Counters(LazyStep):
         staged = self._by_name.stage(requests.rows)
         return None if staged is None else self._hand_on(staged, reader)
 
+    def check_for_original(self, X: Any) -> None:
+        """CatBoost finds categories by position, and crashes on Polars's floats among them."""
+        if (frame := as_frame(X)) is None or frame.library != "polars":
+            return
+        for place, column in enumerate(frame.columns):
+            is_category = place in self.hashed or place in self.idle
+            if is_category and column.kind in ("float", "other"):
+                raise ValueError(
+                    f"Cannot compare with the original: it takes column {place} for categories, "
+                    f"but {frame.names[place]!r} there is {column.type_name}. Give the columns the "
+                    "order and the types that they had in the fit."
+                )
+
     def _hand_on(self, staged: Staged, reader: Schema) -> Rows | NDArray[Any]:
         if (n_rows := staged.shape[1]) <= _FEW_ROWS:
             return self._tables.run(staged, 0, n_rows)
