@@ -90,7 +90,9 @@ class PickledModel:
         joblib = sys.modules.get("joblib")
         with joblib.parallel_config("sequential") if joblib else contextlib.nullcontext():
             answers = facts.as_array(getattr(self._model, self.method)(rows))
-        return answers if self.method == "predict" else answers.astype(np.float64, copy=False)
+        if self.method == "predict":  # CatBoost's labels may be a column.
+            return answers.reshape(len(answers), *self.no_answers.shape[1:])
+        return answers.astype(np.float64, copy=False)
 
 
 def _on_one_thread(model: Any) -> Any:
