@@ -159,3 +159,15 @@ def test_a_target_with_a_gap_or_text_is_refused(run, cell, cause):
     code, _, err = run("fit rows.csv --target y --task regression -o m.ev")
     assert (code, "row 11, column 'y'" in err, cause in err) == (1, True, True)
     assert "leave the cell empty" not in err
+
+
+def test_a_report_never_takes_our_own_model_for_the_original(run):
+    original, truth = fitted("regressor")
+    write_files(original)
+    wrapper = ev.EarlyVoteRegressor(original).fit(FRAME, truth + 1)
+    wrapper.predictor_ = ev.load("m.ev")
+    line = "report m.ev rows.csv --original ours.joblib -o r.html --json"
+    joblib.dump(wrapper, "ours.joblib")
+    assert json.loads(run(line).out)["n_misread"] == 400
+    joblib.dump(wrapper.predictor_, "ours.joblib")
+    assert "no original to compare" in run(line).err

@@ -106,14 +106,22 @@ def _group_of(given: Namespace) -> list[str]:
     return [] if given.group is None else [given.group]
 
 
-def _save_if_verified(fast: Predictor, model: object, given: Namespace) -> _Verified:
-    # Of our own models, only the two scikit-learn wrappers keep their original.
-    original = getattr(model, "estimator_", None) if model is fast else model
-    if original is None:
+def _is_ours(model: object) -> bool:
+    return type(model).__module__ == "earlyvote" and hasattr(model, "predict")
+
+
+def original_in(model: object, path: str) -> object:
+    """Of our own models, only the two scikit-learn wrappers keep their original."""
+    if (original := getattr(model, "estimator_", None) if _is_ours(model) else model) is None:
         raise ValueError(
-            f"{given.model} holds a {type(model).__name__}, which has no original to compare "
-            "with. For --verify, convert the original model."
+            f"{path} holds a {type(model).__name__}, which has no original to compare with. Give "
+            "the file of the original model."
         )
+    return original
+
+
+def _save_if_verified(fast: Predictor, model: object, given: Namespace) -> _Verified:
+    original = original_in(model, given.model)
     with tempfile.TemporaryDirectory() as folder:
         fast.save(draft := Path(folder, "model.ev"), allow_skops=given.allow_skops)
         verified = _verify(load(draft, given.jobs, allow_skops=given.allow_skops), original, given)
@@ -147,7 +155,7 @@ def _verify(loaded: Predictor, original: object, given: Namespace) -> _Verified:
 
 
 def _make_fast(model: object, given: Namespace) -> Any:
-    if type(model).__module__ == "earlyvote" and hasattr(model, "predict"):
+    if _is_ours(model):
         if (
             given.confidence
             or given.max_disagreement

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from earlyvote.cli.convert import MAX_CALIBRATION_ROWS, open_model
+from earlyvote.cli.convert import MAX_CALIBRATION_ROWS, open_model, original_in
 from earlyvote.cli.parser import UsageError
 from earlyvote.cli.paths import check_paths
 from earlyvote.cli.reading import open_rows, sample_rows
@@ -35,7 +35,7 @@ def run(given: Namespace) -> None:
             f"Give --target once for each of the model's outputs, in order. It has {len(outputs)}, "
             f"and got {len(given.target)}."
         )
-    original = None if given.original is None else open_model(given.original)
+    original = given.original and original_in(open_model(given.original), given.original)
     has_groups = given.group is not None
     limit = _MAX_ROWS if top_k_of(model) is None else MAX_CALIBRATION_ROWS  # Few rows are the best.
     with open_rows(given, model, [*given.target, *[given.group] * has_groups]) as reader:
