@@ -201,7 +201,7 @@ class Planner:
         is_used[0] |= not is_used.any()
         may_fold[trees.feature[trees.is_categorical]] = False
         # The kernels for votes know only thresholds, and a column of 0 and 1 costs them little.
-        may_fold &= not trees.are_votes
+        may_fold &= not trees.is_forest
         return compile_columns(columns, trace, rows.precision, is_used, may_fold)
 
     def _folded_engine(self, layout: Layout) -> TreeEngine:
