@@ -52,6 +52,8 @@ def make_stack() -> StackingClassifier:
 
 
 ORIGINALS = {"svc": partial(SVC, C=10), "stack": make_stack}
+REPEATS = {"svc": 1, "stack": 10}
+"""Of the test rows, in the timed batch. A stack's every call costs some milliseconds."""
 
 
 def split_three_ways(n_rows: int, given: Namespace) -> list[np.ndarray]:
@@ -114,7 +116,8 @@ def measure_speed(name: str, kind: str, given: Namespace) -> tuple[list[str], di
 
     calls = {"original": model.predict, "ours": fast.predict, **find_peers(model, training)}
     labels = {who: np.ravel(call(X)) for who, call in calls.items()}
-    timed = {who: partial(call, X) for who, call in calls.items()}
+    batch = X[np.random.default_rng(0).permutation(REPEATS[kind] * len(X)) % len(X)]
+    timed = {who: partial(call, batch) for who, call in calls.items()}
     seconds = median_seconds(timed, given.rounds, f"{name}, {kind}")
     speed_ups = {who: seconds["original"] / seconds[who] for who in calls if who != "original"}
 
@@ -126,7 +129,8 @@ def measure_speed(name: str, kind: str, given: Namespace) -> tuple[list[str], di
 
     return [
         f"{name}, {kind}",
-        f"{seconds['original'] / len(X) * 1e6:.0f} µs, {np.mean(labels['original'] == y):.2%}",
+        f"{len(calibration):,} / {len(batch):,}",
+        f"{seconds['original'] / len(batch) * 1e6:.0f} µs, {np.mean(labels['original'] == y):.2%}",
         f"{fast.decide(X).stage.mean():.1%}",
         *map(cell, ("ours", "ONNX Runtime", "oneDAL")),
         f"{sum(asking):.0f} + {ours:.0f}",
@@ -142,7 +146,7 @@ def speed(given: Namespace) -> list[str]:
             if all(who in speed_ups for _, speed_ups in found):
                 mean = statistics.geometric_mean(speed_ups[who] for _, speed_ups in found)
                 means.append(f"{kind}, {who}: {mean:.1f}x")
-    header = ["case", "original: a row, accuracy", "passed on"]
+    header = ["case", "rows, calibration / timed", "original: a row, accuracy", "passed on"]
     header += [f"{who}: speed-up, changed, accuracy" for who in ("ours", "ONNX Runtime", "oneDAL")]
     header += ["accelerate, s: original + ours"]
     return [report.table(header, rows), f"Geometric means: {'; '.join(means)}."]

@@ -14,6 +14,7 @@ from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestClassifier, StackingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, SVR
@@ -216,6 +217,7 @@ def test_refusals_name_the_way_out():
         (model, X, {"bands": [0.5]}, TypeError, "Cannot accelerate"),
         (model, X.reshape(-1, 2, 2), {}, ValueError, "learned on a table"),
         (model, ["a text"] * 500, {}, ValueError, "learned on a table"),
+        (OneVsRestClassifier(SVC()).fit(X, X[:, :2] > 0), X, {}, ValueError, "returned shape"),
         (SVC(), X, {}, NotFittedError, "not fitted"),
         (SVR().fit(X, X[:, 0]), X, {}, TypeError, "not among the regressors"),
         (KMeans(2).fit(X), X, {}, TypeError, "Cannot accelerate"),

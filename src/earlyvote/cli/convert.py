@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import joblib
 
-from earlyvote.acceleration import accelerate
+from earlyvote.acceleration import LEARNING_CALL, accelerate
 from earlyvote.aliases import Record
 from earlyvote.atomic import replacing
 from earlyvote.cli.parser import UsageError, check_search
@@ -19,12 +19,15 @@ from earlyvote.cli.paths import check_paths
 from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
 from earlyvote.facts import describe
 from earlyvote.importers.files import START_SIZE, is_model_file
+from earlyvote.importers.foreign import may_classify
 from earlyvote.importers.originals import Original
+from earlyvote.learning.learn import original_alone
 from earlyvote.loading import load
-from earlyvote.predictor import Predictor, model_of
+from earlyvote.predictor import Predictor, model_of, staged_engine, write_predictor
 from earlyvote.storage.skops_parts import load_skops
 
 MAX_CALIBRATION_ROWS = 1_000_000
+_CHECKED_ROWS = 20_000
 # A pickle, new or old, or one in any of joblib's compressions.
 _PICKLE = re.compile(rb'\x80|ccopy_reg|x[\x01^\x9c\xda]|ZF0x|\x1f\x8b|BZh|\xfd7z|]\0|\x04"M')
 
@@ -177,14 +180,23 @@ def _make_fast(model: object, given: Namespace) -> Any:
         n_jobs=given.jobs,
     )
     if given.data is None:
-        return make(model, confidence=given.confidence or "auto")
+        try:
+            return make(model, confidence=given.confidence or "auto")
+        except TypeError as error:
+            way_out = "--max-disagreement 0.01 --calibration FILE"
+            raise TypeError(str(error).replace(LEARNING_CALL, way_out)) from None
     # Only this needs the extra.
     from earlyvote.cli.reading import open_rows, sample_rows
     from earlyvote.cli.refusals import ask
     from earlyvote.tables.groups import GroupReader
 
     with warnings.catch_warnings(action="ignore"):  # The second call gives them again.
-        plain = make(model)
+        try:
+            plain = make(model)
+        except TypeError:
+            if given.bands or given.top_k or not may_classify(model):
+                raise
+            plain = _as_it_is(model, given)
     has_groups, read_groups = given.group is not None, GroupReader().read
     with open_rows(given, plain, _group_of(given)) as reader:
         parts = (
@@ -192,7 +204,9 @@ def _make_fast(model: object, given: Namespace) -> Any:
             for X, carried, numbers, _ in with_progress(reader, "Reading")
         )
         (X, numbers, *groups), _ = sample_rows(parts, MAX_CALIBRATION_ROWS, has_groups)
-        ask(plain.predict, X, numbers, reader.names)
+        # An original that runs its own code may be slow, so it is not asked about them all twice.
+        n_checked = _CHECKED_ROWS if staged_engine(plain) else None
+        ask(plain.predict, getattr(X, "iloc", X)[:n_checked], numbers[:n_checked], reader.names)
     with make_bar("Calibrating", "rules", 1):
         return make(
             model,
@@ -201,6 +215,13 @@ def _make_fast(model: object, given: Namespace) -> Any:
             calibration_groups=groups[0] if groups else None,
             per_class=given.per_class,
         )
+
+
+def _as_it_is(model: object, given: Namespace) -> Predictor:
+    """Give a classifier that has no importer as a predictor, which knows the columns to read."""
+    fast = Predictor(*original_alone(model))
+    write_predictor(fast, given.allow_skops)  # Better to be refused now than after the learning.
+    return fast
 
 
 def open_model(path: str) -> object:

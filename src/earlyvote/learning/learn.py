@@ -157,9 +157,12 @@ def _learn(
         )
     share = float(np.mean(guesses.gaps <= rule.boundary.margins[0]))
     if cost < _LEAST_GAIN * (found.own_cost + share * cost):
+        way_out = "More rows or a larger budget may help."
+        if np.isinf(guesses.gaps).mean() > share / 2:
+            way_out = "Most held a value that it had not seen, as in a column of keys or of times."
         raise _NoStageError(
             f"the best stage passed on {share:.0%} of the rows, which does not pay at about "
-            f"{cost:.2g} µs a row. More rows or a larger budget may help."
+            f"{cost:.2g} µs a row. {way_out}"
         )
     fate = "will have their costly columns fetched, and " if layout.costly else ""
     notes = [

@@ -45,7 +45,7 @@ class _Yardstick:
         self.by_accuracy = findings.kind == "cascade" and findings.own.loss is not None
         self.tolerance = _DEFAULT_TOLERANCE if findings.budget is None else findings.budget
         size = f"{100 * self.tolerance:g}"
-        if findings.kind == "ensemble":
+        if findings.kind != "cascade":
             limit = f"{size}% of labels changed"
         else:
             limit = f"{size} point{'' if size == '1' else 's'} of accuracy lost"
@@ -86,9 +86,10 @@ def advise(findings: Findings | Figures) -> Advice:
         if classes := _classes_over(findings, far_above_the_rest):
             reasons.append(f"The changes gather in {classes}.")
     elif verdict != "change" and (classes := _classes_over(findings, yardstick.tolerance)):
+        way_out = ", or use confidence=1.0" * (findings.kind == "ensemble")
         reasons.append(
             f"Labels change more often than {100 * yardstick.tolerance:g}% in {classes}. If each "
-            "class matters, calibrate with per_class=True, or use confidence=1.0."
+            f"class matters, calibrate with per_class=True{way_out}."
         )
         if verdict == "keep":
             verdict, headline = "unclear", "Check the classes before using this model."
@@ -176,7 +177,7 @@ def _judge(findings: Findings, yardstick: _Yardstick) -> Advice:
 
 def _describe_current(findings: Findings) -> list[str]:
     current = findings.own
-    if current.is_exact and findings.kind == "cascade":
+    if current.is_exact and findings.kind != "ensemble":
         return ["Only its last stage runs, so there is no early answer to change a label."]
     sentences = [f"With {current.name} it {_pace(current, findings)}."]
     if current.is_exact:

@@ -32,7 +32,7 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    kind: Literal["ensemble", "cascade"]
+    kind: Literal["ensemble", "cascade", "learned stage"]
     promise: str
     classes: NDArray[Any]
     n_steps: int

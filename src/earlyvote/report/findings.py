@@ -68,7 +68,7 @@ class Result:
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    kind: Literal["ensemble", "cascade"]
+    kind: Literal["ensemble", "cascade", "learned stage"]
     promise: str
     budget: float | None
     n_steps: int

@@ -23,6 +23,7 @@ _BASELINES = {
         "The baseline is earlyvote itself asking every member, which gives the original model's "
         "labels. The original was not run, so no speed-up here is over its own library."
     ),
+    "learned stage": "The baseline is the original alone, as the predictor holds it.",
     "cascade": (
         "The baseline is this cascade's own last stage, answering every row. No other library was "
         "run, so no speed-up here is over one."
@@ -160,6 +161,8 @@ def _introduce(findings: Findings) -> str:
 def _describe_baseline(findings: Findings) -> str:
     if findings.n_misread is None:
         return _BASELINES[findings.kind]
+    if findings.kind == "learned stage":
+        return f"{_BASELINES[findings.kind]} It was compared with the original that was given."
     n_same = findings.n_rows - findings.n_misread
     return (
         "The baseline is earlyvote itself asking every member. It gave the original model's own "
@@ -203,7 +206,8 @@ def _changes(result: Result) -> tuple[str, str]:
 
 
 def _work_heading(findings: Findings) -> str:
-    return "mean members" if findings.kind == "ensemble" else "complexity ratio"
+    others = {"cascade": "complexity ratio", "learned stage": "share passed on"}
+    return others.get(findings.kind, "mean members")
 
 
 def _work(result: Result, findings: Findings) -> str:

@@ -58,7 +58,7 @@ def _setting(result: Result, findings: Findings) -> dict[str, Any]:
     if findings.kind == "ensemble":
         work = {"mean_members": result.work * findings.n_steps}
     else:
-        work = {"complexity_ratio": result.work}
+        work = {"complexity_ratio" if findings.kind == "cascade" else "passed_on": result.work}
     return {
         "name": result.name,
         "speed_up": result.speed_up,

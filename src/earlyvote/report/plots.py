@@ -70,7 +70,7 @@ def _draw_settings(findings: Findings, ax: "Axes", measure: Measure) -> None:
 def draw_work(findings: Findings, ax: "Axes") -> None:
     shares = 100 * findings.rows_by_step / findings.n_rows
     steps = np.flatnonzero(shares) + 1
-    if findings.kind == "cascade":
+    if findings.kind != "ensemble":
         bars = ax.bar(np.arange(len(shares)), shares, 0.6, color=_HIGHLIGHT)
         ax.bar_label(bars, fmt="%.1f%%", padding=2)
         ax.set(xticks=range(len(shares)), xlabel="stage that answered, from 0")

@@ -13,7 +13,7 @@ from earlyvote.facts import bands_of, outputs_of, top_k_of
 from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.pickling import Versioned, public
-from earlyvote.predictor import Predictor, model_of
+from earlyvote.predictor import Predictor, model_of, staged_engine
 from earlyvote.report import plots
 from earlyvote.report.advice import Advice, advise
 from earlyvote.report.ensembles import compare_ensemble
@@ -304,6 +304,10 @@ def _measure(
         from earlyvote.report.cascades import compare_cascade  # It imports scikit-learn.
 
         comparison = compare_cascade(model, X)
+    elif engine := staged_engine(model):
+        from earlyvote.report.stages import compare_stages  # So does this.
+
+        comparison = compare_stages(model, engine, X)
     elif model_of(model).can_stop and top_k_of(model) is None:
         comparison = compare_ensemble(model, X)
     else:

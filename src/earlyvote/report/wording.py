@@ -32,7 +32,8 @@ def duration(seconds: float) -> str:
 
 
 def baseline_phrase(findings: Findings) -> str:
-    return "asking every member" if findings.kind == "ensemble" else "the last stage alone"
+    others = {"cascade": "the last stage alone", "learned stage": "the original alone"}
+    return others.get(findings.kind, "asking every member")
 
 
 def promise_of(rule: Rule) -> str:

@@ -81,8 +81,10 @@ class ForeignStage(LastStage):
                 "decision_threshold is for a model with two classes and predict_proba, and this "
                 f"{self.name} is not one. Leave it out."
             )
-        # As a callable, it may give labels or scores.
-        self._member = Member(model, f"1 (the original, {self.name})", "__call__")
+        # Others may give scores, but an estimator's table would be of several labels for a row.
+        is_estimator = hasattr(model, "classes_") and not callable(model)
+        name = f"1 (the original, {self.name})"
+        self._member = Member(model, name, "predict" if is_estimator else "__call__")
         self._ballots = Ballots(classes, soft=False, outputs=None)
 
     def winners(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.intp]:
