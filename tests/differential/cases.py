@@ -8,12 +8,21 @@ from random import Random
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from tests.differential import containers, models
-from tests.differential.columns import draw_columns, draw_labels, draw_new_rows, one_row
+from tests.differential import containers, models, number_models
+from tests.differential.columns import (
+    draw_columns,
+    draw_labels,
+    draw_new_rows,
+    draw_scores,
+    one_row,
+)
+from tests.differential.number_questions import CatBoostFile, NumberBooster
 
 CASES_PER_MODEL = 10
 FIRST_EXTENDED = 100_000
 """Seeds below this draw only what commit 7a65708 took, so that it can be compared."""
+FIRST_NUMBERS = 200_000
+"""From this on, they draw the models of `number_models`."""
 # Numbers of number columns and of category columns, for each way that a model's input starts.
 SHAPES = {
     "no pipeline": ((2, 4), (0, 0)),
@@ -45,6 +54,8 @@ class Fitted:
     container: str
     X: object
     description: str
+    is_wrapped: bool = False
+    """Whether the library's model is inside one that joins or transforms its numbers."""
 
 
 @dataclass
@@ -62,16 +73,19 @@ class Case:
 def draw_model(model_seed):
     """Draw until the library accepts the fit, keeping the library and the shape while it may."""
     random = Random(f"model {model_seed}")
+    is_for_numbers = model_seed * CASES_PER_MODEL >= FIRST_NUMBERS
+    known = number_models.MODELS if is_for_numbers else models.MODELS
+    fit = _fit_numbers if is_for_numbers else _fit_classifier
     for attempt in range(1000):
         if attempt % 20 == 0:
             shape = random.choice([*SHAPES, "own categories", "by column"])
-            names = [*models.MODELS, "histogram", "histogram"]
+            names = [*known, "histogram", "histogram"]
             if shape == "own categories":
                 names = [name for name in names if name.startswith(models.READ_CATEGORIES)]
             library = random.choice(names)
-        with contextlib.suppress(Exception), models.lightgbm_raises():
+        with contextlib.suppress(Exception), models.libraries_raise():
             is_extended = model_seed * CASES_PER_MODEL >= FIRST_EXTENDED
-            return _fit(Draws(f"model {model_seed} {attempt}", is_extended), library, shape)
+            return fit(Draws(f"model {model_seed} {attempt}", is_extended), library, shape)
     raise RuntimeError(f"No model of seed {model_seed} could be fitted.")
 
 
@@ -113,37 +127,54 @@ def _draw_container(random, columns, shape):
     return random.choice(list(random.choice(groups)))
 
 
-def _fit(random, library, shape):
+def _draw_table(random, library, shape):
     n_numbers, n_categories = (random.randint(*limits) for limits in SHAPES[shape])
-    gap_chance = random.choice([0, 0.1 if library in models.REFUSE_NAN else 0.7])
+    gap_chance = random.choice([0, 0.1 if library.startswith(models.REFUSE_NAN) else 0.7])
     is_common = random.is_extended and random.random() < 0.7
     columns = draw_columns(random, n_numbers, n_categories, gap_chance, is_common=is_common)
     container = _draw_container(random, columns, shape)
     if container.startswith("reordered") or "extra" in container:
         raise ValueError("Only the rows to predict may depart from the columns.")
-    X = containers.CONTAINERS[container](columns, random)
-    y = draw_labels(random, columns, random.choice([2, 2, 2, 3, 5]))
-    y = y if library.startswith("XGBoost") else random.choice(models.LABELS)[y]
+    return columns, container, containers.CONTAINERS[container](columns, random)
 
-    model, fit_options = clone(models.MODELS[library].draw(random)), {}
+
+def _declare_categories(model, library, shape, columns, container):
+    """Tell the model which columns hold categories, or give the options that tell its fit."""
     places = [place for place, column in enumerate(columns) if column.is_category]
     by_place = shape == "own categories" and container not in containers.TYPED_FRAMES
     if library.startswith("XGBoost"):
         types = ["c" if column.is_category else "q" for column in columns] if by_place else None
         model.set_params(enable_categorical=True, feature_types=types)
-    elif library == "histogram":
+    elif library.startswith("histogram"):
         model.set_params(categorical_features=places if by_place else "from_dtype")
+    elif library.startswith("CatBoost"):
+        return {"cat_features": places} if shape == "own categories" else {}
     elif by_place:
-        fit_options = {"categorical_feature": places}
+        return {"categorical_feature": places}
+    return {}
 
-    form, output = "estimator", None
+
+def _draw_form(random, model, library, shape, columns, container):
+    """Give the model, in a pipeline if the shape has one, its form, and the pipeline's output."""
     if shape not in ("no pipeline", "own categories"):
         by_name = container in containers.FRAMES | containers.TYPED_FRAMES and random.random() < 0.7
         passes = library.startswith(models.READ_CATEGORIES) and container in containers.TYPED_FRAMES
         steps, output = models.draw_steps(random, shape, columns, by_name, passes)
-        model = make_pipeline(*steps, model)
-    elif library.startswith(("XGBoost", "LightGBM")):
-        form = random.choice(["estimator", "estimator", "estimator", "booster", "file"])
+        return make_pipeline(*steps, model), "estimator", output
+    if library.startswith(("XGBoost", "LightGBM")):
+        return model, random.choice(["estimator"] * 3 + ["booster", "file"]), None
+    if library.startswith("CatBoost"):
+        return model, random.choice(["estimator", "estimator", "file"]), None
+    return model, "estimator", None
+
+
+def _fit_classifier(random, library, shape):
+    columns, container, X = _draw_table(random, library, shape)
+    y = draw_labels(random, columns, random.choice([2, 2, 2, 3, 5]))
+    y = y if library.startswith("XGBoost") else random.choice(models.LABELS)[y]
+    model = clone(models.MODELS[library].draw(random))
+    fit_options = _declare_categories(model, library, shape, columns, container)
+    model, form, output = _draw_form(random, model, library, shape, columns, container)
     if random.is_extended and form == "estimator" and not fit_options and random.random() < 0.25:
         if hasattr(model, "steps") and random.random() < 0.5:
             model.steps[-1] = "last", models.draw_combination(random, model[-1])
@@ -161,6 +192,44 @@ def _fit(random, library, shape):
         f"fitted on {container}: {_listing(columns)}"
     )
     return Fitted(model, original, library, shape, form, columns, container, X, description)
+
+
+def _fit_numbers(random, library, shape):
+    columns, container, X = _draw_table(random, library, shape)
+    inner, target = number_models.MODELS[library].draw(random)
+    fit_options = _declare_categories(inner, library, shape, columns, container)
+    fit_options |= number_models.ranking_options(inner, len(columns[0].picks))
+    model, form, output = _draw_form(random, inner, library, shape, columns, container)
+    is_catboost = library.startswith("CatBoost")
+    if form != "estimator" and not is_catboost and number_models.gives_classes(inner, target):
+        form = "estimator"  # The earlier seeds have a Booster that gives labels.
+    may_wrap = form == "estimator" and not fit_options and library != "isolation forest"
+    is_wrapped = may_wrap and random.random() < (0.6 if "classifier" in library else 0.3)
+    if is_wrapped and model is not inner and random.random() < 0.5:
+        wrapper, target = number_models.draw_wrapper(random, inner, target)
+        model.steps[-1] = "last", wrapper
+    elif is_wrapped:
+        model, target = number_models.draw_wrapper(random, model, target)
+    elif model is not inner:
+        fit_options = {f"{model.steps[-1][0]}__{k}": v for k, v in fit_options.items()}
+    y = number_models.TARGETS[target](draw_scores(random, columns, 3))
+    if model is inner and library in ("XGBoost", "LightGBM") and random.random() < 0.3:
+        model.set_params(early_stopping_rounds=1)  # Other targets make it stop at once.
+        fit_options |= {"eval_set": [(X, y[::-1])]}
+    with contextlib.redirect_stdout(None):
+        number_models.fit(model, X, y, fit_options)
+    if form == "estimator":
+        original = model
+    elif is_catboost:
+        original = CatBoostFile(model, random.choice(["cbm", "json"]))
+    else:
+        original = NumberBooster(model, form == "file")
+    description = (
+        f"{library} as {form}, {shape}, {target}, output {output}\n"
+        f"fitted on {container}: {_listing(columns)}"
+    )
+    drawn = library, shape, form, columns, container, X, description
+    return Fitted(model, original, *drawn, is_wrapped)
 
 
 def _listing(columns):

@@ -137,11 +137,16 @@ def draw_columns(random, n_numbers, n_categories, gap_chance, n_rows=120, is_com
     return columns
 
 
-def draw_labels(random, columns, n_classes):
-    """Give class indices. Each value, and each spelling of missing, pulls its own way."""
+def draw_scores(random, columns, n_scores):
+    """Give (n_rows, n_scores). Each value, and each spelling of missing, pulls its own way."""
     normal = np.random.RandomState(random.getrandbits(32)).normal
-    scores = sum(normal(size=(len(c.values) + 2, n_classes))[c.picks] for c in columns)
-    labels = (scores - scores.mean(axis=0)).argmax(axis=1)
+    scores = sum(normal(size=(len(c.values) + 2, n_scores))[c.picks] for c in columns)
+    return scores - scores.mean(axis=0)
+
+
+def draw_labels(random, columns, n_classes):
+    """Give class indices."""
+    labels = draw_scores(random, columns, n_classes).argmax(axis=1)
     labels[: 5 * n_classes] = np.arange(5 * n_classes) % n_classes
     return labels
 

@@ -5,6 +5,7 @@ import functools
 from typing import NamedTuple
 from unittest import mock
 
+import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -102,7 +103,7 @@ MODELS = {
         LIGHTGBM | {"boosting_type": "rf", "subsample": 0.8, "subsample_freq": 1},
     ),
 }
-READ_CATEGORIES = "histogram", "XGBoost", "LightGBM"
+READ_CATEGORIES = "histogram", "XGBoost", "LightGBM", "CatBoost"
 REFUSE_NAN = "gradient boosting", "AdaBoost"
 LABELS = np.arange(5), np.array([3, 11, 12, 40, 41]), np.array(["no", "yes", "é", "z", "A"])
 
@@ -292,6 +293,7 @@ class BareBooster:
     def __init__(self, wrapper):
         self.classes_, self.is_xgboost = wrapper.classes_, hasattr(wrapper, "get_booster")
         self.booster = wrapper.get_booster() if self.is_xgboost else wrapper.booster_
+        self.options, self.save = {"classes": self.classes_}, self.booster.save_model
 
     def predict_proba(self, X):
         if self.is_xgboost:
@@ -305,8 +307,18 @@ class BareBooster:
 
 
 @contextlib.contextmanager
-def lightgbm_raises():
-    """LightGBM 4.7 aborts the process at an Arrow column that it cannot read. Raise instead."""
+def libraries_raise():
+    """Raise where a library would end the process: LightGBM 4.7 at an Arrow column that it cannot
+    read, and CatBoost 1.2 at a Polars column that cannot be its categories."""
+    make_pool = catboost.Pool._init
+
+    def guarded_pool(self, data, label, cat_features, *arguments, **options):
+        for place in cat_features or () if isinstance(data, pl.DataFrame) else ():
+            kind = (column := data[:, place]).dtype
+            is_text = kind in (pl.String, pl.Categorical, pl.Enum)
+            if column.null_count() or not (is_text or kind.is_integer()):
+                raise TypeError(f"CatBoost cannot read these categories of Polars's {kind}.")
+        return make_pool(self, data, label, cat_features, *arguments, **options)
 
     def guarded(method):
         @functools.wraps(method)
@@ -322,5 +334,6 @@ def lightgbm_raises():
     with (
         mock.patch.object(lightgbm.Dataset, "__init__", guarded(lightgbm.Dataset.__init__)),
         mock.patch.object(lightgbm.Booster, "predict", guarded(lightgbm.Booster.predict)),
+        mock.patch.object(catboost.Pool, "_init", guarded_pool),
     ):
         yield

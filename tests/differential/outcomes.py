@@ -1,5 +1,6 @@
 """Asking the original and earlyvote the same thing, and judging the answers."""
 
+import contextlib
 import copy
 import datetime
 import dis
@@ -10,15 +11,26 @@ import tempfile
 import traceback
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
+import xgboost
 from scipy import sparse
+from sklearn.base import is_classifier
 
 import earlyvote
-from tests.differential.cases import CASES_PER_MODEL, FIRST_EXTENDED, draw_case, draw_model
-from tests.differential.models import lightgbm_raises
+from tests.differential.cases import (
+    CASES_PER_MODEL,
+    FIRST_EXTENDED,
+    FIRST_NUMBERS,
+    draw_case,
+    draw_model,
+)
+from tests.differential.models import libraries_raise
+from tests.differential.number_questions import Question, first_difference, questions_for
 
 RIGHT, REFUSED, WRONG, CRASHED, BOTH_RAISE, ONLY_ORIGINAL_RAISES = "=rWC.a"
 MEANINGS = {
@@ -77,7 +89,7 @@ def read_records(path):
 def run(seeds):
     """Yield the outcome of each seed."""
     for model_seed, own in itertools.groupby(seeds, lambda seed: seed // CASES_PER_MODEL):
-        with warnings.catch_warnings(action="ignore"), lightgbm_raises():
+        with warnings.catch_warnings(action="ignore"), libraries_raise():
             fitted = draw_model(model_seed)
             predictors = make_predictors(fitted)
             outcomes = [_run_case(seed, fitted, predictors) for seed in own]
@@ -98,13 +110,15 @@ def make_predictors(fitted):
 
 
 def _accelerate(fitted, folder):
+    original, options = fitted.original, {"n_jobs": 1}
+    if is_classifier(fitted.estimator):
+        options["confidence"] = 1.0
     if fitted.form == "estimator":
-        return earlyvote.accelerate(fitted.original, confidence=1.0, n_jobs=1)
-    source = fitted.original.booster
-    if fitted.form == "file":
-        source = folder / ("model.json" if fitted.original.is_xgboost else "model.txt")
-        fitted.original.booster.save_model(source)
-    return earlyvote.accelerate(source, confidence=1.0, n_jobs=1, classes=fitted.original.classes_)
+        return earlyvote.accelerate(original, **options)
+    if fitted.form == "booster":
+        return earlyvote.accelerate(original.booster, **options, **original.options)
+    original.save(path := folder / "model.json")  # Only XGBoost goes by the suffix.
+    return earlyvote.accelerate(path, **options, **original.options)
 
 
 def _save_and_load(fast, path):
@@ -114,21 +128,38 @@ def _save_and_load(fast, path):
 
 def _run_case(seed, fitted, predictors):
     case, checks = draw_case(seed, fitted), []
-    tolerance = 1e-5 if fitted.library.startswith("XGBoost") else 1e-9  # It sums in float32.
-    methods = ["predict", "predict_proba"]
-    if seed >= FIRST_EXTENDED and hasattr(fitted.original, "decision_function"):
-        methods.append("decision_function")
-    questions = [("batch", case.batch, methods)]
-    questions += [(f"row {i}", row, ["predict"]) for i, row in enumerate(case.single_rows)]
-    for place, (how, X, methods) in enumerate(questions):
+    inputs = [("batch", case.batch), *((f"row {i}", row) for i, row in enumerate(case.single_rows))]
+    for place, (how, X) in enumerate(inputs):
+        questions, differ = _choose_questions(seed, fitted, how == "batch")
         theirs = case.stand_ins[place] if case.stand_ins else X
-        expected = _has_no_answer(fitted, X) or _ask(fitted.original, theirs, methods)
+        with _only_in_place(seed >= FIRST_NUMBERS and fitted.library == "XGBoost dart"):
+            expected = _has_no_answer(fitted, X)
+            expected = expected or _ask(fitted.original, theirs, [q.theirs for q in questions])
         for who, predictor in predictors.items():
-            verdict, kind, detail = judge(expected, _ask(predictor, X, methods), tolerance)
+            got = _ask(predictor, X, [q.ours for q in questions])
+            verdict, kind, detail = judge(expected, got, differ)
             if verdict == WRONG:
                 kind = f"{who}: {fitted.library.split()[0]}, {fitted.shape}, {case.container}"
             checks.append(Check(who, how, verdict, kind, detail))
     return Outcome(seed, case.fingerprint, case.description, checks)
+
+
+def _choose_questions(seed, fitted, is_batch):
+    """Give the questions, and a function that says how two lists of answers to them differ."""
+    if seed >= FIRST_NUMBERS:
+        questions = questions_for(fitted, is_batch)
+        return questions, partial(first_difference, questions)
+    methods = ["predict", "predict_proba"][: 1 + is_batch]
+    if is_batch and seed >= FIRST_EXTENDED and hasattr(fitted.original, "decision_function"):
+        methods.append("decision_function")
+    tolerance = 1e-5 if fitted.library.startswith("XGBoost") else 1e-9  # It sums in float32.
+    return list(map(Question.of_method, methods)), partial(classes_differ, tolerance)
+
+
+def _only_in_place(is_dart):
+    error = ValueError("dart rounds otherwise on rows that it must copy into a DMatrix.")
+    patch = mock.patch.object(xgboost.Booster, "predict", side_effect=error)
+    return patch if is_dart else contextlib.nullcontext()
 
 
 def _has_no_answer(fitted, X):
@@ -152,15 +183,15 @@ def _attempt(function, *arguments):
         return error
 
 
-def _ask(model, X, methods):
+def _ask(model, X, questions):
     if isinstance(model, Exception):
         return model
     # SciPy tidies a matrix in place, which would hide its repeated entries from the next model.
     fresh = copy.deepcopy if sparse.issparse(X) else lambda X: X
-    return _attempt(lambda: [np.asarray(getattr(model, name)(fresh(X))) for name in methods])
+    return _attempt(lambda: [ask(model, fresh(X)) for ask in questions])
 
 
-def judge(expected, got, tolerance):
+def judge(expected, got, differ):
     """Give a verdict, the kind of error if there is one, and the details."""
     if isinstance(expected, Exception):
         verdict = BOTH_RAISE if isinstance(got, Exception) else ONLY_ORIGINAL_RAISES
@@ -172,11 +203,15 @@ def judge(expected, got, tolerance):
         verdict = REFUSED if _is_refusal(got) else CRASHED
         place = f"{Path(frame.f_code.co_filename).name}:{line}"
         return verdict, f"{place} {type(got).__name__}: {gist:.36}", f"{got!r:.400}"
-    for name, ours, theirs in zip(
-        ["labels", "probabilities", "margins"], got, expected, strict=False
-    ):
+    difference = differ(got, expected)
+    return (WRONG, "", difference) if difference else (RIGHT, "", "")
+
+
+def classes_differ(tolerance, got, expected):
+    names = "labels", "probabilities", "margins"
+    for name, ours, theirs in zip(names, got, map(np.asarray, expected), strict=False):
         if ours.shape != theirs.shape:
-            return WRONG, "", f"{name} of shape {ours.shape}, not {theirs.shape}"
+            return f"{name} of shape {ours.shape}, not {theirs.shape}"
         if name == "labels":
             same = ours == theirs
         else:
@@ -185,8 +220,8 @@ def judge(expected, got, tolerance):
         if not same.all():
             rows = np.flatnonzero(~same)
             first = f"row {rows[0]} gives {ours[rows[0]]}, not {theirs[rows[0]]}"
-            return WRONG, "", f"{name} differ in {len(rows)} of {len(same)} rows: {first}"
-    return RIGHT, "", ""
+            return f"{name} differ in {len(rows)} of {len(same)} rows: {first}"
+    return None
 
 
 def _is_refusal(error):

@@ -1,5 +1,6 @@
 """The quick mode. `python -m tests.differential --help` describes the long one."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,13 @@ from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote
 from tests.differential import outcomes
-from tests.differential.cases import FIRST_EXTENDED
+from tests.differential.cases import FIRST_EXTENDED, FIRST_NUMBERS
+from tests.differential.number_questions import Question, first_difference
 from tests.differential.outcomes import CRASHED, MEANINGS, REFUSED, RIGHT, WRONG
 
 pytestmark = pytest.mark.xdist_group("differential")  # One worker then runs the cases, once.
 QUICK_SEEDS = [*range(400), *range(FIRST_EXTENDED, FIRST_EXTENDED + 300)]
+QUICK_SEEDS += range(FIRST_NUMBERS, FIRST_NUMBERS + 800, 2)
 # With the source of 7a65708 first on PYTHONPATH, this is written by
 #     python -m tests.differential 0 600 --record tests/differential/7a65708.txt
 RECORDED = Path(__file__).with_name("7a65708.txt")
@@ -54,6 +57,7 @@ def test_the_judge_tells_faults_from_refusals():
         fast.predict(X[:, :3])
     with pytest.raises(ValueError, match="reshape") as numpy_s:
         X.reshape(3, 3)
+    differ = partial(outcomes.classes_differ, 1e-9)
     for got, verdict in [
         ([labels, shares + 1e-12], RIGHT),
         ([labels[::-1], shares], WRONG),
@@ -62,4 +66,18 @@ def test_the_judge_tells_faults_from_refusals():
         (ours.value, REFUSED),
         (numpy_s.value, CRASHED),
     ]:
-        assert outcomes.judge([labels, shares], got, 1e-9)[0] == verdict
+        assert outcomes.judge([labels, shares], got, differ)[0] == verdict
+
+
+def test_the_judge_of_numbers_sees_types_shapes_and_last_places():
+    numbers = np.array([1, np.inf, np.nan], np.float32)
+    exact, linked = ([Question.of_method("predict", ulps)] for ulps in (0, 4))
+    near, far = (numbers * np.float32(1 + n * 2.0**-23) for n in (1, 5))
+    assert first_difference(exact, [numbers.copy()], [numbers]) is None
+    assert first_difference(linked, [near], [numbers]) is None
+    assert "row 0" in first_difference(exact, [near], [numbers])
+    assert "row 0" in first_difference(linked, [far], [numbers])
+    assert "row 1" in first_difference(linked, [np.nan_to_num(numbers)], [numbers])
+    assert "float64" in first_difference(linked, [numbers.astype(float)], [numbers])
+    assert "(3, 1)" in first_difference(linked, [numbers[:, None]], [numbers])
+    assert "no list" in first_difference(linked, [numbers], [[numbers] * 3])
