@@ -123,6 +123,15 @@ def test_xgboosts_rankers(objective):
     assert "ranker" in repr(check(model))
 
 
+def test_xgboosts_ranker_leaves_out_a_column_of_queries():
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    frame.insert(2, "qid", QUERIES)
+    model = xgb.XGBRanker(**XGB).fit(frame, GRADES)
+    fast = check(model, frame)
+    check(model, frame.drop(columns="qid"))
+    assert_same(fast.predict(frame.iloc[7].to_dict()), model.predict(frame[7:8]))
+
+
 @pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
 def test_xgboosts_classifiers_with_several_labels_or_vector_leaves(strategy):
     check(xgb.XGBClassifier(**XGB, multi_strategy=strategy).fit(X, Y > 1), ulps=2)

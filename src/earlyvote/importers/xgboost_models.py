@@ -6,6 +6,7 @@ import json
 import tempfile
 import warnings
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -72,6 +73,7 @@ _CLASS_LINKS = {
     "multi:softprob": ("softmax", "probability"),
     "multi:softmax": ("softmax", "margin"),
 }
+_WRAPPERS = "classifier", "regressor", "ranker"
 _CLIPS_SINCE = [3, 2]  # From that release, base_score is kept away from 0 and 1.
 _LEAST_MARGIN = np.float32(-1e29)
 _BELOW_ZERO = -5e-324  # Unlike LightGBM, it gives -0.5 no category.
@@ -100,7 +102,9 @@ def _read(model: "Booster | XGBModel") -> Imported:
     check_fitted(wrapper, wrapper.__sklearn_is_fitted__())
     saved = _parse(wrapper.get_booster().save_raw("ubj"))
     classes = getattr(wrapper, "classes_", None)
-    imported = _read_saved(saved, owner, wrapper.missing, True, classes, classes is None)
+    is_ranker = isinstance(wrapper, loaded_classes("xgboost", "XGBRanker"))
+    kind = "ranker" if is_ranker else "regressor" if classes is None else "classifier"
+    imported = _read_saved(saved, owner, wrapper.missing, kind, classes)
     return imported._replace(n_jobs=wrapper.n_jobs or -1)
 
 
@@ -117,13 +121,8 @@ def _read_file(content: bytes) -> Imported:
     # The answers are those of today's XGBoost, whichever wrote the file.
     as_today = {**saved, "version": _CLIPS_SINCE}
     kind = _kind_of_wrapper(wrapper)
-    imported = _read_saved(
-        as_today,
-        "the XGBoost model",
-        stop_at_best=wrapper is not None,
-        classes=np.arange(2) if _gives_flags(learner, kind) else None,
-        wants_numbers=kind == "regressor",
-    )
+    classes = np.arange(2) if _gives_flags(learner, kind) else None
+    imported = _read_saved(as_today, "the XGBoost model", None, kind, classes)
     if wrapper is not None:
         with contextlib.suppress(ValueError, AttributeError):  # Users may set any attribute.
             _warn_of_lost_settings(json.loads(wrapper), learner)
@@ -131,12 +130,14 @@ def _read_file(content: bytes) -> Imported:
 
 
 def _kind_of_wrapper(attribute: str | None) -> str | None:
-    """Give "classifier" or "regressor", if one of those saved the file."""
+    """Say which wrapper saved a file. It is None for a Booster, and "other" if it does not say."""
+    if attribute is None:
+        return None
     with contextlib.suppress(ValueError, AttributeError):  # Users may set any attribute.
-        settings = json.loads(attribute or "")
+        settings = json.loads(attribute)
         name = str(settings.get("_estimator_type") or settings.get("type")).lower()
-        return next((kind for kind in ("classifier", "regressor") if name.endswith(kind)), None)
-    return None
+        return next((kind for kind in _WRAPPERS if name.endswith(kind)), "other")
+    return "other"
 
 
 def _gives_flags(learner: Record, kind: str | None) -> bool:
@@ -168,7 +169,7 @@ def _warn_of_lost_settings(wrapper: Record, learner: Record) -> None:
 def _open_original(booster: "Booster", n_rounds: int = 0, kind: str | None = None) -> Ask:
     """With no rounds, XGBoost takes them all. ``kind`` is that of the wrapper that saved it."""
     learner = json.loads(booster.save_config())["learner"]
-    one_class = _gives_one_class(learner) and kind != "regressor"
+    one_class = _gives_one_class(learner) and kind not in ("regressor", "ranker")
     by_margin = one_class and learner["objective"]["name"] == "multi:softmax"
     ask = partial(_ask, booster, (0, n_rounds), by_margin, one_class)
     if _gives_flags(learner, kind):
@@ -254,11 +255,10 @@ def _read_saved(
     saved: Record,
     owner: str,
     missing: float | None = None,
-    stop_at_best: bool = False,
+    wrapper: str | None = None,
     classes: NDArray[Any] | None = None,
-    wants_numbers: bool = False,
 ) -> Imported:
-    """Without ``classes`` or ``wants_numbers``, the objective says what the model gives."""
+    """``wrapper`` is its kind, if it has one. Otherwise the objective says what the model gives."""
     learner = saved["learner"]
     _check_supported(learner, classes is not None)
     sizes, objective = learner["learner_model_param"], learner["objective"]["name"]
@@ -277,7 +277,7 @@ def _read_saved(
             intercept = intercept.clip(1e-6, np.float32(1) - np.float32(1e-6))
         intercept = log_odds(intercept)
 
-    best = learner["attributes"].get("best_iteration") if stop_at_best else None
+    best = learner["attributes"].get("best_iteration") if wrapper else None
     n_trees = len(model["trees"]) if best is None else _count_trees(model, int(best) + 1, n_margins)
     n_groups = 1 if _has_vector_leaves(model) else n_margins
     trees = _read_trees(learner, n_trees, intercept.reshape(n_groups, -1))
@@ -293,7 +293,7 @@ def _read_saved(
         n_columns=n_features,
         names=tuple(learner.get("feature_names", ())) or None,
         owner=owner,
-        conventions=_CONVENTIONS,
+        conventions=replace(_CONVENTIONS, ignored_name="qid" if wrapper == "ranker" else None),
         categories={p: _read_names(stored[p]) if len(stored) else None for p in places},
         missing_columns=[] if np.isnan(blank) else list(range(n_features)),
         missing_range=(0.0, 0.0) if np.isnan(blank) else (blank, blank),
@@ -308,7 +308,7 @@ def _read_saved(
         category_floor=_BELOW_ZERO,
         offsets="refused" if is_faulty else "replace the intercept",
     )
-    if _gives_one_class(learner) and not wants_numbers:
+    if _gives_one_class(learner) and wrapper not in ("regressor", "ranker"):
         is_certain = classes is not None and len(classes) == 1
         kind, label_by = ("certain", "margin") if is_certain else _CLASS_LINKS[objective]
         return import_margins(schema, ensemble, Link(kind), label_by, classes)
