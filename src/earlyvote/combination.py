@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from earlyvote.aliases import Record, RowsLike
 from earlyvote.heads.calibrators import Calibrator
 from earlyvote.heads.classes import ClassHead
+from earlyvote.inputs.containers import is_on_gpu
 from earlyvote.inputs.items import read_items
 from earlyvote.inputs.requests import as_dicts
 from earlyvote.inputs.schema import ColumnSpec, most_particular
@@ -162,6 +163,11 @@ class SideBySide(Engine):
         def work(model: Model, rows: RowsLike) -> NDArray[np.float64]:
             return model.scores(rows, n_jobs)
 
+        if is_on_gpu(X):
+            raise ValueError(
+                "A model made of several models runs on the CPU. Copy the rows to the host, with "
+                "X.cpu() or X.get()."
+            )
         return np.hstack([router.run(X, work) for router in self._routers])
 
     def decide(

@@ -21,7 +21,10 @@ from sklearn.ensemble import (
     AdaBoostClassifier,
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
+    IsolationForest,
     RandomForestClassifier,
+    RandomForestRegressor,
+    VotingRegressor,
 )
 
 import earlyvote as ev
@@ -184,6 +187,51 @@ def test_boosted_trees_at_their_edges(name, n_classes, dtype):
     model = BOOSTERS[name]().fit(X, y)
     rows = edge_rows(ev.accelerate(model), X, ODD if takes_anything else ())
     same_as_original(model, rows[:N].astype(dtype), check_every=2)
+
+
+NUMBERS = {
+    "forest": lambda: RandomForestRegressor(3, max_depth=4, random_state=0),
+    "isolation": lambda: IsolationForest(n_estimators=3, max_features=0.5, random_state=0),
+    "poisson": lambda: xgb.XGBRegressor(n_estimators=3, objective="count:poisson", n_jobs=1),
+    "vectors": lambda: xgb.XGBRegressor(
+        n_estimators=2, max_depth=3, multi_strategy="multi_output_tree", n_jobs=1
+    ),
+    "lightgbm": lambda: lgb.LGBMRegressor(n_estimators=3, num_leaves=6, verbose=-1, n_jobs=1),
+}
+
+
+@pytest.mark.parametrize("name", NUMBERS)
+def test_numbers_are_the_originals(name):
+    X, y = table(3, missing=True)
+    model = NUMBERS[name]().fit(X, np.c_[y, y % 2] if name in ("forest", "vectors") else y)
+    fast, rows = ev.accelerate(model), X[:N]
+    if name != "forest":
+        rows = edge_rows(fast, X, ODD)[:N]
+    for method in ("predict", "decision_function", "score_samples"):
+        if hasattr(model, method):
+            ask, expected = getattr(fast, method), getattr(model, method)(rows)
+            assert_identical(ask(cuda.to_device(rows)), expected)
+            assert_identical(ask(rows, device="cuda"), expected)
+            assert_identical(ask(cuda.to_device(rows[:0])), expected[:0])
+
+
+def test_what_only_the_cpu_runs_is_refused_by_name():
+    X, y = table(2)
+    linear = ev.accelerate(NUMBERS["lightgbm"]().set_params(linear_tree=True).fit(X, y))
+    linear_classes = ev.accelerate(BOOSTERS["lightgbm"]().set_params(linear_tree=True).fit(X, y))
+    poisson = ev.accelerate(NUMBERS["poisson"]().fit(X, y))
+    mean = ev.accelerate(VotingRegressor([("a", NUMBERS["forest"]())]).fit(X, y))
+    for rows, device in (cuda.to_device(X), None), (X, "cuda"):
+        for ask in linear.predict, linear_classes.predict, linear_classes.decide:
+            with pytest.raises(ValueError, match="Linear trees do not run on a GPU"):
+                ask(rows, device=device)
+        with pytest.raises(ValueError, match="base_margin is not supported on a GPU"):
+            poisson.predict(rows, device=device, base_margin=y)
+        with pytest.raises(ValueError, match="on the CPU"):
+            mean.predict(rows, device=device)
+    outputs = ev.accelerate(RandomForestClassifier(2, max_depth=2).fit(X, np.c_[y, y]))
+    with pytest.raises(ValueError, match="predict_proba gives no single array"):
+        outputs.predict_proba(cuda.to_device(X))
 
 
 def coded_table():

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import earlyvote as ev
-from tests.saving.models import NAMES, rows_for
+from tests.saving.models import NAMES, OTHERS, other_model, rows_for
 from tests.support import ROOT
 
 FIXTURES = ROOT / "tests/fixtures/version-1"
@@ -79,13 +79,28 @@ def damage_array(members, random):
     members[name] = to_bytes(array)
 
 
+def ask_for_classes(model, rows):
+    assert np.isin(model.decide(rows).labels, model.classes_).all()
+    assert model.predict_proba(rows).shape == (len(rows), len(model.classes_))
+
+
+def ask_for_anything(model, rows):
+    for method in ("predict", "predict_proba", "decision_function", "score_samples"):
+        answers = getattr(model, method)(rows) if hasattr(model, method) else []
+        assert all(len(a) == len(rows) for a in (answers if type(answers) is list else [answers]))
+
+
 def fuzz(name, n_trials, seed, folder):
-    """Each damaged file is refused, or predicts some class or refuses the rows. Count the first."""
-    random, rows, n_refused = np.random.default_rng(seed), rows_for(name)[0], 0
-    ev.load(FIXTURES / f"{name}.ev").save(folder / "today.ev")
-    versions = unzip(FIXTURES / f"{name}.ev"), unzip(folder / "today.ev")
+    """Each damaged file is refused, or answers each row or refuses the rows. Count the first."""
+    random, n_refused, today = np.random.default_rng(seed), 0, folder / "today.ev"
+    if name in OTHERS:
+        other_model(name).save(today)
+        rows, ask, versions = rows_for("forest")[0], ask_for_anything, [unzip(today)]
+    else:
+        ev.load(first := FIXTURES / f"{name}.ev").save(today)
+        rows, ask, versions = rows_for(name)[0], ask_for_classes, [unzip(first), unzip(today)]
     for trial in range(n_trials):
-        members = dict(versions[trial % 2])
+        members = dict(versions[trial % len(versions)])
         with warnings.catch_warnings(action="ignore"):
             pick(random, [damage_document, damage_array])(members, random)
             try:
@@ -95,12 +110,11 @@ def fuzz(name, n_trials, seed, folder):
                 continue
             with contextlib.suppress(ValueError):
                 for part in (rows[:3], rows):
-                    assert np.isin(model.decide(part).labels, model.classes_).all()
-                    assert model.predict_proba(part).shape == (len(part), len(model.classes_))
+                    ask(model, part)
     return n_refused
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for own in NAMES:
+        for own in (*NAMES, *OTHERS):
             print(own, fuzz(own, *map(int, sys.argv[1:]), Path(scratch)), "refused", flush=True)

@@ -4,16 +4,24 @@ import functools
 import warnings
 
 import numpy as np
-from lightgbm import LGBMClassifier
+from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import preprocessing as pre
-from sklearn.compose import make_column_transformer
-from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import (
+    BaggingClassifier,
+    HistGradientBoostingClassifier,
+    IsolationForest,
+    RandomForestRegressor,
+    VotingRegressor,
+)
 from sklearn.ensemble import RandomForestClassifier as Forest
 from sklearn.impute import SimpleImputer
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
-from xgboost import XGBClassifier
+from xgboost import XGBClassifier, XGBRegressor
 
 import earlyvote as ev
 from tests.support import blobs, mixed_table
@@ -74,3 +82,30 @@ def _unfitted(name):
         "knn": knn,
         "cascade": ev.CascadeClassifier([tree, Forest(5, random_state=0), knn], costs=[1, 5, 50]),
     }[name]
+
+
+# These do not give each row one class by a vote. Each has a head or leaves of its own kind.
+_FOREST = RandomForestRegressor(2, max_depth=3, random_state=0)
+_SMALL = {"n_estimators": 2, "max_depth": 2, "n_jobs": 1}
+OTHERS = {
+    "numbers": (XGBRegressor(**_SMALL, objective="count:poisson"), "grades"),
+    "vectors": (XGBRegressor(**_SMALL, multi_strategy="multi_output_tree"), "flags"),
+    "linear": (LGBMRegressor(**_SMALL, linear_tree=True, verbose=-1), "grades"),
+    "isolation": (IsolationForest(n_estimators=3, max_samples=8, random_state=0), "grades"),
+    "outputs": (Forest(2, max_depth=3, random_state=0), "flags"),
+    "side-by-side": (MultiOutputRegressor(_FOREST), "flags"),
+    "mean": (VotingRegressor([("a", _FOREST), ("b", _FOREST)], weights=[1, 2]), "grades"),
+    "target": (TransformedTargetRegressor(_FOREST, transformer=pre.StandardScaler()), "flags"),
+    "one-vs-rest": (OneVsRestClassifier(Forest(2, max_depth=2, random_state=0)), "grades"),
+    "constant": (OneVsRestClassifier(Forest(2, max_depth=2, random_state=0)), "idle flags"),
+    "flags": (XGBClassifier(**_SMALL), "flags"),
+}
+
+
+def other_model(name):
+    """It takes the rows of "forest"."""
+    (model, target), (X, y) = OTHERS[name], rows_for("forest")
+    flags = np.eye(3, dtype=int)[y]
+    targets = {"grades": y, "flags": flags, "idle flags": flags * [1, 0, 1]}
+    with warnings.catch_warnings(action="ignore"):
+        return ev.accelerate(model.fit(X, targets[target]))

@@ -7,12 +7,12 @@ import pytest
 
 import earlyvote as ev
 from tests.saving.damage import FIXTURES, fuzz, rezip, to_bytes, unzip
-from tests.saving.models import NAMES, rows_for
+from tests.saving.models import NAMES, OTHERS, rows_for
 
 FOREST = FIXTURES / "forest.ev"
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, *OTHERS])
 def test_damage_never_crashes(name, tmp_path):
     assert 40 < fuzz(name, 100, 0, tmp_path) < 100
 
