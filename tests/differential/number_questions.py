@@ -170,6 +170,7 @@ def first_difference(questions, got, expected):
     return next(filter(None, map(_difference, questions, got, expected)), None)
 
 
+@np.errstate(invalid="ignore")
 def _difference(question, ours, theirs):
     """Say how two answers differ, in type, shape or value. Give None if they do not."""
     if isinstance(theirs, list):

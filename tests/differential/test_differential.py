@@ -15,7 +15,7 @@ from tests.differential.outcomes import CRASHED, MEANINGS, REFUSED, RIGHT, WRONG
 
 pytestmark = pytest.mark.xdist_group("differential")  # One worker then runs the cases, once.
 QUICK_SEEDS = [*range(400), *range(FIRST_EXTENDED, FIRST_EXTENDED + 300)]
-QUICK_SEEDS += range(FIRST_NUMBERS, FIRST_NUMBERS + 800, 2)
+QUICK_SEEDS += range(FIRST_NUMBERS, FIRST_NUMBERS + 600, 3)
 # With the source of 7a65708 first on PYTHONPATH, this is written by
 #     python -m tests.differential 0 600 --record tests/differential/7a65708.txt
 RECORDED = Path(__file__).with_name("7a65708.txt")

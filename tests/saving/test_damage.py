@@ -47,7 +47,7 @@ HUGE = to_bytes(np.zeros(100_000_000, "V0")).replace(b"'|V0'", b"'<f8'")
 @pytest.mark.parametrize(
     ("members", "sign", "message"),
     [
-        ({"model.json": edited(version=3)}, False, "newer format version 3.*Upgrade"),
+        ({"model.json": edited(version=99)}, False, "newer format version 99.*Upgrade"),
         ({"model.json": edited(written_by="x")}, False, "altered"),
         ({"model.json": b"[" * 100_000}, True, "damaged"),
         ({"model.json": edited(model={"kind": "os.system"})}, True, "not of a kind"),
