@@ -52,8 +52,8 @@ def make_stack() -> StackingClassifier:
 
 
 ORIGINALS = {"svc": partial(SVC, C=10), "stack": make_stack}
-REPEATS = {"svc": 1, "stack": 10}
-"""Of the test rows, in the timed batch. A stack's every call costs some milliseconds."""
+REPEATS = {"svc": 3, "stack": 10}
+"""Of the test rows, in the timed batch. A call of either costs some milliseconds."""
 
 
 def split_three_ways(n_rows: int, given: Namespace) -> list[np.ndarray]:
@@ -217,7 +217,7 @@ def main() -> None:
     parser.add_argument("--calibration-rows", type=int, default=20_000)
     parser.add_argument("--test-rows", type=int, default=5000)
     parser.add_argument("--max-queries", type=int)
-    parser.add_argument("--calibrations", type=int, default=60)
+    parser.add_argument("--calibrations", type=int, default=40)
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)

@@ -30,7 +30,9 @@ SMALL, MEDIUM, LARGE = [24], [126, 66], [252, 126]
 _JUDGING_SHARE = 1 / 6
 _ROUNDS, _SYNTHETIC_PER_REAL, _MOST_SYNTHETIC, _MOST_CELLS = 3, 15, 150_000, 1 << 24
 _DRAWN_PER_ASKED = 4
-_USABLE_BUDGET = 0.75  # The test needs some room under the budget.
+_LARGE_COST = 0.8  # About what a large network makes of a medium one's cost.
+_BUDGET_SHARES = np.linspace(0.4, 1.2, 9)
+"""The test needs some room under the budget. A mean over several levels depends less on luck."""
 
 
 class Found(NamedTuple):
@@ -83,16 +85,17 @@ class Search:
                 student = teach_network(network, self._lessons, effort=0.4)
                 guide = FirstStage(self._features, student.model)
         announce("Choosing a stage")
-        best = self._judge(teach_network(network, self._lessons))
+        best = by_medium = self._judge(teach_network(network, self._lessons))
 
-        # Another is trained only if it could win. A large one seldom halves the rows passed on.
+        # Another is trained only if it could win.
         medium = network_cost(network.sizes)
         if trees_cost(fewer := for_trees(self._lessons)) < best.cost:
             trees = teach_trees(fewer, self._random.randint(2**31 - 1))
             best = min(best, self._judge(trees), key=lambda found: found.cost)
+        least_for_large = 2 * network_cost(self._sizes(LARGE)) + medium
         for units, may_win in (
             (SMALL, best.cost < 3 * medium),
-            (LARGE, best.cost > 2 * network_cost(self._sizes(LARGE)) + medium),
+            (LARGE, best.cost > max(least_for_large, _LARGE_COST * by_medium.cost)),
         ):
             if may_win:
                 student = teach_network(Network(self._sizes(units), self._random), self._lessons)
@@ -132,7 +135,8 @@ class Search:
         guesses = stage.guess_block(block, None)
         surest_first = np.argsort(-guesses.gaps, kind="stable")
         n_wrong = np.cumsum((guesses.leaders != labels)[surest_first])
+        allowed = _BUDGET_SHARES * self._budget * len(labels)
         # Half a row is always passed on, since so few cannot show that none would be.
-        n_passed = np.count_nonzero(n_wrong > _USABLE_BUDGET * self._budget * len(labels)) + 0.5
+        n_passed = float((n_wrong[:, None] > allowed).sum(axis=0).mean()) + 0.5
         cost = student.cost + self._cost * n_passed / len(labels)
         return Found(stage, student.description, student.cost, cost)
