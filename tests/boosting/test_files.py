@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 import earlyvote as ev
 from tests.boosting.old_libraries import rows, split
+from tests.numbers.support import assert_same
 from tests.support import ROOT
 
 FOLDER = ROOT / "tests/fixtures/old-libraries"
@@ -85,7 +86,7 @@ def test_an_old_file_gives_the_numbers_of_todays_library(name):
     else:
         expected = xgb.Booster(model_file=path).inplace_predict(X)
     fast = ev.accelerate(path)
-    assert_allclose(fast.predict(X), expected, 2 * np.finfo(expected.dtype).eps, strict=True)
+    assert_same(fast.predict(X), expected, ulps=2)
     assert fast.audit(X, original=path).misread_rows == ()
 
 

@@ -33,7 +33,8 @@ def assert_same(ours, theirs, ulps=0):
     elif issparse(theirs):
         assert_same(ours.toarray(), theirs.toarray())
     elif ulps and theirs.dtype.kind == "f":
-        assert_allclose(ours, theirs, rtol=ulps * np.finfo(theirs.dtype).eps, strict=True)
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        assert_allclose(ours, theirs, rtol=ulps * np.finfo(theirs.dtype).eps)
     else:
         assert_array_equal(ours, theirs, strict=True)
 
