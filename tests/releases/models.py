@@ -132,14 +132,74 @@ def make_models():
     for name, (rows, model) in fitted.items():
         X, y = ROWS[rows]()
         yield name, rows, clone(model).fit(X[:N_TRAINING], y[:N_TRAINING])
+    yield from make_later_models()
+
+
+def make_later_models():
+    """The kinds that came with format version 3."""
+    from catboost import CatBoostClassifier
+    from lightgbm import LGBMRegressor
+    from sklearn import ensemble
+    from sklearn.compose import TransformedTargetRegressor
+    from sklearn.multiclass import OneVsRestClassifier
+    from sklearn.neighbors import KNeighborsClassifier
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.svm import SVC
+    from xgboost import XGBClassifier, XGBRegressor
+
+    X, y = numbers(3)
+    amounts, flags = np.abs(X[:, 0] + X[:, 1] / 2), (X[:, :3] > 0).astype(int)
+    forest = ensemble.RandomForestRegressor(8, max_depth=3, random_state=0)
+    boosted = XGBRegressor(n_estimators=16, max_depth=2, objective="count:poisson", n_jobs=1)
+    linear = LGBMRegressor(n_estimators=3, linear_tree=True, verbose=-1, n_jobs=1)
+    budget = {"max_disagreement": 0.1, "calibration": X[N_TRAINING:]}
+    in_groups = {"top_k": 2, "calibration_groups": np.arange(450) // 10}
+    by_name = {
+        "regressor": (forest, np.c_[amounts, y], {}),
+        "linear-trees": (linear, amounts, {}),
+        "isolation": (ensemble.IsolationForest(n_estimators=4, max_samples=16), y, {}),
+        "target": (
+            TransformedTargetRegressor(boosted, transformer=StandardScaler(with_mean=False)),
+            amounts,
+            {},
+        ),
+        "mean": (
+            ensemble.VotingRegressor([("a", forest), ("b", boosted)], weights=[1, 2]),
+            amounts,
+            {},
+        ),
+        "outputs": (ensemble.RandomForestClassifier(2, max_depth=2), flags, {}),
+        "flags": (XGBClassifier(n_estimators=2, max_depth=2, n_jobs=1), flags, {}),
+        "one-vs-rest": (OneVsRestClassifier(XGBClassifier(n_estimators=2, n_jobs=1)), y, {}),
+        "bands": (boosted, amounts, {"bands": [2, 4], **budget}),
+        "best-of-groups": (boosted, amounts, in_groups | budget),
+        "best-share": (forest, amounts, {"top_k": 0.1, "largest": False, **budget}),
+        "neighbours": (KNeighborsClassifier(weights="distance"), y, {}),
+        "learned": (SVC(), y, {"cost": 100, "max_queries": 3000, **budget}),
+        "costly": (ensemble.RandomForestClassifier(3), y, {"costly_columns": [5], **budget}),
+    }
+    for name, (model, target, options) in by_name.items():
+        model.fit(X[:N_TRAINING], target[:N_TRAINING])
+        yield name, "three", ev.accelerate(model, **options)
+    frame, y = table()
+    options = {"cat_features": ["shape", "colour"], "allow_writing_files": False, "verbose": 0}
+    yield (
+        "catboost",
+        "table",
+        ev.accelerate(CatBoostClassifier(6, depth=3, **options).fit(frame, y)),
+    )
 
 
 def answers_of(model, rows):
     """Give all that a model says about 60 rows that it has not seen, as plain values."""
     X, answers = ROWS[rows]()[0][-60:], {}
     if hasattr(model, "decide"):
-        answers |= vars(model.decide(X))
-    for method in ("predict", "predict_proba", "decision_function"):
+        with contextlib.suppress(TypeError):  # Numbers have no vote to tell of.
+            answers |= vars(model.decide(X))
+    if getattr(getattr(model, "rule_", None), "top_k", None):
+        best = model.top_k(X, groups=np.arange(60) // 10 if model.rule_.top_k == 2 else None)
+        answers |= {f"best {name}": value for name, value in vars(best).items()}
+    for method in ("predict", "predict_proba", "decision_function", "score_samples"):
         if hasattr(model, method):
             answers[method] = getattr(model, method)(X)
     for name in ("selected_features_", "feature_importances_", "thresholds_"):
