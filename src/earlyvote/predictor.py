@@ -29,7 +29,6 @@ from earlyvote.trees.engine import TreeEngine
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
-    from earlyvote.acceleration import accelerate as accelerate
     from earlyvote.calibration.audit import Audit
     from earlyvote.staged.columns import Fetch
     from earlyvote.staged.engine import StagedEngine
@@ -541,11 +540,3 @@ def write_predictor(predictor: Predictor, allow_skops: bool) -> Record:
 
 def read_predictor(record: Record, n_jobs: int | None, allow_skops: bool) -> Predictor:
     return Predictor(*read_parts(record, allow_skops), n_jobs or check_n_jobs(record["n_jobs"]))
-
-
-def __getattr__(name: str) -> Any:
-    from importlib import import_module
-
-    if name != "accelerate":
-        raise AttributeError(name)
-    return import_module("earlyvote.acceleration").accelerate

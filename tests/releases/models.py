@@ -176,11 +176,16 @@ def make_later_models():
         "best-share": (forest, amounts, {"top_k": 0.1, "largest": False, **budget}),
         "neighbours": (KNeighborsClassifier(weights="distance"), y, {}),
         "learned": (SVC(), y, {"cost": 100, "max_queries": 3000, **budget}),
-        "costly": (ensemble.RandomForestClassifier(3), y, {"costly_columns": [5], **budget}),
+        "costly": (
+            ensemble.RandomForestClassifier(3),
+            y,
+            {"costly_columns": [5], "cost": 5, **budget},
+        ),
     }
     for name, (model, target, options) in by_name.items():
         model.fit(X[:N_TRAINING], target[:N_TRAINING])
         yield name, "three", ev.accelerate(model, **options)
+    yield "regressor-estimator", "three", ev.EarlyVoteRegressor(forest).fit(X, amounts)
     frame, y = table()
     options = {"cat_features": ["shape", "colour"], "allow_writing_files": False, "verbose": 0}
     yield (
@@ -212,7 +217,7 @@ def answers_of(model, rows):
 
 def make_results():
     """What methods give back, which users may have pickled too."""
-    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
     X, y = numbers(3)
     fast = ev.accelerate(RandomForestClassifier(9, random_state=0).fit(X[:150], y[:150]))
@@ -226,6 +231,7 @@ def make_results():
         "poll": ev.poll(lambda: "42"),
         "table": ev.StoppingTable(21, 3),
         "report": ev.Report(fast, X[150:], y[150:]),
+        "best": ev.accelerate(RandomForestRegressor(2).fit(X[:50], y[:50])).top_k(X, 3),
     }
 
 
