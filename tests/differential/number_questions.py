@@ -185,6 +185,8 @@ def _difference(question, ours, theirs):
         unit = np.finfo(theirs.dtype).eps * np.maximum(abs(theirs), question.floor)
         same |= (abs(ours - theirs) <= question.ulps * unit) & np.isfinite(theirs)
         same |= np.isnan(ours) & np.isnan(theirs)
+        if question.name == "predict_proba":  # scikit-learn 1.6's one-versus-rest divides 0 by 0.
+            same |= np.isnan(theirs) & (ours == 0)
     rows = np.flatnonzero(~same.reshape(len(same), -1).all(axis=1))
     if len(rows) == 0:
         return None

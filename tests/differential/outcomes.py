@@ -16,7 +16,9 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import lightgbm
 import numpy as np
+import polars as pl
 import xgboost
 from scipy import sparse
 from sklearn.base import is_classifier
@@ -133,7 +135,7 @@ def _run_case(seed, fitted, predictors):
         questions, differ = _choose_questions(seed, fitted, how == "batch")
         theirs = case.stand_ins[place] if case.stand_ins else X
         with _only_in_place(seed >= FIRST_NUMBERS and fitted.library == "XGBoost dart"):
-            expected = _has_no_answer(fitted, X)
+            expected = _has_no_answer(fitted, X) or _is_read_otherwise(seed, fitted, X)
             expected = expected or _ask(fitted.original, theirs, [q.theirs for q in questions])
         for who, predictor in predictors.items():
             got = _ask(predictor, X, [q.ours for q in questions])
@@ -173,6 +175,15 @@ def _has_no_answer(fitted, X):
         X = _attempt(fitted.estimator[:-1].transform, X) if steps else X
         if isinstance(X, np.ndarray) and X.dtype == np.longdouble and not X.flags.c_contiguous:
             return ValueError("XGBoost mistakes the strides of long doubles.")
+    return None
+
+
+def _is_read_otherwise(seed, fitted, X):
+    """We read Polars as LightGBM 4.7 does. Numbers show where earlier releases do not."""
+    is_older = [int(part) for part in lightgbm.__version__.split(".")[:2]] < [4, 7]
+    is_polars = isinstance(X, pl.DataFrame) and fitted.library.startswith("LightGBM")
+    if seed >= FIRST_NUMBERS and is_older and is_polars:
+        return ValueError("This LightGBM first makes one array of a Polars frame.")
     return None
 
 
