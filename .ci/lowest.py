@@ -5,7 +5,16 @@ import tomllib
 from pathlib import Path
 
 # Besides our dependencies, the libraries whose tables and models we read.
-ALSO_LOWEST = {"lightgbm", "pandas", "polars", "pyarrow", "skops", "xgboost", "xgboost-cpu"}
+ALSO_LOWEST = {
+    "catboost",
+    "lightgbm",
+    "pandas",
+    "polars",
+    "pyarrow",
+    "skops",
+    "xgboost",
+    "xgboost-cpu",
+}
 # XGBoost 3.1.0 crashes in its own predict on categories, so its last bug-fix release is taken.
 LAST_FIX = {"xgboost", "xgboost-cpu"}
 NEWEST = {
