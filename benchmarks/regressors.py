@@ -1,6 +1,7 @@
 """Time regressors, rankers, isolation forests and CatBoost beside their peers, with every tree."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import geometric_mean
 
@@ -15,6 +16,7 @@ import earlyvote as ev
 from benchmarks import data, report
 from benchmarks.peers import number_engines
 from benchmarks.timing import median_seconds
+from earlyvote.calibration.audit import differing_rows
 
 N_ROWS, N_REQUESTS, BUDGET = 100_000, 200, 0.005
 CLASSIFICATION = ["magic", "adult", "satellite"]
@@ -36,13 +38,14 @@ GROUPS = {
 }
 
 
-def one_by_one(predict, rows) -> None:
-    for row in rows:
-        predict(row)
+def one_by_one(predict, rows) -> Callable:
+    """Give a call that asks about another row each time."""
+    waiting = itertools.cycle(rows)
+    return lambda: predict(next(waiting))
 
 
 def compare(name: str, batches: dict, requests: dict, truth, given) -> dict:
-    """``batches`` are calls for all rows, and ``requests`` for `N_REQUESTS` single ones."""
+    """``batches`` are calls for all rows, and ``requests`` for a single one."""
     found = {key: np.asarray(call()) for key, call in batches.items()}
     for call in requests.values():
         call()
@@ -55,8 +58,8 @@ def compare(name: str, batches: dict, requests: dict, truth, given) -> dict:
         "batch": min(batch[key] for key in peers) / batch["earlyvote"],
         "single": min(single[key] for key in peers) / single["earlyvote"],
         "nanoseconds": {key: seconds * 1e9 / N_ROWS for key, seconds in batch.items()},
-        "microseconds": {key: seconds * 1e6 / N_REQUESTS for key, seconds in single.items()},
-        "differs": f"{np.mean(ours != own):.2%}",
+        "microseconds": {key: seconds * 1e6 for key, seconds in single.items()},
+        "differs": f"{differing_rows(ours, own).mean():.2%}",
         "quality": "" if truth is None else quality(ours, truth, is_label),
     }
 
@@ -82,7 +85,7 @@ def measure_arrays(group: str, name: str, given) -> Iterator[tuple[str, dict]]:
         engines["earlyvote"] = getattr(fast, "decision_function", fast.predict)
         singles = list(rows[:N_REQUESTS, None])
         batches = {key: partial(predict, rows) for key, predict in engines.items()}
-        requests = {key: partial(one_by_one, predict, singles) for key, predict in engines.items()}
+        requests = {key: one_by_one(predict, singles) for key, predict in engines.items()}
         truth = None if "ranker" in label or group == "isolation" else task.y[drawn]
         if given.rounds:
             yield f"{name}, {label}", compare(name, batches, requests, truth, given)
@@ -120,13 +123,13 @@ def measure_catboost(group: str, name: str, given) -> Iterator[tuple[str, dict]]
         )
         pools = [Pool(pick(drawn[[row]]), cat_features=categories) for row in range(N_REQUESTS)]
         batches = {"own library": partial(own, Pool(rows, cat_features=categories))}
-        requests = {"own library": partial(one_by_one, own, pools)}
+        requests = {"own library": one_by_one(own, pools)}
         others = {"earlyvote": ours}
         if not (categories or is_classifier):
             others = number_engines.engines(fitted, (pick(train), None), given) | others
             del others["own library"]
         batches |= {key: partial(predict, rows) for key, predict in others.items()}
-        requests |= {key: partial(one_by_one, call, list(singles)) for key, call in others.items()}
+        requests |= {key: one_by_one(call, list(singles)) for key, call in others.items()}
         truth = None if method == "predict_proba" else task.y[drawn]
         if given.rounds:
             label = f"{name}, {'categories' if categories else 'numeric'}"

@@ -324,7 +324,11 @@ def _add_members(
                 target = pointer(sums, (group * width + score) * TILE)
                 table = pointer(values, score * values.shape[1] + leaf_starts[tree])
                 if n_leaves <= MAX_LEAVES:
-                    add_leaves(target, table, leaves, n_rows, n_leaves * values.itemsize)
+                    slices = pointer(
+                        trees.slices, score * trees.slices.shape[1] + trees.slice_starts[tree]
+                    )
+                    n_bytes = n_leaves * values.itemsize
+                    add_leaves(target, table, slices, leaves, n_rows, n_leaves, n_bytes)
                     continue
                 for lane in range(n_rows):
                     target[lane] += table[np.uint32(leaves[TILE + lane] << 8 | leaves[lane])]

@@ -1,10 +1,14 @@
 """Adding to each row's score the value of the leaf that it reached."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing import Context
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import inlined
@@ -22,22 +26,54 @@ from earlyvote.compiled.types import Pointer
 
 # The places of `_add`'s arguments, by which an `Emitter` knows them.
 _SCORES, _TABLE, _LEAVES, _N_ROWS = range(4)
+_LINE = 64
+Line = TypeVar("Line")
+
+
+def slice_values(
+    values: NDArray[np.floating], leaf_starts: NDArray[np.int64]
+) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Give each tree's ``values`` (width, n_leaves) as *slices*: their first bytes, and so on.
+
+    A slice fills 1, 2 or 4 cache lines. Give (width, n_bytes), and where each tree's begin.
+    """
+    n_leaves = np.diff(leaf_starts)
+    lengths = _LINE * np.select([n_leaves <= _LINE * n for n in (1, 2, 4)], [1, 2, 4], 0)
+    starts = np.append(0, np.cumsum(lengths * values.itemsize, dtype=np.int64))
+    memory = np.zeros(len(values) * starts[-1] + _LINE, np.uint8)
+    slices = memory[-memory.ctypes.data % _LINE :][: len(memory) - _LINE].reshape(len(values), -1)
+    tree = np.arange(len(n_leaves)).repeat(n_leaves)
+    leaves = np.flatnonzero(lengths[tree])
+    places, steps = (starts[:-1] - leaf_starts[:-1])[tree[leaves]] + leaves, lengths[tree[leaves]]
+    in_bytes = values.take(leaves, axis=1).view(np.uint8)
+    for byte in range(values.itemsize):
+        slices[:, places + byte * steps] = in_bytes[:, byte :: values.itemsize]
+    return slices, starts
 
 
 @inlined
 def add_leaves(
     scores: Pointer[np.floating],
     table: Pointer[np.floating],
+    slices: Pointer[np.uint8],
     leaves: NDArray[np.uint8],
     n_rows: int,
+    n_leaves: int,
     n_bytes: int,
 ) -> None:
-    """Add ``table[leaves]`` to ``scores`` (n_rows,).
+    """Add ``table[leaves]`` to ``scores`` (n_rows,), in whole cache lines of ``leaves``.
 
-    ``n_bytes`` is the size of the table. It is read in whole pairs of cache lines.
+    ``n_bytes`` is the size of the table, which is read in whole pairs of cache lines. ``slices`` is
+    the same table, from `slice_values`.
     """
     if n_bytes <= 128:
         _add(scores, table, leaves, n_rows, 1)
+    elif _can_pick_bytes() and n_leaves <= _LINE:
+        _add_slices(scores, slices, leaves, n_rows, 1)
+    elif _can_pick_bytes() and n_leaves <= 2 * _LINE:
+        _add_slices(scores, slices, leaves, n_rows, 2)
+    elif _can_pick_bytes():
+        _add_slices(scores, slices, leaves, n_rows, 4)
     elif n_bytes <= 256:
         _add(scores, table, leaves, n_rows, 2)
     elif n_bytes <= 512:
@@ -88,3 +124,76 @@ def _add(
             e.store(_SCORES, row, b.fadd(sums, values))
 
     return types.void(scores, table, leaves, n_rows, n_pairs), emit(body)
+
+
+@intrinsic
+def _can_pick_bytes(_: Context) -> Definition:
+    """Whether one instruction picks 64 bytes from a register. It is a constant when compiled."""
+    return types.boolean(), emit(lambda e: ir.IntType(1)(int(has_feature(e, "avx512vbmi"))))
+
+
+def _interleaving(size: int, half: int) -> list[int]:
+    """Pair the units of ``size`` bytes of two lines, from one half of each of their 16 bytes."""
+    return [
+        line + part + 8 * half + unit + byte
+        for part in range(0, _LINE, 16)
+        for unit in range(0, 8, size)
+        for line in (0, _LINE)
+        for byte in range(size)
+    ]
+
+
+def _join(slices: list[Line], shuffle: Callable[[Line, Line, list[int]], Line]) -> list[Line]:
+    """Turn a line for each byte of 64 values into lines of whole values, in a mixed order."""
+    groups, size = [[line] for line in slices], 1
+    while len(groups) > 1:
+        groups = [
+            [
+                shuffle(*pair, _interleaving(size, half))
+                for pair in zip(*two, strict=True)
+                for half in (0, 1)
+            ]
+            for two in zip(groups[::2], groups[1::2], strict=True)
+        ]
+        size *= 2
+    return groups[0]
+
+
+@with_literals
+def _add_slices(
+    _: Context,
+    scores: Memory,
+    slices: Memory,
+    leaves: Memory,
+    n_rows: types.Integer,
+    n_lines: types.IntegerLiteral,
+) -> Definition:
+    """Do `add_leaves` a byte at a time, from slices of ``n_lines``. 64 rows share each pick."""
+    n_slices, lines = scores.dtype.bitwidth // 8, n_lines.literal_value
+    lanes = _LINE // n_slices
+    # The leaves are first mixed so that joining puts them back in order.
+    mixed = _join([np.arange(_LINE)] * n_slices, lambda a, b, picks: np.append(a, b)[picks])
+    order = np.argsort(np.concatenate(mixed)[::n_slices]).tolist()
+
+    def pick(e: Emitter, first: int, count: int, indices: ir.Value) -> ir.Value:
+        if count == 4:
+            is_upper = e.builder.icmp_signed("<", indices, indices.type(None))
+            halves = pick(e, first + 2, 2, indices), pick(e, first, 2, indices)
+            return e.builder.select(is_upper, *halves)
+        low, *high = (e.load(_TABLE, I64((first + line) * _LINE), _LINE) for line in range(count))
+        name = f"llvm.x86.avx512.{'vpermi2var' if high else 'permvar'}.qi.512"
+        return e.call(name, indices.type, [low, indices, *high])
+
+    def body(e: Emitter) -> None:
+        if not has_feature(e, "avx512vbmi"):  # Then it is never reached.
+            return
+        b = e.builder
+        with cgutils.for_range_slice(b, I64(0), e.scalar(_N_ROWS), I64(_LINE)) as (row, _):
+            indices = e.load(_LEAVES, row, _LINE)
+            indices = e.shuffle(indices, indices, order)
+            picked = [pick(e, byte * lines, lines, indices) for byte in range(n_slices)]
+            for part, values in enumerate(_join(picked, e.shuffle)):
+                sums = e.load(_SCORES, place := b.add(row, I64(part * lanes)), lanes)
+                e.store(_SCORES, place, b.fadd(sums, b.bitcast(values, sums.type)))
+
+    return types.void(scores, slices, leaves, n_rows, n_lines), emit(body)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from earlyvote.trees.ensemble import LEAF, Grouping, TreeEnsemble, round_down
 from earlyvote.trees.kernels.binning import SEARCH, Codings, choose_coding, pack_codings
 from earlyvote.trees.kernels.category_flags import category_tests
+from earlyvote.trees.kernels.lookup import slice_values
 from earlyvote.trees.kernels.oblivious import Levels
 from earlyvote.trees.kernels.pieces import cut_into_pieces, leaf_runs
 
@@ -58,6 +59,9 @@ class ByteTrees(NamedTuple):
     """(width, n_leaves + 128) What leaves add, with each tree's from left to right, and padded."""
     leaf_starts: NDArray[np.int64]
     """(n_trees + 1,) Each tree's first leaf."""
+    slices: NDArray[np.uint8]
+    """This and the next are the same values, from `slice_values`."""
+    slice_starts: NDArray[np.int64]
     first_pieces: NDArray[np.intp]
     """Those "trees" are `pieces`. This has each whole tree's first, and then their number."""
     grouping: Grouping
@@ -141,7 +145,14 @@ def compile_steps(
             packed, first_columns, byte_columns, trees.category_floor, *flags[1:], not missing
         ),
         ByteTrees(
-            steps, starts, values, trees.leaf_starts, first_pieces, grouping, levels is not None
+            steps,
+            starts,
+            values,
+            trees.leaf_starts,
+            *slice_values(values, trees.leaf_starts),
+            first_pieces,
+            grouping,
+            levels is not None,
         ),
         sum(coding.kind == SEARCH for coding in codings),
     )
