@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +43,8 @@ class Rows(ABC):
     names: Sequence[Hashable] | None = None
     places: Sequence[int] | None = None
     lookups: Lookups
+    block_bytes: ClassVar[int] = 1 << 23
+    """The size of block that suits it."""
 
     def __init__(self, X: Any, schema: Schema, precision: type) -> None:
         schema.check_shape(X.shape)

@@ -72,7 +72,9 @@ class CounterTables:
         terms, tables, n_entries, n_bytes = _weigh(flags), [], 0, 0
         entries, records = [np.empty(0, np.int32)], [np.empty(0, np.uint8)]
         for own_terms, keys, ranks in projections:
-            n_bits, n_counters = (4 * len(keys) + 1).bit_length(), ranks.shape[1]
+            # A collision costs a mispredicted branch, so small tables are made very sparse.
+            n_wanted = max(4 * len(keys), min(64 * len(keys), 2047))
+            n_bits, n_counters = max(n_wanted.bit_length(), 1), ranks.shape[1]
             record = np.zeros((len(ranks), _WORD + n_counters + -n_counters % _WORD), np.uint8)
             record.view(np.uint64)[1:, 0], record[:, _WORD : _WORD + n_counters] = keys, ranks
             entries.append(np.zeros(1 << n_bits, np.int32))

@@ -40,6 +40,8 @@ _NUMBERS = {float, int, bool, np.float64, np.float32, type(None)}
 class CountedRows(Rows):
     """Rows whose counters are looked up a block at a time, since there may be thousands."""
 
+    block_bytes = 1 << 21  # So that a block is still in the cache when the trees read it.
+
     def __init__(self, staged: Staged, tables: CounterTables, schema: Schema) -> None:
         super().__init__(np.broadcast_to(0, (staged.shape[1], tables.width)), schema, np.float32)
         self._staged, self._tables = staged, tables

@@ -28,7 +28,6 @@ from earlyvote.trees.kernels.choice import Block, KernelSet, MakeKernels, cpu_ke
 from earlyvote.trees.kernels.kernel import Job, Values, Walk
 from earlyvote.trees.offsets import read_offsets
 
-_BLOCK_BYTES = 1 << 23
 _THREAD_NANOSECONDS = 100_000  # The work that a thread must have to be worth waking.
 _UNPLANNED_ROWS = 8
 _FEW_ROWS = range(16, 129)  # The limits that the short path may have.
@@ -150,7 +149,7 @@ class TreeEngine(Engine):
         row_bytes = 4 * self.schema.n_columns
         if type(rows) is SparseRows:
             row_bytes = 8 * rows.X.nnz // rows.n_rows
-        fitting = _BLOCK_BYTES // (row_bytes + 8 * self.n_scores) // sizes.step * sizes.step
+        fitting = rows.block_bytes // (row_bytes + 8 * self.n_scores) // sizes.step * sizes.step
         n_threads = count_threads(n_jobs, int(cost // _THREAD_NANOSECONDS))
         largest = min(max(fitting, sizes.start), sizes.stop)
         return split_rows(rows.n_rows, largest, n_threads), n_threads

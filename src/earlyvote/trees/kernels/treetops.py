@@ -57,8 +57,9 @@ from earlyvote.trees.kernels.work import Request, WorkArrays
 
 _END_BITS = (MAX_ENDS - 1).bit_length()
 _TREES_AT_ONCE = 12
-_MOST_WALKING_ROWS, _KEY_BYTES = 8 * TILE, 1 << 20
+_MOST_WALKING_ROWS, _KEY_BYTES = 64 * TILE, 1 << 22
 _SPLIT_COST, _ROW_COST = 2.5, 2.0
+_CACHED_ENDS = 700  # The sets of more ends than this do not fit the nearest cache.
 _THIN = 1 / 200  # A split that fewer rows reach is cheaper to walk than to run on a whole tile.
 
 
@@ -78,7 +79,8 @@ class Treetops(Kernel):
         thin = reach[reach < _THIN]
         walking = TREE_COST + node_cost(trees) * (float(thin.sum()) / n_trees + 2)
         cut = _Cut(_THIN, _SPLIT_COST * (len(reach) - len(thin)) / n_trees, _ROW_COST + walking)
-        whole = _Cut(0.0, _SPLIT_COST * splits_per_tree(trees), _ROW_COST)
+        n_splits = splits_per_tree(trees)
+        whole = _Cut(0.0, _SPLIT_COST * n_splits * max(n_splits / _CACHED_ENDS, 1), _ROW_COST)
         return min(whole, cut, key=lambda plan: plan.tile_cost + TILE * plan.row_cost)
 
     @cached_property
@@ -113,7 +115,7 @@ class Treetops(Kernel):
         n_rows, n_features = X.shape
         # A walked tree is fetched from memory, so it should serve as many rows as the cache holds.
         group = min(max(_KEY_BYTES // (4 * n_features * TILE), 1) * TILE, _MOST_WALKING_ROWS)
-        group = group if tops.levels_left else TILE
+        group = min(group, n_rows + -n_rows % TILE) if tops.levels_left else TILE
         memory = scratch(*_request(tops, trees, n_rows, group), *binning_request(n_features))
         start, refinement = job.starting_tallies, job.refinement(trees.n_scores)
         _run_tops(
