@@ -26,14 +26,19 @@ from earlyvote.compiled.simd import (
     to_bits,
     transpose,
 )
+from earlyvote.compiled.tables import has_extension, pick
 from earlyvote.compiled.types import Pointer
 from earlyvote.trees.kernels.work import Request
 
 MAX_CUTS = 2**15
+_MOST_LEVELS = 8
 UNUSED, ONE_CUT, GRID, SEARCH = range(4)
 COLUMN = np.dtype(
     [
-        *((name, np.int32) for name in ("kind", "plane", "n_bits", "cells", "cuts", "stride")),
+        *(
+            (name, np.int32)
+            for name in ("kind", "plane", "n_bits", "cells", "cuts", "stride", "levels")
+        ),
         *((name, np.float32) for name in ("scale", "top")),
         ("low", np.float64),
     ],
@@ -59,6 +64,8 @@ class Coding(NamedTuple):
     """The thresholds, then enough infinities that a search cannot leave them."""
     stride: int = 0
     """The first step of the binary search within a cell."""
+    levels: int = 0
+    """Where in ``cuts`` the thresholds follow again, as `_by_level` gives them. 0 if too many."""
 
     @property
     def n_bits(self) -> int:
@@ -111,14 +118,28 @@ def choose_coding(cuts: NDArray[np.floating], widest_grid: int = MAX_CUTS) -> Co
     crowd = int(np.bincount(cell).max())
     cells = np.searchsorted(cell, np.arange(top + 1, dtype=np.int32)).astype(np.uint16)
     padded = np.append(cuts, np.full(2 * crowd, np.inf, cuts.dtype))
-    return Coding(SEARCH, ranks, float(low), scale, top, cells, padded, 1 << crowd.bit_length() - 1)
+    stride = 1 << crowd.bit_length() - 1
+    coding = Coding(SEARCH, ranks, float(low), scale, top, cells, padded, stride)
+    if coding.n_bits > _MOST_LEVELS:
+        return coding
+    return coding._replace(cuts=np.append(padded, _by_level(cuts)), levels=len(padded))
+
+
+def _by_level(cuts: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Lay out a binary search: the thresholds that step ``d`` may meet begin at ``2**d``."""
+    size = 1 << len(cuts).bit_length()
+    whole = np.append(cuts, np.full(size - 1 - len(cuts), np.inf, cuts.dtype))
+    levels = [whole[(size >> d + 1) - 1 :: size >> d] for d in range(size.bit_length() - 1)]
+    return np.concatenate([cuts[:1], *levels, cuts[:1].repeat(32)])  # Small tables are read as 32.
 
 
 def pack_codings(codings: list[Coding]) -> Codings:
     """Join the columns' codings. Columns get their planes in order, from 0."""
     records, plane, cells, cuts = [], 0, 0, 0
     for c in codings:
-        records.append((c.kind, plane, c.n_bits, cells, cuts, c.stride, c.scale, c.top, c.low))
+        records.append(
+            (c.kind, plane, c.n_bits, cells, cuts, c.stride, c.levels, c.scale, c.top, c.low)
+        )
         plane, cells, cuts = plane + c.n_bits, cells + len(c.cells), cuts + len(c.cuts)
     return Codings(
         columns=np.array(records, COLUMN),
@@ -196,7 +217,9 @@ def code_column(
     codes: NDArray[np.int32],
 ) -> None:
     """Fill ``codes`` (64,) for a column's ``values`` (64,). NaN gets 0."""
-    if column.kind == SEARCH:
+    if has_extension("avx512f") and column.levels:
+        _search_levels(values, pointer(cuts, column.cuts + column.levels), column.n_bits, codes)
+    elif column.kind == SEARCH:
         _search(values, column, cells, cuts, pointer(codes, 0))
     elif column.kind == GRID:
         _round_up(values, column, codes)
@@ -210,6 +233,24 @@ def _round_up(values: Pointer[np.floating], column: np.record, codes: NDArray[np
     for row in range(0, 64, 16):
         scaled = minimum(maximum(load(values, row, 16) * column.scale, column.low), column.top)
         store(codes, row, convert(ceiling(scaled), np.int32) - np.int32(column.low))
+
+
+@helper
+def _search_levels(
+    values: Pointer[np.floating],
+    levels: Pointer[np.floating],
+    n_bits: int,
+    codes: NDArray[np.int32],
+) -> None:
+    """Do `code_column` by a binary search among thresholds in registers, which beats gathers."""
+    given, code = load(values, 0, 64), full(64, 0, np.int32)
+    for bit in range(min(n_bits, 6)):
+        code = code + code + convert(given > pick(pointer(levels, 1 << bit), code, 32), np.int32)
+    if n_bits > 6:
+        code = code + code + convert(given > pick(pointer(levels, 64), code, 64), np.int32)
+    if n_bits > 7:
+        code = code + code + convert(given > pick(pointer(levels, 128), code, 128), np.int32)
+    store(codes, 0, code)
 
 
 @helper

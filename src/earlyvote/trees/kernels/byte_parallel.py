@@ -30,7 +30,7 @@ from earlyvote.compiled.simd import (
 from earlyvote.compiled.types import Lanes, Pointer
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.stop_rule import NEAR_TIE, RuleArrays
+from earlyvote.rules.stop_rule import NEAR_TIE, SCORED, RuleArrays
 from earlyvote.trees.ensemble import TreeEnsemble
 from earlyvote.trees.kernels.binning import (
     BinningWork,
@@ -199,6 +199,9 @@ def _score_tiles(
             else:
                 narrow, n_rows = full(16, 0, np.uint32), n_open - first + 15 & -16
                 _add_members(trees, begin, end, tile_bins, tile_sums, work.leaves, narrow, n_rows)
+            if len(rule.margins) == 0:  # Without a rule there is one check, and nothing to test.
+                _record(tile_sums, first, min(TILE, n_open - first), checks[check], out)
+                continue
             for place in range(first, min(first + TILE, n_open), 32):
                 part, listed = pointer(tile_sums, place - first), pointer(rows, place)
                 present = (1 << min(32, n_open - place)) - 1
@@ -391,6 +394,19 @@ def _split(leaf: Lanes, codes: Lanes, step: Pointer[np.uint32], words: Lanes) ->
 
 
 @helper
+def _record(sums: Pointer[np.floating], first: int, n_rows: int, asked: int, out: Outcome) -> None:
+    """Give ``n_rows`` from ``first`` on their scores, from a tile's ``sums`` (n_scores, TILE)."""
+    verdicts, n_members = pointer(out.verdicts, first), pointer(out.n_members, first)
+    for lane in range(n_rows):
+        verdicts[lane], n_members[lane] = SCORED, asked
+    n_scores = out.scores.shape[1] if len(out.scores) else 0
+    for index in range(n_scores):
+        scores = pointer(out.scores, first * n_scores + index)
+        for lane in range(n_rows):
+            scores[lane * n_scores] = sums[index * TILE + lane]
+
+
+@helper
 def _settle(
     sums: Pointer[np.floating],
     n_scores: int,
@@ -414,7 +430,7 @@ def _settle(
         score = convert(load(sums, index * TILE, 32), np.float64)
         leader = select(score > top, index, leader)
         second, top = maximum(second, minimum(score, top)), maximum(score, top)
-    sure = top - second > (margins[check] if len(margins) else -np.inf)
+    sure = top - second > margins[check]
     if len(cuts):
         score = convert(load(sums, (n_scores - 1) * TILE, 32), np.float64)
         leader = convert(score > cuts[check, 1], np.int32)

@@ -8,7 +8,6 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing import Context
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import inlined
@@ -22,6 +21,7 @@ from earlyvote.compiled.simd import (
     has_feature,
     with_literals,
 )
+from earlyvote.compiled.tables import has_extension, permute
 from earlyvote.compiled.types import Pointer
 
 # The places of `_add`'s arguments, by which an `Emitter` knows them.
@@ -68,11 +68,11 @@ def add_leaves(
     """
     if n_bytes <= 128:
         _add(scores, table, leaves, n_rows, 1)
-    elif _can_pick_bytes() and n_leaves <= _LINE:
+    elif has_extension("avx512vbmi") and n_leaves <= _LINE:
         _add_slices(scores, slices, leaves, n_rows, 1)
-    elif _can_pick_bytes() and n_leaves <= 2 * _LINE:
+    elif has_extension("avx512vbmi") and n_leaves <= 2 * _LINE:
         _add_slices(scores, slices, leaves, n_rows, 2)
-    elif _can_pick_bytes():
+    elif has_extension("avx512vbmi"):
         _add_slices(scores, slices, leaves, n_rows, 4)
     elif n_bytes <= 256:
         _add(scores, table, leaves, n_rows, 2)
@@ -98,16 +98,6 @@ def _add(
     width = scores.dtype.bitwidth
     lanes = 512 // width
 
-    def permute(e: Emitter, lines: list[ir.Value], indices: ir.Value) -> ir.Value:
-        if len(lines) == 2:
-            name = f"llvm.x86.avx512.vpermi2var.p{'s' if width == 32 else 'd'}.512"
-            return e.call(name, lines[0].type, [lines[0], indices, lines[1]])
-        half = len(lines) // 2
-        bit = e.builder.and_(indices, indices.type([half * lanes] * lanes))
-        is_upper = e.builder.icmp_unsigned("!=", bit, indices.type(None))
-        halves = permute(e, lines[half:], indices), permute(e, lines[:half], indices)
-        return e.builder.select(is_upper, *halves)
-
     def body(e: Emitter) -> None:
         b, n_lines = e.builder, 2 * n_pairs.literal_value * has_feature(e, "avx512f")
         lines = [e.load(_TABLE, I64(line * lanes), lanes) for line in range(n_lines)]
@@ -124,12 +114,6 @@ def _add(
             e.store(_SCORES, row, b.fadd(sums, values))
 
     return types.void(scores, table, leaves, n_rows, n_pairs), emit(body)
-
-
-@intrinsic
-def _can_pick_bytes(_: Context) -> Definition:
-    """Whether one instruction picks 64 bytes from a register. It is a constant when compiled."""
-    return types.boolean(), emit(lambda e: ir.IntType(1)(int(has_feature(e, "avx512vbmi"))))
 
 
 def _interleaving(size: int, half: int) -> list[int]:

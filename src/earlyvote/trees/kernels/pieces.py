@@ -51,7 +51,7 @@ def cut_into_pieces(trees: TreeEnsemble) -> tuple[TreeEnsemble, NDArray[np.intp]
     """
     n_leaves = np.diff(trees.leaf_starts)
     if n_leaves.max() <= MAX_LEAVES:
-        return trees, np.arange(trees.n_trees + 1)
+        return trees, np.arange(trees.n_trees + 1, dtype=np.intp)
     (first, count, depth), (splits, left) = leaf_runs(trees), trees.splits()
     parent = np.arange(len(first))
     parent[left] = parent[left + 1] = splits
@@ -92,4 +92,4 @@ def cut_into_pieces(trees: TreeEnsemble) -> tuple[TreeEnsemble, NDArray[np.intp]
         category_starts=starts,
         categories=listed,
     )
-    return pieces, np.append(0, np.cumsum(n_pieces))
+    return pieces, np.append(0, np.cumsum(n_pieces)).astype(np.intp)

@@ -83,7 +83,7 @@ def compile_steps(
     trees: TreeEnsemble, dtype: type, missing: bool, levels: Levels | None = None
 ) -> Steps | None:
     """Compile for rows of ``dtype``. Give None at too many thresholds or categories."""
-    grouping, first_pieces = trees.grouping, np.arange(trees.n_trees + 1)
+    grouping, first_pieces = trees.grouping, np.arange(trees.n_trees + 1, dtype=np.intp)
     if levels is None:
         if (cut_up := cut_into_pieces(trees)) is None:
             return None
