@@ -16,6 +16,8 @@ _COMPILE_LLEAVES = "import lleaves, sys; lleaves.Model(sys.argv[1]).compile(cach
 
 
 def add_options(parser) -> None:
+    about = "YDF takes minutes to convert a large forest"
+    parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS, help=about)
     about = "the most nodes for TL2cgen to compile; a million take it half an hour or more"
     parser.add_argument("--compile-up-to", type=int, default=100_000, metavar="NODES", help=about)
     about = "the Python of an environment with lleaves, which needs an older llvmlite than ours"
@@ -27,6 +29,8 @@ def engines(model, training: tuple, given) -> dict[str, Callable]:
     makers = _own, _onnx, _onedal, _tl2cgen, _lleaves, _ydf
     found = {}
     for name, make in zip(PEERS, makers, strict=True):
+        if name not in given.peers:
+            continue
         try:
             with warnings.catch_warnings(action="ignore"):
                 if (predict := make(model, training, given)) is not None:

@@ -94,9 +94,8 @@ def test_many_thresholds_and_trees_of_256_leaves_or_more():
     for n_leaves in (256, 257):
         model = GradientBoostingClassifier(n_estimators=6, max_depth=None, max_leaf_nodes=n_leaves)
         fast = assert_same(model.fit(rows, np.arange(3000) % 2), rows)
-        assert (
-            not kernel_of(fast, ByteParallel).supports(engine_of(fast).job(None, np.float32))
-        ) == (n_leaves > 256)
+        steps = kernel_of(fast, ByteParallel).steps(engine_of(fast).job(None, np.float32))
+        assert steps is None or (steps.trees.first_pieces[-1] > 6) == (n_leaves > 256)
 
 
 @pytest.mark.parametrize("model", [Histogram(max_iter=2), AdaBoostClassifier()], ids=type)
