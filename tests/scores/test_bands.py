@@ -106,6 +106,16 @@ def test_a_request_and_no_rows_at_all():
     assert fast.predict(frame[:0]).shape == (0,)
 
 
+def test_requests_calibrate_as_their_frame_does():
+    frame = pd.DataFrame(X[:900], columns=list("abcde"))
+    model = RandomForestRegressor(9, random_state=0).fit(frame[:300], y[:300])
+    by_frame, by_requests = (
+        ev.accelerate(model, bands=[1], max_disagreement=0.1, calibration=rows).rule_
+        for rows in (frame, frame.to_dict("records"))
+    )
+    assert_array_equal(by_requests.boundary.cuts, by_frame.boundary.cuts)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -88,7 +88,7 @@ def warn_of_no_boundary(budget: Budget, tested: str) -> str:
         f"No boundary could be shown to keep within max_disagreement={budget.disagreement} on "
         f"{tested}, so the exact rule runs. More rows may help."
     )
-    warnings.warn(note, stacklevel=4)
+    warnings.warn(note, stacklevel=6)
     return note
 
 

@@ -21,6 +21,9 @@ class Columns:
     def slice(self, start: int, length: int) -> "Columns":
         return Columns(self.column_names, [c[start : start + length] for c in self.columns])
 
+    def take(self, rows: NDArray[np.intp]) -> "Columns":
+        return Columns(self.column_names, [column[rows] for column in self.columns])
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(np.column_stack(self.columns), dtype)
 

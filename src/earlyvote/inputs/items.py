@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.aliases import RowsLike
-from earlyvote.inputs.containers import as_array, frame_library, is_sparse, refuse_pool
+from earlyvote.inputs.containers import Columns, as_array, frame_library, is_sparse, refuse_pool
 from earlyvote.inputs.frames import as_frame, as_one_array
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import Schema
@@ -60,7 +60,7 @@ def pick_items(X: Any, rows: NDArray[np.intp]) -> Any:
         return X
     if not hasattr(X, "shape"):
         return [X[row] for row in rows.tolist()]
-    if type(X).__module__.startswith("pyarrow"):
+    if type(X) is Columns or type(X).__module__.startswith("pyarrow"):
         return X.take(rows)
     indexed, first, last = getattr(X, "iloc", X), int(rows[0]), int(rows[-1])
     return indexed[first : last + 1] if last - first + 1 == len(rows) else indexed[rows]
