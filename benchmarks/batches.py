@@ -1,18 +1,15 @@
 """Time the default rule on batches of 1 to 10,000 rows: float32, float64 and pandas frames."""
 
 import warnings
-from functools import partial
-from itertools import cycle
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote as ev
 from benchmarks import data, report
-from benchmarks.forests import SETS, TREES
-from benchmarks.peers.forests import ForestPeers, add_compile_limit
-from benchmarks.timing import median_seconds
+from benchmarks.forests import SETS, forest_for
+from benchmarks.peers.trees import TreePeers, add_options
+from benchmarks.timing import median_seconds, one_by_one
 
 SIZES = [1, 10, 100, 1000, 10_000]
 FORMS = {"float32": np.float32, "float64": np.float64, "frame": None}
@@ -20,8 +17,8 @@ FORMS = {"float32": np.float32, "float64": np.float64, "frame": None}
 
 def measure(name: str, split: data.Split, given) -> dict[tuple[str, int], tuple[float, float]]:
     """Give our seconds, and the speed-up over whichever peer is the fastest there."""
-    forest = RandomForestClassifier(TREES, random_state=0, n_jobs=-1).fit(*split[::2])
-    peers = ForestPeers(forest, split, given).on(1)
+    forest = forest_for(split, given)
+    peers = TreePeers(forest, split[::2], given).giving("labels")
     names = [f"x{column}" for column in range(forest.n_features_in_)]
     forest.feature_names_in_ = np.array(names, object)  # Ours checks them; the peers are spared.
     engines = {**peers, "ours": ev.accelerate(forest, n_jobs=1).predict}
@@ -33,7 +30,7 @@ def measure(name: str, split: data.Split, given) -> dict[tuple[str, int], tuple[
                 own.astype(dtype) if dtype else pd.DataFrame(own.astype(float), columns=names)
                 for own in batches
             ]
-            calls = {key: partial(_next, engines[key], cycle(batches)) for key in engines}
+            calls = {key: one_by_one(engines[key], batches) for key in engines}
             calls["ours"]()
             seconds = median_seconds(calls, given.rounds, f"{name}, {form}", turn=0.03, rest=0.0)
             ours = seconds.pop("ours")
@@ -41,14 +38,10 @@ def measure(name: str, split: data.Split, given) -> dict[tuple[str, int], tuple[
     return results
 
 
-def _next(predict, batches):
-    return predict(next(batches))
-
-
 def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--rounds", type=int, default=3)
-    add_compile_limit(parser, 400_000)
+    add_options(parser, 300_000)
     given = parser.parse_args()
     warnings.filterwarnings("ignore", "X has feature names")
     results = [measure(n, data.split_numbers(n, given.data_dir), given) for n in given.sets]

@@ -138,11 +138,16 @@ def grades(delays: np.ndarray) -> np.ndarray:
 
 
 def fit_once(model, X, task: Amounts, rows: np.ndarray, folder: Path):
-    """Fit a copy on X, which has the task's ``rows``. It is kept for later runs."""
+    """Fit a copy on X, which has the task's ``rows``."""
     y, options = task.y[rows], {}
     if "Ranker" in type(model).__name__:
         y, sizes = grades(y), np.unique(task.queries[rows], return_counts=True)[1]
         options = {"group": sizes}
+    return fitted(model, X, y, folder, **options)
+
+
+def fitted(model, X, y: np.ndarray, folder: Path, **options):
+    """Give a fitted copy. It is kept for later runs, and so are the peers' conversions of it."""
     path = folder / "fitted" / joblib.hash((repr(type(model)), model.get_params(), np.shape(X), y))
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Time a random forest on scikit-learn, ONNX Runtime, oneDAL, TL2cgen and earlyvote, in one run."""
+"""Time a random forest beside its peers, in one run."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,11 +10,12 @@ from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote as ev
 from benchmarks import data, report
-from benchmarks.peers.forests import PEERS, ForestPeers, add_compile_limit
+from benchmarks.peers.trees import TreePeers, add_options
 from benchmarks.timing import median_seconds
 
 SETS = ["vowel", "dna", "satellite", "magic", "letter", "covertype-sample"]
 TREES = 101
+PEERS = ["own library", "ONNX Runtime", "oneDAL", "TL2cgen", "YDF"]
 OURS = {
     "every tree": {"confidence": 1.0, "check_every": TREES},
     "exact rule": {"confidence": 1.0},
@@ -27,7 +28,8 @@ ENGINES = [*PEERS, *OURS]
 class Result:
     nanoseconds: dict[tuple[str, int], float]
     """Per row, by engine and threads."""
-    compiling: float | None
+    probabilities: dict[str, float]
+    """Nanoseconds for a row's, on one thread."""
     disagreement: dict[str, float]
     accuracy: dict[str, float]
     trees: dict[str, float]
@@ -37,19 +39,30 @@ class Result:
         return fastest_peer / self.nanoseconds[engine, threads]
 
     @property
+    def probabilities_speed_up(self) -> float:
+        fastest_peer = min(self.probabilities.get(peer, np.inf) for peer in PEERS)
+        return fastest_peer / self.probabilities["every tree"]
+
+    @property
     def scaling(self) -> float:
         return self.nanoseconds["default", 1] / self.nanoseconds["default", 2]
 
 
+def forest_for(split: data.Split, given, **settings) -> RandomForestClassifier:
+    forest = RandomForestClassifier(**{"n_estimators": TREES, **settings}, random_state=0)
+    return data.fitted(forest, split.X_train, split.y_train, given.out)
+
+
 def measure(name: str, split: data.Split, given) -> Result:
     n_rows, rounds = given.rows, given.rounds
-    forest = RandomForestClassifier(TREES, random_state=0, n_jobs=-1)
-    forest.fit(split.X_train, split.y_train)
-    peers = ForestPeers(forest, split, given)
+    forest = forest_for(split, given)
+    peers = TreePeers(forest, split[::2], given)
     X, y = data.draw_rows(split, n_rows)
     engines, trees = {}, dict.fromkeys(PEERS, float(TREES))
     for threads in (1, 2):
-        engines |= {(peer, threads): predict for peer, predict in peers.on(threads).items()}
+        engines |= {
+            (peer, threads): predict for peer, predict in peers.giving("labels", threads).items()
+        }
         for rule, options in OURS.items():
             fast = ev.accelerate(forest, n_jobs=threads, **options)
             engines[rule, threads], trees[rule] = fast.predict, fast.decide(X).n_members.mean()
@@ -58,11 +71,15 @@ def measure(name: str, split: data.Split, given) -> Result:
     calls = {key: partial(engines[key], X) for key in sorted(engines)}
     seconds = median_seconds(calls, rounds, name)
 
+    shares = {**peers.giving("probabilities"), "every tree": ev.accelerate(forest).predict_proba}
+    shares["every tree"](X)
+    taken = median_seconds({key: partial(shares[key], X) for key in shares}, rounds, name)
+
     ran = [engine for engine in ENGINES if (engine, 1) in engines]
     return Result(
         nanoseconds={key: value * 1e9 / n_rows for key, value in seconds.items()},
-        compiling=peers.compiling,
-        disagreement={e: np.mean(labels[e, 1] != labels["scikit-learn", 1]) for e in ran},
+        probabilities={key: value * 1e9 / n_rows for key, value in taken.items()},
+        disagreement={e: np.mean(labels[e, 1] != labels["own library", 1]) for e in ran},
         accuracy={engine: np.mean(labels[engine, 1] == y) for engine in ran},
         trees=trees,
     )
@@ -81,7 +98,6 @@ def summarise(results: dict[str, Result]) -> list[str]:
         return [title, *(style.format(value) for value in [*values, mean(values)])]
 
     ratio, share = (geometric_mean, "{:.1f}x"), (fmean, "{:.2%}")
-    compiling = [f"{r.compiling:,.0f}" if r.compiling else "not run" for r in results.values()]
     summary = [
         line("default, one thread", lambda r: r.speed_up("default", 1), *ratio),
         line("default, two threads", lambda r: r.speed_up("default", 2), *ratio),
@@ -90,8 +106,8 @@ def summarise(results: dict[str, Result]) -> list[str]:
         line("exact rule, one thread", lambda r: r.speed_up("exact rule", 1), *ratio),
         line("its trees asked", lambda r: r.trees["exact rule"], fmean, "{:.1f}"),
         line("every tree, one thread", lambda r: r.speed_up("every tree", 1), *ratio),
+        line("probabilities, one thread", lambda r: r.probabilities_speed_up, *ratio),
         line("default, two threads against one", lambda r: r.scaling, geometric_mean, "{:.2f}x"),
-        ["TL2cgen's processor seconds to compile", *compiling, ""],
     ]
     return [
         "Speed-up over each set's fastest peer, on equal threads. Ratios have geometric means:",
@@ -110,11 +126,20 @@ def summarise(results: dict[str, Result]) -> list[str]:
 def plot(results: dict[str, Result]) -> Figure:
     figure = Figure(figsize=(9, 4.2), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(results))
-    colours = ["#c4c4c4", "#969696", "#606060", "#303030", "#9ecae1", "#4292c6", "#08519c"]
+    colours = [
+        "#d4d4d4",
+        "#acacac",
+        "#848484",
+        "#5c5c5c",
+        "#303030",
+        "#9ecae1",
+        "#4292c6",
+        "#08519c",
+    ]
     for index, (engine, colour) in enumerate(zip(ENGINES, colours, strict=True)):
         speeds = [1000 / result.nanoseconds.get((engine, 1), np.inf) for result in results.values()]
         label = f"earlyvote, {engine}" if engine in OURS else engine
-        axes.bar(places + (index - 3) * 0.12, speeds, 0.12, label=label, color=colour)
+        axes.bar(places + (index - 3.5) * 0.11, speeds, 0.11, label=label, color=colour)
     axes.set(xticks=places, xticklabels=list(results), ylabel="million rows a second, one thread")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
@@ -125,12 +150,12 @@ def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=3)
-    add_compile_limit(parser, 400_000)
+    add_options(parser, 300_000)
     given = parser.parse_args()
     results = {
         name: measure(name, data.split_numbers(name, given.data_dir), given) for name in given.sets
     }
-    machine = report.describe_machine("onnxruntime", "scikit-learn-intelex", "tl2cgen")
+    machine = report.describe_machine("onnxruntime", "scikit-learn-intelex", "tl2cgen", "ydf")
     report.publish(given.out, "forests", [f"Measured on {machine}.", *summarise(results)])
     report.save_figure(plot(results), given.out, "forests")
 

@@ -4,6 +4,7 @@ The first two are from Breiman, Friedman, Olshen and Stone, "Classification and 
 """
 
 import numpy as np
+import pandas as pd
 from scipy.ndimage import gaussian_filter
 from scipy.sparse import csr_matrix
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -51,3 +52,15 @@ def texts(n_rows: int, random: np.random.Generator) -> tuple[csr_matrix, np.ndar
     counts = csr_matrix((np.ones(words.size), words.ravel(), starts), (n_rows, n_words))
     counts.sum_duplicates()
     return TfidfTransformer().fit_transform(counts), y
+
+
+def shops(n_rows: int, count: int, random: np.random.Generator) -> tuple[pd.DataFrame, np.ndarray]:
+    """Six numbers, and two columns of ``count`` categories. Each adds to the odds of a sale."""
+    numbers = random.normal(size=(n_rows, 6)).astype(np.float32)
+    frame = pd.DataFrame(numbers).add_prefix("x")
+    margin = numbers[:, 0] + numbers[:, 1] * numbers[:, 2] + random.logistic(size=n_rows)
+    for name in ("shop", "product"):
+        codes = random.integers(count, size=n_rows)
+        frame[name] = pd.Categorical.from_codes(codes, [f"{name} {n:05}" for n in range(count)])
+        margin += random.normal(size=count)[codes]
+    return frame, (margin > 0).astype(int)

@@ -95,7 +95,9 @@ def timing_the_original() -> Iterator[list[float]]:
 def find_peers(model: Pipeline, training: tuple) -> dict[str, Callable]:
     peers = {}
     try:
-        peers["ONNX Runtime"] = onnx_runtime.predictor(onnx_runtime.convert(model), 1)
+        peers["ONNX Runtime"] = onnx_runtime.predictor(
+            onnx_runtime.convert(model, model.n_features_in_), 1
+        )
     except Exception as error:  # Its converters raise errors of many kinds.
         print(f"ONNX Runtime does not take this model: {str(error)[:200]}")
     if isinstance(model[-1], SVC) and find_spec("sklearnex"):

@@ -1,7 +1,6 @@
 """Time regressors, rankers, isolation forests and CatBoost beside their peers, with every tree."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from statistics import geometric_mean
 
@@ -14,8 +13,8 @@ from xgboost import XGBRanker, XGBRegressor
 
 import earlyvote as ev
 from benchmarks import data, report
-from benchmarks.peers import number_engines
-from benchmarks.timing import median_seconds
+from benchmarks.peers.trees import PEERS, TreePeers, add_options
+from benchmarks.timing import median_seconds, one_by_one
 from earlyvote.calibration.audit import differing_rows
 
 N_ROWS, N_REQUESTS, BUDGET = 100_000, 200, 0.005
@@ -36,12 +35,6 @@ GROUPS = {
     "fully grown": {"forest": _FOREST()},
     "isolation": {"IsolationForest": IsolationForest(random_state=0)},
 }
-
-
-def one_by_one(predict, rows) -> Callable:
-    """Give a call that asks about another row each time."""
-    waiting = itertools.cycle(rows)
-    return lambda: predict(next(waiting))
 
 
 def compare(name: str, batches: dict, requests: dict, truth, given) -> dict:
@@ -81,7 +74,7 @@ def measure_arrays(group: str, name: str, given) -> Iterator[tuple[str, dict]]:
             continue
         fitted = data.fit_once(model, X[train], task, train, given.out)
         fast, rows = ev.accelerate(fitted, n_jobs=1), X[drawn]
-        engines = number_engines.engines(fitted, (X[train], task.y[train]), given)
+        engines = TreePeers(fitted, (X[train], task.y[train]), given).giving("numbers")
         engines["earlyvote"] = getattr(fast, "decision_function", fast.predict)
         singles = list(rows[:N_REQUESTS, None])
         batches = {key: partial(predict, rows) for key, predict in engines.items()}
@@ -126,7 +119,7 @@ def measure_catboost(group: str, name: str, given) -> Iterator[tuple[str, dict]]
         requests = {"own library": one_by_one(own, pools)}
         others = {"earlyvote": ours}
         if not (categories or is_classifier):
-            others = number_engines.engines(fitted, (pick(train), None), given) | others
+            others = TreePeers(fitted, (pick(train), None), given).giving("numbers") | others
             del others["own library"]
         batches |= {key: partial(predict, rows) for key, predict in others.items()}
         requests |= {key: one_by_one(call, list(singles)) for key, call in others.items()}
@@ -142,7 +135,7 @@ def summarise(group: str, results: dict[str, dict]) -> str:
             return ""
         return f"{result['nanoseconds'][engine]:.0f} / {result['microseconds'][engine]:.1f}"
 
-    engines = [*number_engines.PEERS, "earlyvote"]
+    engines = [*PEERS, "earlyvote"]
     lines = [
         [name, f"{r['batch']:.1f}x", f"{r['single']:.1f}x", r["differs"], r["quality"]]
         + [times(r, engine) for engine in engines]
@@ -162,7 +155,7 @@ def main() -> None:
         "--groups", nargs="+", type=int, default=range(len(groups)), help=str(groups)
     )
     parser.add_argument("--rounds", type=int, default=3, help="0 only fits and compiles")
-    number_engines.add_options(parser)
+    add_options(parser, 100_000)
     given = parser.parse_args()
     peers = "catboost", "lightgbm", "onnxruntime", "scikit-learn-intelex", "tl2cgen", "ydf"
     sections = [

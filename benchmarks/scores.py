@@ -13,7 +13,7 @@ from xgboost import XGBRegressor
 
 import earlyvote as ev
 from benchmarks import data, report
-from benchmarks.peers import number_engines
+from benchmarks.peers.trees import TreePeers, add_options
 from benchmarks.timing import median_seconds
 
 BUDGET, K, N_GROUPS, N_ROWS, N_BIG = 0.01, 10, 1000, 100_000, 1_000_000
@@ -76,7 +76,7 @@ def prepare(work: str, model, pool: np.ndarray, draw: Callable) -> tuple:
 
 def measure(name: str, model, pool, y, training, given) -> Iterator[tuple[str, list]]:
     """The held-out rows are the population, so calibration and timing both draw from them."""
-    peers = number_engines.engines(model, training, given)
+    peers = TreePeers(model, training, given).giving("numbers")
     if not given.rounds:
         return
     trial = median_seconds(
@@ -118,7 +118,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=list(MODELS))
     parser.add_argument("--works", nargs="+", type=int, default=range(len(WORKS)), help=str(WORKS))
     parser.add_argument("--rounds", type=int, default=3, help="0 only fits and compiles")
-    number_engines.add_options(parser)
+    add_options(parser, 100_000)
     given, results = parser.parse_args(), {}
     with threadpool_limits(1):
         for case in models(given):

@@ -3,11 +3,11 @@
 from functools import partial
 
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote as ev
 from benchmarks import data, report
-from benchmarks.peers.forests import PEERS, ForestPeers, add_compile_limit
+from benchmarks.forests import forest_for
+from benchmarks.peers.trees import PEERS, TreePeers, add_options
 from benchmarks.timing import median_seconds
 
 SETS = ["satellite", "magic", "letter", *data.WIDE]
@@ -15,13 +15,9 @@ SETTINGS = [{"n_estimators": 500}, {"min_samples_leaf": 5}, {"max_depth": 10}]
 
 
 def measure(name: str, split: data.Split, settings: dict, given) -> list[str]:
-    forest = RandomForestClassifier(**{"n_estimators": 101, **settings}, random_state=0, n_jobs=-1)
-    forest.fit(split.X_train, split.y_train)
+    forest = forest_for(split, given, **settings)
     fast, (X, y) = ev.accelerate(forest, n_jobs=1), data.draw_rows(split, given.rows)
-    engines = {
-        **ForestPeers(forest, split, given).on(1),
-        "ours": fast.predict,
-    }
+    engines = {**TreePeers(forest, split[::2], given).giving("labels"), "ours": fast.predict}
     labels = {key: predict(X) for key, predict in engines.items()}
     seconds = median_seconds({key: partial(engines[key], X) for key in engines}, given.rounds, name)
     fastest = min(seconds.keys() & set(PEERS), key=seconds.get)
@@ -31,8 +27,8 @@ def measure(name: str, split: data.Split, settings: dict, given) -> list[str]:
         f"{seconds[fastest] / seconds['ours']:.1f}x",
         f"{seconds['ours'] * 1e9 / given.rows:.0f}",
         f"{seconds[fastest] * 1e9 / given.rows:.0f} ({fastest})",
-        f"{np.mean(labels['ours'] != labels['scikit-learn']):.2%}",
-        f"{np.mean(labels['scikit-learn'] == y):.2%} / {np.mean(labels['ours'] == y):.2%}",
+        f"{np.mean(labels['ours'] != labels['own library']):.2%}",
+        f"{np.mean(labels['own library'] == y):.2%} / {np.mean(labels['ours'] == y):.2%}",
     ]
 
 
@@ -40,7 +36,7 @@ def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--rounds", type=int, default=3)
-    add_compile_limit(parser, 150_000)
+    add_options(parser, 150_000)
     given, rows = parser.parse_args(), []
     for name in given.sets:
         split = data.split_numbers(name, given.data_dir)

@@ -1,8 +1,10 @@
 """Timing rivals fairly on a machine whose speed drifts."""
 
+import itertools
+import math
 import statistics
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -12,6 +14,12 @@ Key = TypeVar("Key", bound=Hashable)
 FIRST_LABEL = "import {0}; {0}.load('{1}').predict([[0.0] * {2}])"
 
 
+def one_by_one(predict: Callable, batches: Iterable) -> Callable[[], object]:
+    """Give a call that asks about other rows each time, so that their nodes are not cached."""
+    waiting = itertools.cycle(batches)
+    return lambda: predict(next(waiting))
+
+
 def median_seconds(
     calls: Mapping[Key, Callable[[], object]],
     rounds: int,
@@ -19,7 +27,10 @@ def median_seconds(
     turn: float = 0.15,
     rest: float = 0.1,
 ) -> dict[Key, float]:
-    """Let the calls take turns, each for ``turn`` seconds or one call. Warm them up beforehand."""
+    """Let the calls take turns, each for ``turn`` seconds or one call. Warm them up beforehand.
+
+    No rounds give NaN, for a run that only fits and compiles.
+    """
     times: dict[Key, list[float]] = {key: [] for key in calls}
     for key in tqdm([*calls] * rounds, desc=label, leave=False, disable=None):
         time.sleep(rest)  # The last one's idle threads may still be spinning.
@@ -28,4 +39,4 @@ def median_seconds(
             calls[key]()
             taken.append(time.perf_counter() - began)
         times[key].append(statistics.median(taken))
-    return {key: statistics.median(taken) for key, taken in times.items()}
+    return {key: statistics.median(taken or [math.nan]) for key, taken in times.items()}

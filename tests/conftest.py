@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestClassifier
 
+from earlyvote.compiled import background
 from tests.support import KERNELS, forced_kernel
 
 settings.register_profile(
@@ -15,6 +16,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+# Otherwise a test would run whichever kernel was ready. `compiled/test_background` has the rest.
+background.can_start_python = lambda: False
 
 
 @pytest.fixture(params=KERNELS)

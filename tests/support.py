@@ -24,11 +24,14 @@ from earlyvote.trees.kernels.byte_parallel import ByteParallel
 from earlyvote.trees.kernels.choice import KernelSet
 from earlyvote.trees.kernels.float_walk import FloatWalk
 from earlyvote.trees.kernels.key_walk import KeyWalk
+from earlyvote.trees.kernels.plain import Plain
 from earlyvote.trees.kernels.program import compile_tops
+from earlyvote.trees.kernels.tree_parallel import TreeParallel
 from earlyvote.trees.kernels.treetops import Treetops
 
 ROOT = Path(__file__).parents[1]
-KERNELS = ["walk", "float-walk", "bit-parallel", "treetops", "treetops-then-walk"]
+KERNELS = ["walk", "float-walk", "bit-parallel", "treetops", "treetops-then-walk", "plain"]
+SUM_KERNELS = ["float-walk", "byte-parallel", "tree-parallel", "plain"]
 
 
 KINDS = {
@@ -36,6 +39,8 @@ KINDS = {
     "float-walk": FloatWalk,
     "bit-parallel": BitParallel,
     "byte-parallel": ByteParallel,
+    "tree-parallel": TreeParallel,
+    "plain": Plain,
     "treetops": Treetops,
     "treetops-then-walk": Treetops,
 }
@@ -183,11 +188,11 @@ def passed_checks(estimator):
 
 
 def assert_same(model, rows, original=None, **options):
-    """On both boosting kernels: the original's labels and, to its own precision, probabilities."""
+    """On each kernel for sums: the original's labels and, to its own precision, probabilities."""
     original = model if original is None else original
     labels, shares = original.predict(rows), original.predict_proba(rows)
     decisions = []
-    for name in ("float-walk", "byte-parallel"):
+    for name in SUM_KERNELS:
         with forced_kernel(name):
             fast = ev.accelerate(model, **options)
             decisions.append(fast.decide(rows))
@@ -196,8 +201,8 @@ def assert_same(model, rows, original=None, **options):
         if len(fast.classes_) > 1:
             assert own.dtype == shares.dtype
             np.testing.assert_allclose(own, shares, rtol=4 * np.finfo(own.dtype).eps, atol=1e-36)
-    np.testing.assert_array_equal(decisions[0].n_members, decisions[1].n_members)
-    np.testing.assert_array_equal(decisions[0].votes, decisions[1].votes)
+        np.testing.assert_array_equal(decisions[0].n_members, decisions[-1].n_members)
+        np.testing.assert_array_equal(decisions[0].votes, decisions[-1].votes)
     return fast
 
 

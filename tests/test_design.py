@@ -20,12 +20,12 @@ from earlyvote.trees.builder import build_ensemble
 from earlyvote.trees.engine import TreeEngine
 from earlyvote.trees.kernels import choice
 from earlyvote.trees.kernels.float_walk import FloatWalk
-from tests.support import blobs, engine_of, forced_kernel
+from tests.support import SUM_KERNELS, blobs, engine_of, forced_kernel
 
 X, y = blobs(700, n_classes=2)
 
 
-@pytest.mark.parametrize("name", ["float-walk", "byte-parallel"])
+@pytest.mark.parametrize("name", SUM_KERNELS)
 def test_trees_give_the_librarys_raw_scores_without_a_rule(name):
     model = XGBClassifier(n_estimators=20, n_jobs=1).fit(X, y)
     with forced_kernel(name):
@@ -68,7 +68,7 @@ def test_a_listed_kernel_runs_where_it_is_cheapest(monkeypatch):
 
     monkeypatch.setattr(choice, "KERNELS", [*choice.KERNELS, Cheap])
     forest = RandomForestClassifier(9, random_state=0).fit(X, y)
-    assert_array_equal(ev.accelerate(forest, confidence=1.0).predict(X), forest.predict(X))
+    assert_array_equal(ev.accelerate(forest, confidence=1.0).decide(X).labels, forest.predict(X))
     assert Cheap.n_rows == len(X)
 
 

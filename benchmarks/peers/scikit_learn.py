@@ -1,16 +1,10 @@
-import copy
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 
 from benchmarks.timing import median_seconds
-
-
-def forest(model: RandomForestClassifier, n_threads: int) -> Callable:
-    return copy.copy(model).set_params(n_jobs=n_threads).predict
 
 
 def neighbours(

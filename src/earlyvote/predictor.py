@@ -19,6 +19,7 @@ from earlyvote.predictor_records import read_originals, read_parts, write_parts
 from earlyvote.ranking import TopK, check_ranking, find_best
 from earlyvote.routes import Router, sampled, sort_steps
 from earlyvote.rules.choose import RuleOptions
+from earlyvote.rules.engine import ShortPath
 from earlyvote.rules.rule import Rule
 from earlyvote.rules.stop_rule import StopRule
 from earlyvote.storage.files import write_file
@@ -102,6 +103,12 @@ class Predictor:
         self._finish = (
             model.class_head.answer_table.__getitem__ if model.can_stop else model.head.answers
         )
+        self._at_once = {} if model.steps else dict(model.head.methods)
+        self._at_once.pop("predict", None)
+
+    @cached_property
+    def _few_scores(self) -> ShortPath:
+        return self._model.short_path(None)
 
     @property
     def rule_(self) -> Rule:
@@ -203,9 +210,23 @@ class Predictor:
         return self._router.run(X, work, device in _ON_HOST)  # type: ignore[no-any-return]
 
     def _respond(
-        self, method: str, X: RowsLike, device: str | None, base_margin: ArrayLike | None = None
+        self,
+        method: str,
+        X: RowsLike,
+        device: str | None,
+        base_margin: ArrayLike | None = None,
+        fetch: "Fetch | None" = None,
     ) -> NDArray[Any]:
         """Give what a method of the original's gives, from every member."""
+        if fetch is not None:
+            X = self._with_fetch(X, fetch)
+        elif (
+            device is None
+            and base_margin is None
+            and (response := self._at_once.get(method))
+            and (scores := self._few_scores(X)) is not None
+        ):
+            return response(scores)  # type: ignore[no-any-return]
         if base_margin is not None and (device not in _ON_HOST or is_on_gpu(X)):
             raise ValueError(f"base_margin is not supported on a GPU, so it {_HOST_ONLY}")
 
@@ -275,7 +296,7 @@ class Predictor:
         -------
         ndarray of shape (n_rows, n_classes), or for several outputs a list of such
         """
-        return self._respond("predict_proba", self._with_fetch(X, fetch), device, base_margin)
+        return self._respond("predict_proba", X, device, base_margin, fetch)
 
     @only_if(lambda self: "decision_function" in self._model.methods)
     def decision_function(
@@ -297,7 +318,7 @@ class Predictor:
         -------
         ndarray of shape (n_rows,), or for over two classes (n_rows, n_classes)
         """
-        return self._respond("decision_function", self._with_fetch(X, fetch), device, base_margin)
+        return self._respond("decision_function", X, device, base_margin, fetch)
 
     @only_if(lambda self: "score_samples" in self._model.methods)
     def score_samples(self, X: RowsLike, *, device: str | None = None) -> NDArray[np.float64]:

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.aliases import RowsLike
+from earlyvote.compiled.errors import StillCompilingError
 from earlyvote.inputs.containers import frame_library, is_sparse
 from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.numbers import Cell, CellError
@@ -68,7 +69,7 @@ class Router:
                 try:
                     engine, rows = self._planner.read_requests(requests, columns, self._tabulate)
                     return work(self._model_of(engine), rows)
-                except DeclinedError:
+                except (DeclinedError, StillCompilingError):
                     pass
             elif may_fold and self._lazy and not self._pipeline:
                 streamed = self._lazy[0].stream_requests(requests, self._reader)
@@ -123,7 +124,7 @@ class Router:
         try:
             engine, rows = self._planner.read_tables(tables)
             return work(self._model_of(engine), rows)
-        except DeclinedError:
+        except (DeclinedError, StillCompilingError):
             rows = None
         if self._has_foreign:  # What it has done is not done again.
             with contextlib.suppress(Exception):

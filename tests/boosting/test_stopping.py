@@ -8,7 +8,7 @@ from xgboost import XGBClassifier
 
 import earlyvote as ev
 from tests.boosting.data import table
-from tests.support import forced_kernel
+from tests.support import SUM_KERNELS, forced_kernel
 
 
 @pytest.fixture(scope="module", params=[2, 3])
@@ -55,7 +55,7 @@ def test_results_do_not_depend_on_batch_threads_or_kernel(case):
     fast = ev.accelerate(model, max_disagreement=0.01, calibration=X[:5000], n_jobs=1)
     whole = fast.decide(X)
     fast.n_jobs, order = 3, np.random.default_rng(0).permutation(len(X))
-    for name in ("float-walk", "byte-parallel"):
+    for name in SUM_KERNELS:
         for size in (0, 1, 63, 257, len(X)):
             with forced_kernel(name):
                 part = fast.decide(X[order[:size]])

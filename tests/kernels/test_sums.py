@@ -10,7 +10,7 @@ from earlyvote.inputs.schema import Conventions, Schema
 from earlyvote.trees.builder import LinkedTree, build_ensemble
 from earlyvote.trees.engine import TreeEngine
 from earlyvote.trees.kernels.oblivious import find_levels
-from tests.support import forced_kernel
+from tests.support import SUM_KERNELS, forced_kernel
 
 VALUES = np.array([-np.inf, -1e300, -1.5, -0.0, 0.0, 5e-324, 0.1, 1.0, 2.0, 9.0, 20.0, np.inf])
 SCHEMA = Schema(3, None, "the trees", Conventions(allow_infinity=True))
@@ -47,7 +47,7 @@ def walk(tree, row):
     return tree.leaf_values[node - len(tree.left) // 2]
 
 
-@pytest.mark.parametrize("kernel", ["float-walk", "byte-parallel"])
+@pytest.mark.parametrize("kernel", SUM_KERNELS)
 @pytest.mark.parametrize("n_rows", [5, 300])
 def test_categories_by_the_thousand(kernel, n_rows):
     random = np.random.default_rng(0)
@@ -64,7 +64,7 @@ def test_categories_by_the_thousand(kernel, n_rows):
     assert_array_equal(found, [sum(walk(tree, row) for tree in linked) for row in X])
 
 
-@pytest.mark.parametrize("kernel", ["float-walk", "byte-parallel"])
+@pytest.mark.parametrize("kernel", SUM_KERNELS)
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(
     st.integers(0, 999),

@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTre
 
 import earlyvote as ev
 from tests.numbers.support import GAPPY, TRAIN, X, Y, assert_same, check, y
-from tests.support import forced_kernel
+from tests.support import SUM_KERNELS, forced_kernel
 
 FORESTS = [
     DecisionTreeRegressor(),
@@ -51,7 +51,7 @@ def test_a_regressor_gives_the_originals_numbers(model):
     assert get_scorer("r2")(fast, X, y) == model.score(X, y)
 
 
-@pytest.mark.parametrize("name", ["walk", "treetops", "float-walk", "byte-parallel"])
+@pytest.mark.parametrize("name", ["walk", "treetops", *SUM_KERNELS])
 @pytest.mark.parametrize("rows", [X, GAPPY, csr_matrix(X)], ids=["plain", "gaps", "sparse"])
 def test_every_kernel_sums_a_forest_as_the_original_does(name, rows):
     model = e.RandomForestRegressor(15, min_samples_leaf=2, random_state=0)

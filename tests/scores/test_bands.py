@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 import earlyvote as ev
 from tests.numbers.support import reloaded
 from tests.scores.models import NAMES, draw, fitted, score
-from tests.support import forced_kernel
+from tests.support import SUM_KERNELS, forced_kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 X, y = draw(3000, 1)
@@ -65,7 +65,7 @@ def test_the_budget_is_seldom_exceeded():
     assert over <= binom.ppf(0.99, 30, 0.05)
 
 
-@pytest.mark.parametrize("kernel", ["walk", "treetops", "float-walk", "byte-parallel"])
+@pytest.mark.parametrize("kernel", ["walk", "treetops", *SUM_KERNELS])
 def test_every_kernel_stops_each_row_alike(kernel):
     fast = ev.accelerate(fitted("forest"), bands=[1, 2], max_disagreement=0.02, calibration=X)
     expected = [fast.decide(row[None]) for row in X[:600:7]]

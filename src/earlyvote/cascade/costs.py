@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.aliases import RowsLike
+from earlyvote.compiled.background import waiting_for_kernels
 from earlyvote.inputs.items import count_items, pick_items
 
 _ROWS, _REPEATS, _ENOUGH_SECONDS = 2000, 5, 0.5
@@ -43,6 +44,7 @@ def measure_costs(
     return costs.copy()
 
 
+@waiting_for_kernels()
 def _seconds(call: Callable[[RowsLike], object], sample: RowsLike) -> float:
     times: list[float] = []
     while len(times) < 2 or (len(times) < _REPEATS and sum(times) < _ENOUGH_SECONDS):

@@ -14,6 +14,7 @@ from earlyvote.cli.parser import UsageError
 from earlyvote.cli.reading import read_options
 from earlyvote.cli.recipes import train_forest, train_neighbours
 from earlyvote.cli.terminal import make_bar, print_facts, print_json, with_progress
+from earlyvote.compiled.background import waiting_for_kernels
 from earlyvote.facts import describe
 from earlyvote.predictor import read_predictor, write_predictor
 from earlyvote.report.errors import measure_errors
@@ -82,6 +83,7 @@ def _hold_out(y: NDArray[Any]) -> NDArray[np.bool_]:
     return held
 
 
+@waiting_for_kernels()
 def _test(fast: Any, plain: Any, X: Any) -> tuple[NDArray[Any], NDArray[Any], dict[str, int]]:
     """Give both models' answers, and their speeds."""
     models = fast, plain

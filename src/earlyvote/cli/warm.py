@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.aliases import RowsLike
+from earlyvote.compiled.background import waiting_for_kernels
 from earlyvote.compiled.cache import check_saved, writable_folder
 from earlyvote.facts import top_k_of, wanted_columns
 from earlyvote.inputs.schema import ColumnSpec
@@ -20,6 +21,7 @@ from earlyvote.predictor import Predictor, model_of
 _MOST_ROWS, _MOST_CELLS = 1 << 15, 1 << 23
 
 
+@waiting_for_kernels()
 def run(given: Namespace) -> None:
     model, folder = load(given.model, allow_skops=given.allow_skops), writable_folder()
     wanted = wanted_columns(model)

@@ -27,6 +27,8 @@ _IMPORT = re.compile(rb"^from (earlyvote\.[\w.]+) import", re.MULTILINE)
 _UNKNOWN_NUMBA = f"earlyvote cannot store the kernels of Numba {numba.__version__}"
 
 _failures: list[str] = []  # Why kernels of this process were not saved.
+unsaved: dict[str, bytes] = {}
+"""What their files would have held, by name. A background compile hands its own over here."""
 
 
 def cache_folders() -> Iterator[Path]:
@@ -51,6 +53,15 @@ def check_saved() -> None:
     """Raise OSError, with the cause, unless every kernel compiled so far is on disk."""
     if _failures:
         raise OSError(f"The compiled kernels were not saved: {_failures[0]}")
+
+
+def is_stored(
+    dispatcher: "numba.core.dispatcher.Dispatcher", signature: tuple[object, ...]
+) -> bool:
+    """Whether a kernel for these types can be had without compiling."""
+    name = dispatcher._cache.file_name(signature, dispatcher.targetctx)
+    on_disk = (os.path.exists(folder / name) for folder in cache_folders())
+    return signature in dispatcher.overloads or name in unsaved or any(on_disk)
 
 
 def attach_cache(
@@ -93,9 +104,10 @@ class KernelCache:
     def _load(self, signature: object, context: "numba.core.base.BaseContext") -> object:
         from numba.core.compiler import CompileResult
 
+        name = self.file_name(signature, context)
         for folder in cache_folders():
             with contextlib.suppress(OSError):
-                content = (folder / self._file_name(signature, context)).read_bytes()
+                content = unsaved.get(name) or (folder / name).read_bytes()
                 if content[:4] == zlib.crc32(content[4:]).to_bytes(4):
                     if self._needs_runtime:
                         context.refresh()  # It defines the symbols that the code will call.
@@ -108,11 +120,13 @@ class KernelCache:
         if result.library.has_dynamic_globals:
             raise OSError(f"{self._name} holds addresses that only this process knows")
         content = serialize.dumps(result._reduce())
-        name = self._file_name(signature, result.target_context)
+        name = self.file_name(signature, result.target_context)
+        unsaved[name] = zlib.crc32(content).to_bytes(4) + content
         with replacing(writable_folder() / name) as file:
-            file.write(zlib.crc32(content).to_bytes(4) + content)
+            file.write(unsaved[name])
+        del unsaved[name]
 
-    def _file_name(self, signature: object, context: "numba.core.base.BaseContext") -> str:
+    def file_name(self, signature: object, context: "numba.core.base.BaseContext") -> str:
         if (processor := target_processor(context)) is None:
             raise LookupError("It does not say which processor it compiles for.")
         source = _fingerprint(self._module)  # A frozen program has none, and so no cache.

@@ -9,3 +9,7 @@ class JitDisabledError(RuntimeError):
             "earlyvote cannot run its kernels, because NUMBA_DISABLE_JIT has switched off Numba's "
             "compiler. Unset it, or set it to 0."
         )
+
+
+class StillCompilingError(Exception):
+    """A kernel is being compiled in the background, and its caller must do without it."""

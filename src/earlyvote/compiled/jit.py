@@ -6,19 +6,29 @@ whatever builds an array checks what the kernel will trust.
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, NoReturn, TypeVar, cast
 
 import numba
 from numba.extending import is_jitted
 
+from earlyvote.compiled.background import is_deferred
 from earlyvote.compiled.cache import attach_cache
-from earlyvote.compiled.errors import JitDisabledError
-from earlyvote.compiled.internals import known_options, without_literals, wrap_method
+from earlyvote.compiled.errors import JitDisabledError, StillCompilingError
+from earlyvote.compiled.internals import (
+    known_options,
+    target_has_feature,
+    without_literals,
+    wrap_method,
+)
 from earlyvote.compiled.interrupts import compile_safely
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+SMALL_REQUEST = 1024
+"""The most rows that are answered without their kernel, in place of waiting for it to compile."""
+
+_IS_SMALL: dict[object, Callable[..., bool]] = {}
 # Without Numba's runtime there is no reference counting, which would cost more than small helpers.
 _OPTIONS = {"nogil": True, "error_model": "numpy"} | known_options(
     _nrt=False, no_cfunc_wrapper=True
@@ -56,8 +66,48 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def _has_few_rows(X: Sized, *_: object) -> bool:
+    return len(X) <= SMALL_REQUEST
+
+
+def fills_few_rows(*arguments: Any) -> bool:
+    """For `deferrable`, where a kernel's last argument has the rows."""
+    return _has_few_rows(arguments[-1])
+
+
+def deferrable(is_small: Callable[..., bool] = _has_few_rows) -> Callable[[Function], Function]:
+    """Let a `kernel` raise `StillCompilingError`, where ``is_small`` holds of its arguments.
+
+    By default, that is where the first has few rows.
+    """
+
+    def decorate(compiled: Function) -> Function:
+        def compile_unless_deferred(method: Callable[..., object], *arguments: object) -> object:
+            _raise_if_deferred(compiled, arguments)
+            return method(*arguments)
+
+        _IS_SMALL[compiled] = is_small
+        wrap_method(compiled, "_compile_for_args", compile_unless_deferred)
+        return compiled
+
+    return decorate
+
+
+def _raise_if_deferred(compiled: object, arguments: tuple[object, ...]) -> None:
+    is_small = compiled in _IS_SMALL and _IS_SMALL[compiled](*arguments)
+    if is_small and is_deferred(compiled, tuple(map(numba.typeof, arguments))):
+        raise StillCompilingError
+
+
+@functools.cache
+def compiles_for(extension: str) -> bool:
+    """Whether kernels may use a processor's extension, such as "avx2". It guides only costs."""
+    return target_has_feature(getattr(numba.njit(lambda: None), "targetctx", None), extension)
+
+
 def entry_point(compiled: Function, *arguments: object) -> Function:
     """Give a kernel for arguments of just these types. Calling it checks none of them."""
+    _raise_if_deferred(compiled, arguments)
     # Failing that, the kernel itself serves. It checks types, and raises any error of its own.
     with contextlib.suppress(Exception):
         signature = tuple(map(numba.typeof, arguments))

@@ -1,5 +1,6 @@
 """Working memory for kernels. Each thread keeps one buffer, as fresh pages are slow to touch."""
 
+import math
 import threading
 from typing import Any
 
@@ -34,3 +35,10 @@ def scratch(*request: tuple[int, type]) -> tuple[NDArray[Any], ...]:
             start += size + -size % _LINE
         buffer.request, buffer.arrays = request, tuple(arrays)
     return buffer.arrays
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
+    """Give an array that begins on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _LINE, np.uint8)
+    return memory[-memory.ctypes.data % _LINE :][:size].view(dtype).reshape(shape)

@@ -1,10 +1,13 @@
-"""Looking lanes up in a small table that registers can hold, which only AVX-512 can do."""
+"""Looking lanes up in a small table that registers can hold, as far as the processor can."""
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing import Context
+from numba.extending import intrinsic
 
 from earlyvote.compiled.simd import (
+    I32,
     I64,
     Definition,
     Emitter,
@@ -57,3 +60,50 @@ def pick(_: Context, table: Memory, indices: Vector, size: types.IntegerLiteral)
         return parts[0]
 
     return result(table, indices, size), emit(body)
+
+
+def shuffle_bytes(e: Emitter, part: ir.Value, indices: ir.Value) -> ir.Value:
+    """Pick from a ``part`` of 16 bytes, with AVX2. An index of 128 or more gives 0."""
+    lanes = 64 if has_feature(e, "avx512bw") and indices.type.count == 64 else 32
+    name = "llvm.x86.avx512.pshuf.b.512" if lanes == 64 else "llvm.x86.avx2.pshuf.b"
+    table, picked = e.shuffle(part, part, [*range(16)] * (lanes // 16)), []
+    for first in range(0, indices.type.count, lanes):
+        own = e.shuffle(indices, indices, [*range(first, first + lanes)])
+        picked.append(e.call(name, table.type, [table, own]))
+    return picked[0] if len(picked) == 1 else e.shuffle(picked[0], picked[1], [*range(64)])
+
+
+def within_part(e: Emitter, indices: ir.Value, first: ir.Value) -> ir.Value:
+    """Give `shuffle_bytes` its indices for the part that begins at ``first``, a vector of bytes."""
+    shifted, lift = e.builder.sub(indices, first), indices.type([128 - 16] * indices.type.count)
+    return e.call(f"llvm.uadd.sat.v{indices.type.count}i8", indices.type, [shifted, lift])
+
+
+@intrinsic
+def pick_bytes(_: Context, table: Memory, indices: Vector, size: types.Integer) -> Definition:
+    """Give ``table[indices]``, for 64 indices below ``size``. The table fills whole cache lines."""
+
+    def body(e: Emitter) -> ir.Value:
+        b, wanted = e.builder, e.values[1]
+        if not has_feature(e, "avx2"):
+            picked = wanted.type(ir.Undefined)
+            for lane in map(I32, range(64)):
+                place = e.address(0, b.zext(b.extract_element(wanted, lane), I64))
+                picked = b.insert_element(picked, b.load(place), lane)
+            return picked
+        step = 64 if has_feature(e, "avx512vbmi") else 16
+
+        def from_part(first: ir.Value, others: ir.Value) -> ir.Value:
+            lone = b.insert_element(wanted.type(None), b.trunc(first, wanted.type.element), I32(0))
+            firsts, part = e.shuffle(lone, lone, [0] * 64), e.load(0, first, step)
+            if step == 16:
+                return b.or_(others, shuffle_bytes(e, part, within_part(e, wanted, firsts)))
+            own = e.call("llvm.x86.avx512.permvar.qi.512", wanted.type, [part, wanted])
+            return b.select(b.icmp_unsigned(">=", wanted, firsts), own, others)
+
+        found = cgutils.alloca_once_value(b, from_part(I64(0), wanted.type(None)))
+        with cgutils.for_range_slice(b, I64(step), e.scalar(2), I64(step)) as (first, _):
+            b.store(from_part(first, b.load(found)), found)
+        return b.load(found)
+
+    return Vector(table.dtype, 64)(table, indices, size), emit(body)

@@ -8,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.compiled.background import waiting_for_kernels
+from earlyvote.compiled.jit import SMALL_REQUEST
 from earlyvote.folding.layout import Compiled, Slots, compile_columns
 from earlyvote.folding.program import Program
 from earlyvote.folding.signatures import first_nulls, pick_rows, signature, sources_of, typical_rows
@@ -91,7 +93,8 @@ class Plan:
 
 
 class Planner:
-    """Makes a plan for each signature that it meets. Its methods raise `DeclinedError`."""
+    """Makes a plan for each signature that it meets. Its methods raise `DeclinedError`, or
+    `StillCompilingError`."""
 
     def __init__(self, steps: Sequence[Step], engine: TreeEngine) -> None:
         self._steps, self._engine = steps, engine
@@ -115,7 +118,7 @@ class Planner:
                 pass  # Columns can say what a null stands for.
         if nulls := [(t, c) for t, table in enumerate(tables) for c in first_nulls(table)]:
             key += tuple(nulls)
-        return self._plan(key, partial(self._plan_for_tables, tables)).from_columns(tables)
+        return self._plan(key, partial(self._plan_for_tables, tables), len(X)).from_columns(tables)
 
     def read_requests(
         self,
@@ -128,13 +131,15 @@ class Planner:
             if type(row) is not dict if by_name else len(row) != len(specs):
                 raise DeclinedError
         if (plan := self._plans.get(by_name)) is None:
-            plan = self._plan(by_name, partial(self._plan_for_requests, requests, specs, tabulate))
+            make = partial(self._plan_for_requests, requests, specs, tabulate)
+            plan = self._plan(by_name, make, len(rows))
         return plan.from_cells(rows)
 
-    def _plan(self, key: Hashable, make: Callable[[], Plan]) -> Plan:
+    def _plan(self, key: Hashable, make: Callable[[], Plan], n_rows: int) -> Plan:
         if (plan := self._plans.get(key, ...)) is ...:
             try:
-                plan = make()
+                with waiting_for_kernels(n_rows > SMALL_REQUEST):  # Its examples are always few.
+                    plan = make()
             except NotFoldableError:
                 plan = None
             except (ValueError, TypeError):  # These very rows are at fault, and others may do.

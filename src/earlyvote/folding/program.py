@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import entry_point, helper, kernel
+from earlyvote.compiled.jit import deferrable, entry_point, fills_few_rows, helper, kernel
 from earlyvote.compiled.simd import pointer
 from earlyvote.compiled.types import Pointer
 from earlyvote.transforms.base import DeclinedError
@@ -141,6 +141,7 @@ def _without_repeats(operations: Sequence[Operation]) -> Iterator[Operation]:
             is_rounded = operation is ROUND
 
 
+@deferrable(fills_few_rows)
 @kernel
 def _run_phase(
     staged: Floats,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import inlined, kernel
+from earlyvote.compiled.jit import deferrable, fills_few_rows, inlined, kernel
 from earlyvote.compiled.simd import pointer, read_at
 from earlyvote.inputs.arrow_text import Chunk, each_chunk, find_text, is_null_at
 from earlyvote.inputs.distinct import SPREAD
@@ -55,6 +55,7 @@ def _fingerprint(address: Any, length: Any, end: Any) -> tuple[np.uint64, np.uin
     return head, tail, (mixed >> np.uint64(32) ^ mixed ^ tail) * SPREAD >> np.uint64(33)
 
 
+@deferrable(lambda *_: True)
 @kernel
 def _insert(
     address: int, lengths: NDArray[np.int64], codes: NDArray[np.int64], entries: NDArray[np.void]
@@ -71,6 +72,7 @@ def _insert(
         address += lengths[index]
 
 
+@deferrable(fills_few_rows)
 @kernel
 def _look_up(
     chunk: Chunk, entries: NDArray[np.void], other_code: int, null_code: int, out: Floats

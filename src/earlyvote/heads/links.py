@@ -1,14 +1,17 @@
 """From margins to probabilities and numbers, by each library's own arithmetic."""
 
+import ctypes
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import llvmlite.binding
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import kernel
+from earlyvote.compiled.errors import StillCompilingError
+from earlyvote.compiled.jit import deferrable, kernel
 
 Floats = NDArray[Any]
 """Of float32 or float64. A link keeps the precision that it is given."""
@@ -68,12 +71,15 @@ class Link:
 
 
 def sigmoid(margins: Floats, scale: float) -> Floats:
-    return np.asarray(1 / (1 + _apply(_exp, -scale * margins)))
+    return np.asarray(1 / (1 + exponential(-scale * margins)))
 
 
 def _logistic(margins: Floats, scale: float) -> Floats:
     shares = np.empty((len(margins), 2), margins.dtype)
-    _fill_logistic(np.ascontiguousarray(margins), -scale, shares)
+    try:
+        _fill_logistic(np.ascontiguousarray(margins), -scale, shares)
+    except StillCompilingError:
+        return _of_two(1 / (1 + _call_c("exp", margins.dtype.type(-scale) * margins)))
     return shares
 
 
@@ -82,7 +88,12 @@ def _of_two(second: Floats) -> Floats:
 
 
 def _softmax(margins: Floats, _: float) -> Floats:
-    powers = _apply(_exp, margins - margins.max(axis=1, keepdims=True))
+    powers = np.array(margins, order="C")
+    try:
+        _fill_softmax(powers)
+        return powers
+    except StillCompilingError:
+        powers = _call_c("exp", margins - margins.max(axis=1, keepdims=True))
     powers /= powers.cumsum(axis=1, dtype=np.float64)[:, -1:].astype(margins.dtype)
     return powers
 
@@ -107,22 +118,26 @@ _TO_PROBABILITIES: dict[str, Callable[[Floats, float], Floats]] = {
 
 def _mean_and_variance(margins: Floats, _: float) -> Floats:
     """The later margins are logarithms of standard deviations."""
-    return np.hstack([margins[:, :1], _apply(_exp, 2 * margins[:, 1:])])
+    return np.hstack([margins[:, :1], exponential(2 * margins[:, 1:])])
 
 
 _TO_NUMBERS: dict[str, Callable[[Floats, float], Floats]] = {
     "identity": lambda margins, _: margins,
-    "exp": lambda margins, _: _apply(_exp, margins),
+    "exp": lambda margins, _: exponential(margins),
     "numpy_exp": lambda margins, _: np.exp(margins),
     "logistic": sigmoid,
     "one_vs_all": sigmoid,
-    "softplus": lambda margins, _: np.log1p(_apply(_exp, margins)),
+    "softplus": lambda margins, _: np.log1p(exponential(margins)),
     "signed_square": lambda margins, _: margins * np.abs(margins),
     "step": lambda margins, _: (margins > 0).astype(margins.dtype),
     "softmax": _softmax,
     "largest": lambda margins, _: margins.argmax(axis=1)[:, None].astype(margins.dtype),
     "mean_and_variance": _mean_and_variance,
 }
+
+
+def exponential(values: Floats) -> Floats:
+    return _apply(_exp, values)
 
 
 def logarithm(values: Floats) -> Floats:
@@ -135,13 +150,40 @@ def log_odds(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def _apply(function: Callable[[Floats], None], values: Floats) -> Floats:
     result = np.array(values, order="C")
-    function(result.reshape(-1))
+    try:
+        function(result if result.ndim == 2 else result.reshape(-1, 1))
+    except StillCompilingError:
+        return _call_c(function.__name__.lstrip("_"), result)
     return result
 
 
 # The libraries call the C library's functions. NumPy's own differ from those in the last bit.
 
 
+def _call_c(name: str, values: Floats) -> Floats:
+    """Apply the very function that a kernel would, without compiling."""
+    suffix, kind = ("f", ctypes.c_float) if values.itemsize == 4 else ("", ctypes.c_double)
+    function = ctypes.PYFUNCTYPE(kind, kind)(llvmlite.binding.address_of_symbol(name + suffix))
+    found = np.fromiter(map(function, values.ravel().tolist()), values.dtype, values.size)
+    return found.reshape(values.shape)
+
+
+@deferrable()
+@kernel
+def _fill_softmax(values: Floats) -> None:
+    """Turn margins (n_rows, n_classes) into probabilities, in place. Only the sum is in float64."""
+    for row in range(len(values)):
+        largest, total = values[row, 0], 0.0
+        for column in range(1, values.shape[1]):
+            largest = max(largest, values[row, column])
+        for column in range(values.shape[1]):
+            values[row, column] = math.exp(values[row, column] - largest)
+            total += values[row, column]
+        for column in range(values.shape[1]):
+            values[row, column] /= values.dtype.type(total)
+
+
+@deferrable()
 @kernel
 def _fill_logistic(margins: Floats, factor: float, shares: Floats) -> None:
     """Fill ``shares`` (n_rows, 2) from ``margins`` (n_rows, 1), each step in their type."""
@@ -151,15 +193,17 @@ def _fill_logistic(margins: Floats, factor: float, shares: Floats) -> None:
         shares[row, 0], shares[row, 1] = one - second, second
 
 
+@deferrable()
 @kernel
 def _exp(values: Floats) -> None:
-    """Replace each of ``values`` (n_values,) by its exponential."""
-    for index in range(len(values)):
-        values[index] = math.exp(values[index])
+    """Replace each of ``values`` (n_rows, n_columns) by its exponential."""
+    for row, column in np.ndindex(values.shape):
+        values[row, column] = math.exp(values[row, column])
 
 
+@deferrable()
 @kernel
 def _log(values: Floats) -> None:
-    """Replace each of ``values`` (n_values,) by its natural logarithm."""
-    for index in range(len(values)):
-        values[index] = math.log(values[index])
+    """Replace each of ``values`` (n_rows, n_columns) by its natural logarithm."""
+    for row, column in np.ndindex(values.shape):
+        values[row, column] = math.log(values[row, column])

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import kernel
+from earlyvote.compiled.errors import StillCompilingError
+from earlyvote.compiled.jit import deferrable, fills_few_rows, kernel
 from earlyvote.compiled.simd import pointer, read_at
 
 SPREAD = np.uint64(0x9E3779B97F4A7C15)
@@ -22,12 +23,17 @@ def distinct_words(cells: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[np.i
     while True:  # A small table stays in the cache, and most columns need no more.
         slots = np.full(1 << n_bits, -1, np.int32)
         words = np.empty(len(slots) // 4, np.uint64)
-        n_distinct = _number_words(address, cells.strides[0], n_bits, slots, words, firsts, index)
+        arguments = address, cells.strides[0], n_bits, slots, words, firsts, index
+        try:
+            n_distinct = _number_words(*arguments)
+        except StillCompilingError:  # Callers only save work where words are the same.
+            return (rows := np.arange(len(cells), dtype=np.int32)), rows
         if n_distinct >= 0:
             return firsts[:n_distinct], index
         n_bits += 3
 
 
+@deferrable(fills_few_rows)
 @kernel
 def _number_words(
     address: int,

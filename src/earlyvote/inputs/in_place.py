@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import helper, kernel
+from earlyvote.compiled.errors import StillCompilingError
+from earlyvote.compiled.jit import deferrable, fills_few_rows, helper, kernel
 from earlyvote.compiled.simd import pointer, read_at, transpose
 from earlyvote.compiled.types import Pointer
 from earlyvote.inputs.frames import Frame
@@ -30,10 +31,13 @@ class ColumnMemory(NamedTuple):
     """What keeps that memory alive."""
 
     def block(self, start: int, stop: int, precision: type) -> NDArray[Any] | None:
-        """Give (stop - start, n_columns), or None at an integer whose rounding is in doubt."""
+        """Give (stop - start, n_columns), or None, as at an integer of doubtful rounding."""
         out: NDArray[Any] = np.empty((stop - start, len(self.types)), precision)
         turned: NDArray[Any] = np.empty(min(_GROUP, len(self.types)) * _STRETCH, precision)
-        return out if _gather(self.addresses, self.types, start, turned, out) else None
+        try:
+            return out if _gather(self.addresses, self.types, start, turned, out) else None
+        except StillCompilingError:
+            return None
 
 
 def find_memory(X: NDArray[Any] | Frame) -> ColumnMemory | None:
@@ -80,6 +84,7 @@ def _of_columns(columns: Sequence[NDArray[Any]]) -> ColumnMemory | None:
     return ColumnMemory(addresses, np.array([_CODES[c.dtype] for c in columns], np.int64), columns)
 
 
+@deferrable(fills_few_rows)
 @kernel
 def _gather(
     addresses: NDArray[np.int64],

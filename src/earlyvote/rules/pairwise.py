@@ -10,12 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import kernel
+from earlyvote.compiled.errors import StillCompilingError
+from earlyvote.compiled.jit import deferrable, kernel
 from earlyvote.compiled.simd import pointer
 
 NEVER = np.iinfo(np.int32).max
 _MAX_STATES = 1.4e9  # About a second: 2,000 members, or 50,000 with two classes.
 _LAST_LOOSE_CHECK = 2000
+_FEW_STATES = 1 << 17  # Those of 500 members. Python can do so many while the kernels compile.
 
 
 def is_affordable(n_members: int, n_classes: int) -> bool:
@@ -32,11 +34,31 @@ def pairwise_risks(n_members: int, n_classes: int) -> Iterator[tuple[int, NDArra
     leaders = np.arange(n_members // 2 + 2)
     others = np.arange(2 if n_classes == 2 else n_members + 2)[:, None]
     q = (n_members - leaders - others >= leaders).astype(np.float64)
+    step_back = _step_back
     for asked in range(n_members - 1, 0, -1):
-        _step_back(q, asked, n_classes)
+        try:
+            step_back(q, asked, n_classes)
+        except StillCompilingError:
+            (step_back := _step_back_plainly)(q, asked, n_classes)
         yield asked, q
 
 
+def _step_back_plainly(q: NDArray[np.float64], asked: int, n_classes: int) -> None:
+    """Do `_step_back` in NumPy, with the same rounding."""
+    n_rows, width = min(asked, len(q) - 2) + 1, min(asked, q.shape[1] - 2) + 1
+    others, leader = np.ogrid[:n_rows, :width]
+    risk = (leader + 1.0) * q[:n_rows, 1 : width + 1]
+    risk += (asked - others + 1.0 - leader) * q[:n_rows, :width]
+    risk += (others + n_classes - 2.0) * q[1 : n_rows + 1, :width]
+    risk *= 1.0 / (asked + n_classes)
+    np.copyto(q[:n_rows, :width], risk * (risk > 1e-200), where=others + leader <= asked)
+
+
+def _is_small(q: NDArray[np.float64], *_: object) -> bool:
+    return q.size <= _FEW_STATES and q.shape[1] ** 2 <= _FEW_STATES
+
+
+@deferrable(_is_small)
 @kernel
 def _step_back(q: NDArray[np.float64], asked: int, n_classes: int) -> None:
     """Turn the risks after ``asked + 1`` votes into those after ``asked``, in place.
@@ -75,7 +97,11 @@ def leader_bounds(
     for asked, q in risks:
         if asked in index:
             rows = enough[index[asked]], too_few_below[index[asked]]
-            _fill_bounds(q, affordable, asked, n_classes, budget, *rows, curve, blocked)
+            arguments = q, affordable, asked, n_classes, budget, *rows, curve, blocked
+            try:
+                _fill_bounds(*arguments)
+            except StillCompilingError:
+                _fill_bounds.py_func(*arguments)  # type: ignore[attr-defined]
     return enough, too_few_below
 
 
@@ -92,6 +118,7 @@ def _endless_risks(checks: list[int]) -> Iterator[tuple[int, NDArray[np.float64]
     return ((asked, q) for asked in checks)
 
 
+@deferrable(_is_small)
 @kernel
 def _fill_bounds(
     q: NDArray[np.float64],

@@ -25,12 +25,12 @@ from earlyvote.threads import count_threads, run_blocks, split_rows
 from earlyvote.trees.ensemble import LEAF, TreeEnsemble
 from earlyvote.trees.few_rows import FewRows
 from earlyvote.trees.kernels.choice import Block, KernelSet, MakeKernels, cpu_kernels
-from earlyvote.trees.kernels.kernel import Job, Values, Walk
+from earlyvote.trees.kernels.kernel import Job, OneCall, Values
 from earlyvote.trees.offsets import read_offsets
 
 _THREAD_NANOSECONDS = 100_000  # The work that a thread must have to be worth waking.
 _UNPLANNED_ROWS = 8
-_FEW_ROWS = range(16, 129)  # The limits that the short path may have.
+_FEW_ROWS = range(16, 1025)  # The limits that the short path may have.
 
 
 class TreeEngine(Engine):
@@ -46,7 +46,7 @@ class TreeEngine(Engine):
         self.schema, self.trees, self.kernels = schema, trees, KernelSet(trees, make_kernels)
         self._make_kernels = make_kernels
         self.n_members, self.n_scores = trees.n_members, trees.n_scores
-        self.name = "forest" if len(trees.reach) else "boosted trees"
+        self.name = "forest" if trees.are_alike else "boosted trees"
         self.can_stop = not trees.has_slopes  # Nothing bounds what a linear leaf adds.
         self._every_member = RuleArrays.asking(0, trees.n_members)
 
@@ -65,7 +65,7 @@ class TreeEngine(Engine):
     def offset_scores(
         self, X: RowsLike, base_margin: ArrayLike, unit: float, n_jobs: int | None
     ) -> NDArray[np.float64]:
-        if len(self.trees.reach):
+        if self.trees.are_alike:
             return super().offset_scores(X, base_margin, unit, n_jobs)
         if self.trees.offsets == "refused":
             raise ValueError(
@@ -145,8 +145,8 @@ class TreeEngine(Engine):
         self, rows: Rows, job: Job, kernels: KernelSet, n_jobs: int | None
     ) -> tuple[list[tuple[int, int]], int]:
         """Give the blocks, and the number of threads that should share them."""
-        cost, sizes = kernels.estimate(rows.n_rows, job)
-        row_bytes = 4 * self.schema.n_columns
+        cost, cheapest = kernels.estimate(rows.n_rows, job)
+        sizes, row_bytes = cheapest.block_rows, 4 * self.schema.n_columns
         if type(rows) is SparseRows:
             row_bytes = 8 * rows.X.nnz // rows.n_rows
         fitting = rows.block_bytes // (row_bytes + 8 * self.n_scores) // sizes.step * sizes.step
@@ -158,12 +158,12 @@ class TreeEngine(Engine):
         job, conventions = self.job(rule, np.float32), self.schema.conventions
         if conventions.allow_nan and conventions.allow_infinity:  # Then nothing needs a check.
             job = job._replace(values=Values.ANY)
-        most_rows, walk = _FEW_ROWS.start, self.kernels.walk(job)
-        if not isinstance(walk, Walk):  # A GPU has none.
+        if not isinstance(self.kernels.walk(job), OneCall):  # A GPU has none.
             return super().short_path(rule)
-        while 2 * most_rows in _FEW_ROWS:  # Until another kernel or a second thread would pay.
-            cheapest, _ = self.kernels.estimate(2 * most_rows, job)
-            if walk.cost(2 * most_rows, job) > min(1.01 * cheapest, 2 * _THREAD_NANOSECONDS):
+        most_rows = _FEW_ROWS.start
+        while 2 * most_rows in _FEW_ROWS:  # Until a kernel on sets or a second thread would pay.
+            cost, cheapest = self.kernels.estimate(2 * most_rows, job)
+            if cost > 2 * _THREAD_NANOSECONDS or not isinstance(cheapest, OneCall):
                 break
             most_rows *= 2
         return FewRows(self.schema, self.kernels, job, most_rows).answer
@@ -214,7 +214,7 @@ class TreeEngine(Engine):
             highs=trees.member_extremes(np.maximum),
             largest=largest,
             rounding=n_terms * largest * float(np.finfo(trees.values.dtype).eps),
-            are_alike=len(trees.reach) > 0,
+            are_alike=trees.are_alike,
         )
 
     def on_last_score(self) -> Engine | None:

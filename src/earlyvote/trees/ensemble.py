@@ -194,10 +194,15 @@ class TreeEnsemble(Splits):
         return bool(
             (self.n_members, self.n_scores) == (self.n_trees, self.width)
             and (self.threshold.itemsize, self.values.itemsize) == (4, 8)
-            and len(self.reach)
+            and self.are_alike
             and not (self.intercept.any() or len(self.categories) or self.has_slopes)
             and np.isfinite(self.threshold).all()
         )
+
+    @property
+    def are_alike(self) -> bool:
+        """Whether the trees were grown side by side, not boosted. Only those have a ``reach``."""
+        return len(self.reach) > 0
 
     @property
     def has_slopes(self) -> bool:
@@ -240,7 +245,7 @@ class TreeEnsemble(Splits):
     @cached_property
     def mean_depth(self) -> float:
         """The number of splits on a typical row's path through a typical tree."""
-        if len(self.reach) == 0:
+        if not self.are_alike:
             return float(np.log2(np.diff(self.leaf_starts)).mean())
         return float(self.reach[self.feature != LEAF].sum()) / self.n_trees
 

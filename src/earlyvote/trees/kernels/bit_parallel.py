@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import helper, kernel
+from earlyvote.compiled.jit import deferrable, helper, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import (
     convert,
@@ -146,6 +146,7 @@ def _request(program: Program, n_rows: int) -> Request:
     )
 
 
+@deferrable()
 @kernel
 def _count_tiles(
     X: NDArray[np.float32],

@@ -1,11 +1,13 @@
 """The list of kernels, and running the cheapest of them on a block."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.compiled.errors import StillCompilingError
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import OPEN
@@ -16,10 +18,21 @@ from earlyvote.trees.kernels.byte_parallel import ByteParallel
 from earlyvote.trees.kernels.float_walk import FloatWalk
 from earlyvote.trees.kernels.kernel import Job, Kernel
 from earlyvote.trees.kernels.key_walk import KeyWalk
+from earlyvote.trees.kernels.plain import Plain
 from earlyvote.trees.kernels.sweep import Sweep
+from earlyvote.trees.kernels.tree_parallel import TreeParallel
 from earlyvote.trees.kernels.treetops import Treetops
 
-KERNELS: list[type[Kernel]] = [KeyWalk, FloatWalk, Treetops, BitParallel, ByteParallel, Sweep]
+KERNELS: list[type[Kernel]] = [
+    KeyWalk,
+    FloatWalk,
+    Treetops,
+    BitParallel,
+    ByteParallel,
+    TreeParallel,
+    Sweep,
+    Plain,
+]
 
 _DENSE_CELLS = 1 << 21  # Sparse rows are made dense this many cells at a time.
 _DENSE_CELL_COST = 0.2
@@ -89,15 +102,15 @@ class KernelSet:
         usable = (k for k in self.kernels if k.takes_entries == is_sparse and k.supports(job))
         return {kernel: kernel.cost(n_rows, job, entries) for kernel in usable}
 
-    def estimate(self, n_rows: int, job: Job) -> tuple[float, range]:
-        """Give the rough cost of so many dense rows, and the sizes of block that would suit."""
-        row_cost, sizes = self._remembered(self._cheapest, n_rows, job)
-        return n_rows * row_cost, sizes
+    def estimate(self, n_rows: int, job: Job) -> tuple[float, Kernel]:
+        """Give the rough cost of so many dense rows, and the likely kernel, without a layout."""
+        row_cost, kernel = self._remembered(self._cheapest, n_rows, job)
+        return n_rows * row_cost, kernel
 
-    def _cheapest(self, n_rows: int, job: Job) -> tuple[float, range]:
+    def _cheapest(self, n_rows: int, job: Job) -> tuple[float, Kernel]:
         costs = self._costs(n_rows, job)
         cheapest = min(costs, key=costs.__getitem__)
-        return costs[cheapest] / n_rows, cheapest.block_rows
+        return costs[cheapest] / n_rows, cheapest
 
     def choose_sparse(self, X: Entries, job: Job) -> Kernel | None:
         """Give a kernel that takes the entries as they are, unless dense rows are quicker."""
@@ -112,29 +125,36 @@ class KernelSet:
         """Give every row a verdict. Return False instead at a value that the job did not expect."""
         if isinstance(X, Entries):
             if (kernel := self.choose_sparse(X, job)) is not None:
-                return kernel.run(X, job, out)
+                with contextlib.suppress(StillCompilingError):
+                    return kernel.run(X, job, out)
             return all(
                 self.run(X.dense(a, b), job.for_rows(slice(a, b)), out.part(a, b))
                 for a, b in split_rows(len(X), max(_DENSE_CELLS // X.width, 1), 1)
             )
         X.flags.writeable = False  # Numba would compile writable arrays separately.
         kernel = self.choose(len(X), job)
-        if not kernel.run(X, job, out):
+        if not self._run_on(kernel, X, job, out):
             return False
         if kernel.always_works or len(left := out.rows_with(OPEN)) == 0:
             return True
         rest, part = X[left], Outcome.empty(len(left), self.trees.n_scores, len(out.scores) > 0)
         rest.flags.writeable = False
-        if not self.walk(job).run(rest, job.for_rows(left), part):
+        if not self._run_on(self.walk(job), rest, job.for_rows(left), part):
             return False
         out.put(left, part)
         return True
+
+    def _run_on(self, kernel: Kernel, X: NDArray[Any], job: Job, out: Outcome) -> bool:
+        try:
+            return kernel.run(X, job, out)
+        except StillCompilingError:
+            return next(plain for plain in self.kernels if not plain.is_compiled).run(X, job, out)
 
     def warm(self, X: Block, job: Job) -> None:
         """Compile, on one row, every kernel that some block of this job might choose."""
         walk, is_sparse = self.walk(job), isinstance(X, Entries)
         for kernel in self.kernels:
             fits = kernel.takes_entries == is_sparse and kernel.supports(job)
-            is_wanted = kernel is walk or not kernel.always_works
+            is_wanted = kernel is walk or (kernel.is_compiled and not kernel.always_works)
             if fits and is_wanted and kernel.binning_cost(1, job) < np.inf:
                 kernel.run(X, job, Outcome.empty(1, self.trees.n_scores, with_scores=False))

@@ -7,23 +7,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import helper, inlined, kernel
-from earlyvote.compiled.scratch import scratch
+from earlyvote.compiled.jit import deferrable, helper, inlined, kernel
 from earlyvote.compiled.simd import pointer
 from earlyvote.compiled.types import Pointer
 from earlyvote.inputs.sparse import Entries
-from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import NEAR_TIE, OPEN, Refinement, RuleArrays, verdict
 from earlyvote.trees.ensemble import Slopes
+from earlyvote.trees.kernels.costs import takes_forest
 from earlyvote.trees.kernels.descend import SPARE_SLOTS, descend
-from earlyvote.trees.kernels.kernel import Job, Values, Walk
+from earlyvote.trees.kernels.kernel import Job, OneCall, Values
 from earlyvote.trees.kernels.wide_keys import (
     WideTrees,
     descend_categories,
     fill_wide_keys,
     wide_layout,
 )
-from earlyvote.trees.kernels.work import Request, WorkArrays, allocate
+from earlyvote.trees.kernels.work import Request, WorkArrays
 
 _MOST_ROWS, _KEY_BYTES = 512, 1 << 18  # For the rows that go through the checks together.
 _SLOTS = 1024  # The (row, tree) pairs that go down together.
@@ -44,7 +43,8 @@ class _Work(NamedTuple):
     moving: NDArray[np.uint32]
 
 
-class FloatWalk(Walk):
+class FloatWalk(OneCall):
+    always_works = True
     block_rows = range(1, 1 << 14)
 
     @cached_property
@@ -56,29 +56,21 @@ class FloatWalk(Walk):
 
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
         trees = self.trees
-        if trees.is_forest and job.precision is np.float32 and job.values is not Values.ANY:
+        if takes_forest(trees, job):
             return np.inf  # The key walk is the same, with nodes of half the size.
         n_paths = n_rows * job.middle_check * trees.n_trees / trees.n_members
         level = _CATEGORY_LEVEL_COST if len(trees.categories) else _LEVEL_COST
         return n_paths * level * (trees.mean_depth + 1)
 
-    def run(self, X: NDArray[np.floating], job: Job, out: Outcome) -> bool:
-        arguments = self._arguments(job, scratch(*self._request(_MOST_ROWS)))
-        return self._typed(job, _walk_floats, X, *out, *arguments) >= 0
+    @property
+    def function(self) -> Callable[..., int]:
+        return _walk_floats
 
-    def prepare_call(self, n_rows: int, job: Job) -> tuple[Callable[..., int], tuple[object, ...]]:
-        return _walk_floats, self._arguments(job, allocate(self._request(n_rows)))
-
-    def _arguments(
-        self, job: Job, memory: WorkArrays
-    ) -> tuple[WideTrees, NDArray[np.float64], RuleArrays, Refinement | None, bool, WorkArrays]:
-        """Give what `_walk_floats` takes after the outcome."""
+    def arguments(self, job: Job) -> tuple[object, ...]:
         start, refinement = job.starting_scores(self.trees), job.refinement(self.trees.n_scores)
-        expects_finite = job.values is Values.FINITE
-        return self._layout, start, job.arrays, refinement, expects_finite, memory
+        return self._layout, start, job.arrays, refinement, job.values is Values.FINITE
 
-    def _request(self, n_rows: int) -> Request:
-        """Size a `_Work`."""
+    def request(self, n_rows: int, job: Job) -> Request:
         n_keys = len(self._layout.sources)
         batch = min(n_rows, _MOST_ROWS, max(_KEY_BYTES // (8 * n_keys), 8))
         sums = batch * self.trees.n_scores, self.trees.values.dtype.type
@@ -86,6 +78,7 @@ class FloatWalk(Walk):
         return sums, keys, live, _PER_SLOT, _PER_SLOT, _PER_SLOT
 
 
+@deferrable()
 @kernel
 def _walk_floats(
     X: NDArray[np.floating],

@@ -3,18 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import entry_point
+from earlyvote.compiled.scratch import scratch
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import Refinement, RuleArrays, StopRule
 from earlyvote.trees.ensemble import TreeEnsemble
+from earlyvote.trees.kernels.work import Request
 
-Result = TypeVar("Result")
 _NO_START = np.empty((0, 0))
 
 
@@ -82,6 +83,8 @@ class Kernel(ABC):
 
     Other kernels may leave some rows `OPEN`, for the cheapest of these to take.
     """
+    is_compiled: ClassVar[bool] = True
+    """If so, `run` may raise `StillCompilingError`, and one that is not takes the block."""
     takes_entries: ClassVar[bool] = False
     """Whether it runs on sparse `Entries`, and not on arrays."""
     block_rows = range(1, 1 << 15)
@@ -89,17 +92,6 @@ class Kernel(ABC):
 
     def __init__(self, trees: TreeEnsemble) -> None:
         self.trees = trees
-        self._entry_points: dict[tuple[object, ...], Callable[..., Any]] = {}
-
-    def _typed(self, job: Job, function: Callable[..., Result], *arguments: object) -> Result:
-        """Call the kernel's one compiled function, without Numba's check of the arguments' types.
-
-        That check takes as long as ten rows. The types may depend on nothing but this key.
-        """
-        key = job.precision, job.values, job.rule is None or job.rule.too_few_below is None
-        if (call := self._entry_points.get(key)) is None:
-            call = self._entry_points[key] = entry_point(function, *arguments)
-        return call(*arguments)
 
     @abstractmethod
     def supports(self, job: Job) -> bool:
@@ -121,15 +113,33 @@ class Kernel(ABC):
         """
 
 
-class Walk(Kernel):
-    """A kernel whose whole work is one compiled call, so that a request can skip all planning."""
+class OneCall(Kernel):
+    """A kernel that finishes every row in one compiled call, so a request can skip planning."""
 
-    always_works = True
+    def __init__(self, trees: TreeEnsemble) -> None:
+        super().__init__(trees)
+        self._entry_points: dict[tuple[object, ...], Callable[..., int]] = {}
+
+    @property
+    @abstractmethod
+    def function(self) -> Callable[..., int]:
+        """Called as ``function(X, verdicts, n_members, scores, *arguments, memory)``.
+
+        It returns the number of near ties, or -1 at a value that it did not expect.
+        """
 
     @abstractmethod
-    def prepare_call(self, n_rows: int, job: Job) -> tuple[Any, tuple[Any, ...]]:
-        """Give a compiled function and its last arguments, with working memory of their own.
+    def arguments(self, job: Job) -> tuple[object, ...]:
+        """Give those that depend on the job alone."""
 
-        It is called as ``function(X, verdicts, n_members, scores, *arguments)``, for up to
-        ``n_rows``, and returns the number of near ties, or -1 at a value that it did not expect.
-        """
+    @abstractmethod
+    def request(self, n_rows: int, job: Job) -> Request:
+        """Size the working memory for up to so many rows."""
+
+    def run(self, X: NDArray[np.floating], job: Job, out: Outcome) -> bool:
+        arguments = X, *out, *self.arguments(job), scratch(*self.request(len(X), job))
+        # Numba's check of the types takes as long as ten rows. They may depend on this key alone.
+        key = job.precision, job.values, job.rule is None or job.rule.too_few_below is None
+        if (call := self._entry_points.get(key)) is None:
+            call = self._entry_points[key] = entry_point(self.function, *arguments)
+        return call(*arguments) >= 0

@@ -6,41 +6,46 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import kernel
-from earlyvote.compiled.scratch import scratch
+from earlyvote.compiled.jit import deferrable, kernel
 from earlyvote.compiled.simd import pointer, prefetch
 from earlyvote.inputs.sparse import Entries
-from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import NEAR_TIE, OPEN, Refinement, RuleArrays
 from earlyvote.trees.kernels.costs import row_cost, takes_forest
 from earlyvote.trees.kernels.descend import SPARE_SLOTS, descend
-from earlyvote.trees.kernels.kernel import Job, Values, Walk
+from earlyvote.trees.kernels.kernel import Job, OneCall, Values
 from earlyvote.trees.kernels.keys import KeyTrees, fill_keys, key_layout
 from earlyvote.trees.kernels.tallies import add_votes, judge, start_tally
-from earlyvote.trees.kernels.work import Request, WorkArrays, allocate
+from earlyvote.trees.kernels.work import Request, WorkArrays
 
 _MAX_ROWS, _MAX_SLOTS = 2048, 2048
 _CACHE_BYTES = 1 << 19  # For one group of rows' keys and tallies.
 _N_SLOTS = _MAX_SLOTS + SPARE_SLOTS
 
 
-class KeyWalk(Walk):
+class KeyWalk(OneCall):
+    always_works = True
+
     def supports(self, job: Job) -> bool:
         return takes_forest(self.trees, job)
 
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
         return n_rows * row_cost(self.trees, job)
 
-    def run(self, X: NDArray[np.float32], job: Job, out: Outcome) -> bool:
-        trees = key_layout(self.trees, job.values is Values.NAN)
-        refinement, memory = job.refinement(trees.n_scores), scratch(*_request(trees, len(X)))
-        arguments = trees, job.starting_tallies, job.arrays, refinement, memory
-        return self._typed(job, _walk_keys, X, *out, *arguments) >= 0
+    @property
+    def function(self) -> Callable[..., int]:
+        return _walk_keys
 
-    def prepare_call(self, n_rows: int, job: Job) -> tuple[Callable[..., int], tuple[object, ...]]:
+    def arguments(self, job: Job) -> tuple[object, ...]:
         trees = key_layout(self.trees, job.values is Values.NAN)
-        refinement, memory = job.refinement(trees.n_scores), allocate(_request(trees, n_rows))
-        return _walk_keys, (trees, job.starting_tallies, job.arrays, refinement, memory)
+        return trees, job.starting_tallies, job.arrays, job.refinement(trees.n_scores)
+
+    def request(self, n_rows: int, job: Job) -> Request:
+        trees = key_layout(self.trees, job.values is Values.NAN)
+        fitting = _CACHE_BYTES // (4 * trees.n_keys + 8 * trees.tally_width)
+        group = min(n_rows, _MAX_ROWS, max(fitting, 4))
+        keys = group * trees.n_keys, np.uint32
+        tallies = n_rows * trees.tally_width + 2, np.float64
+        return keys, tallies, (n_rows, np.uint32), (group, np.uint32), (3 * _N_SLOTS, np.uint32)
 
 
 class _Work(NamedTuple):
@@ -56,15 +61,7 @@ class _Work(NamedTuple):
     """(3 * n_slots,) ``at``, ``first_keys`` and ``moving``, as `descend` takes them."""
 
 
-def _request(trees: KeyTrees, n_rows: int) -> Request:
-    """Size a `_Work`."""
-    fitting = _CACHE_BYTES // (4 * trees.n_keys + 8 * trees.tally_width)
-    group = min(n_rows, _MAX_ROWS, max(fitting, 4))
-    keys, tallies = (group * trees.n_keys, np.uint32), (n_rows * trees.tally_width + 2, np.float64)
-    open_rows, live = (n_rows, np.uint32), (group, np.uint32)
-    return keys, tallies, open_rows, live, (3 * _N_SLOTS, np.uint32)
-
-
+@deferrable()
 @kernel
 def _walk_keys(
     X: NDArray[np.float32],

@@ -11,6 +11,7 @@ from numba.core.typing import Context
 from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import inlined
+from earlyvote.compiled.scratch import aligned_zeros
 from earlyvote.compiled.simd import (
     I32,
     I64,
@@ -40,8 +41,7 @@ def slice_values(
     n_leaves = np.diff(leaf_starts)
     lengths = _LINE * np.select([n_leaves <= _LINE * n for n in (1, 2, 4)], [1, 2, 4], 0)
     starts = np.append(0, np.cumsum(lengths * values.itemsize, dtype=np.int64))
-    memory = np.zeros(len(values) * starts[-1] + _LINE, np.uint8)
-    slices = memory[-memory.ctypes.data % _LINE :][: len(memory) - _LINE].reshape(len(values), -1)
+    slices = aligned_zeros((len(values), starts[-1]), np.uint8)
     tree = np.arange(len(n_leaves)).repeat(n_leaves)
     leaves = np.flatnonzero(lengths[tree])
     places, steps = (starts[:-1] - leaf_starts[:-1])[tree[leaves]] + leaves, lengths[tree[leaves]]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import helper, kernel
+from earlyvote.compiled.jit import SMALL_REQUEST, deferrable, helper, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import pointer
 from earlyvote.inputs.sparse import Compressed, Entries
@@ -113,6 +113,7 @@ class Sweep(Kernel):
         return True
 
 
+@deferrable(lambda X, _: len(X.starts) <= SMALL_REQUEST + 1)
 @kernel
 def _sort_by_column(X: Compressed, memory: WorkArrays) -> None:
     """Fill a `_Work`'s ``firsts``, ``ends`` and ``entries`` from a block of sparse rows."""
@@ -142,6 +143,7 @@ def _sort_by_column(X: Compressed, memory: WorkArrays) -> None:
         ends[column] = end
 
 
+@deferrable(lambda *arguments: len(arguments[3]) <= SMALL_REQUEST)
 @kernel
 def _add_votes(
     trees: _SweepTrees,

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import inlined
+from earlyvote.compiled.scratch import aligned_zeros
 from earlyvote.compiled.simd import (
     full,
     greatest_lane,
@@ -32,11 +33,9 @@ def tally_width(n_scores: int) -> int:
 def padded_values(trees: TreeEnsemble) -> NDArray[np.float64]:
     """Give the rows of values, flat and aligned. Whole votes need none."""
     width = tally_width(trees.n_scores)
-    size = 0 if trees.whole_votes else len(trees.values) * width
-    memory = np.zeros(size + 8)
-    values = memory[-memory.ctypes.data % 64 // 8 :][:size]
-    values.reshape(-1, width)[:, : trees.n_scores] = trees.values[: size // width]
-    return values
+    values = aligned_zeros((0 if trees.whole_votes else len(trees.values), width), np.float64)
+    values[:, : trees.n_scores] = trees.values[: len(values)]
+    return values.ravel()
 
 
 @inlined

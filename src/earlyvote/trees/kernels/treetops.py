@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiled.jit import helper, inlined, kernel
+from earlyvote.compiled.jit import deferrable, helper, inlined, kernel
 from earlyvote.compiled.scratch import scratch
 from earlyvote.compiled.simd import from_bits, full, load, pointer, prefetch, select, store
 from earlyvote.compiled.types import Lanes, Pointer
@@ -165,6 +165,7 @@ def _request(tops: Tops, trees: KeyTrees, n_rows: int, group: int) -> Request:
     )
 
 
+@deferrable()
 @kernel
 def _run_tops(
     X: NDArray[np.float32],

@@ -6,15 +6,16 @@ nothing in compiled code, whereas one from Python must be built and recognised a
 
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
+
+from earlyvote.compiled.scratch import aligned_zeros
 
 Request: TypeAlias = tuple[tuple[int, type], ...]
 """The length and dtype of each array."""
 WorkArrays: TypeAlias = tuple[NDArray[Any], ...]
-"""Uninitialised arrays, in the order of their request."""
+"""Arrays that may hold anything, in the order of their request."""
 
 
 def allocate(request: Request) -> WorkArrays:
     """Give arrays to keep. Those of `scratch` are lent for only one call."""
-    return tuple(np.empty(length, dtype) for length, dtype in request)
+    return tuple(aligned_zeros((length,), dtype) for length, dtype in request)

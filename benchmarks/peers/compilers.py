@@ -1,0 +1,94 @@
+"""The peers that compile a model for this processor. That is slow, so their code is kept."""
+
+import ctypes
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.peers.libraries import booster_of, library_of, to_labels
+
+_COMPILE_LLEAVES = """
+import lleaves, sys
+lleaves.Model(sys.argv[1]).compile(cache=sys.argv[2], raw_score=sys.argv[3] == "True")
+"""
+
+
+def _library_for(content: bytes, given) -> Path:
+    (folder := given.out / "compiled").mkdir(parents=True, exist_ok=True)
+    return folder.resolve() / f"{hashlib.sha256(content).hexdigest()[:16]}.so"
+
+
+def tl2cgen(model, training, given) -> Callable | None:
+    """Clang at -O1 gave quicker code than GCC at -O3 on our forests, in a fraction of the time."""
+    import tl2cgen
+    import treelite
+
+    importers = {
+        "xgboost": treelite.frontend.from_xgboost,
+        "lightgbm": treelite.frontend.from_lightgbm,
+        "sklearn": treelite.sklearn.import_model,
+    }
+    if library_of(model) not in importers:
+        return None
+    trees = importers[library_of(model)](booster_of(model))
+    sizes = (trees.get_tree_accessor(tree).get_field("num_nodes") for tree in range(trees.num_tree))
+    if sum(sizes) > given.compile_up_to:
+        return None
+    if not (library := _library_for(trees.serialize_bytes(), given)).exists():
+        settings = {"parallel_comp": 16 * os.cpu_count(), "quantize": 1}
+        compiler, options = ("clang", ["-O1"]) if shutil.which("clang") else ("gcc", [])
+        tl2cgen.export_lib(trees, compiler, library, settings, options=["-march=native", *options])
+    offset = getattr(model, "offset_", None)
+
+    def predictor(answer: str, n_threads: int) -> Callable:
+        compiled, by_margin = tl2cgen.Predictor(library, nthread=n_threads), answer == "labels"
+
+        def predict(X):
+            rows = tl2cgen.DMatrix(X.astype(compiled.threshold_type, copy=False))
+            found = compiled.predict(rows, pred_margin=by_margin)
+            if answer == "numbers":
+                return found.ravel() if offset is None else -found.ravel() - offset
+            return to_labels(found) if by_margin else found[:, 0]
+
+        return predict
+
+    return predictor
+
+
+def lleaves(model, training, given) -> Callable | None:
+    """It compiles in its own environment, and we call its code here, without its Python."""
+    if library_of(model) != "lightgbm" or given.lleaves is None:
+        return None
+    text, width = model.booster_.model_to_string(), model.booster_.num_model_per_iteration()
+    leaves = (int(line[11:]) for line in text.splitlines() if line.startswith("num_leaves="))
+    if 2 * sum(leaves) > given.compile_up_to:
+        return None
+
+    def predictor(answer: str, _: int) -> Callable:
+        by_margin = answer == "labels"
+        if not (library := _library_for(f"{by_margin} {text}".encode(), given)).exists():
+            with tempfile.TemporaryDirectory() as work:
+                (saved := Path(work, "model.txt")).write_text(text)
+                arguments = saved, (code := Path(work, "model.o")), str(by_margin)
+                subprocess.run(
+                    [given.lleaves, "-I", "-c", _COMPILE_LLEAVES, *arguments], check=True
+                )
+                subprocess.run(["cc", "-shared", "-o", library, code, "-lm"], check=True)
+        run = ctypes.CDLL(str(library)).forest_root
+        run.argtypes, run.restype = [ctypes.c_void_p] * 2 + [ctypes.c_int32] * 2, None
+
+        def predict(X):
+            rows = np.ascontiguousarray(X, np.float64)
+            found = np.zeros(len(X) if width == 1 else (len(X), width))
+            run(rows.ctypes.data, found.ctypes.data, 0, len(X))
+            return to_labels(found) if by_margin else found
+
+        return predict
+
+    return predictor
