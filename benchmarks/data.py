@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import fetch_openml
 from sklearn.model_selection import train_test_split
+from sklearn.neighbors import NearestNeighbors
 
 from benchmarks import generated
 
@@ -34,6 +35,7 @@ OPENML_IDS = {
     "wine": 187,
 }
 _COVERTYPE_ROWS, _MOST_TRAINING_ROWS = 92_962, 30_000
+_MIXED = 4
 _GENERATED = {"pictures": generated.pictures, "texts": generated.texts}
 WIDE = ["optdigits-orig", *_GENERATED]
 
@@ -102,6 +104,18 @@ def draw_rows(split: Split, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Draw held-out rows evenly, in shuffled order."""
     drawn = np.random.default_rng(0).permutation(n_rows) % len(split.y_test)
     return split.X_test[drawn], split.y_test[drawn]
+
+
+def mix_rows(split: Split, n_rows: int) -> np.ndarray:
+    """Make rows like the held-out ones, but with few repeats, which a kernel that sorts would love.
+
+    Each cell comes from a held-out row or from one of its nearest neighbours.
+    """
+    X, rng = split.X_test, np.random.default_rng(0)
+    search = NearestNeighbors(n_neighbors=_MIXED).fit(scaled := X / (X.std(axis=0) + 1e-9))
+    near = search.kneighbors(scaled, return_distance=False)[rng.permutation(n_rows) % len(X)]
+    sources = np.take_along_axis(near, rng.integers(_MIXED, size=(n_rows, X.shape[1])), axis=1)
+    return np.take_along_axis(X, sources, axis=0)
 
 
 class Amounts(NamedTuple):

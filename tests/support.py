@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import earlyvote as ev
 from earlyvote.inputs.read import PlainRows
 from earlyvote.predictor import model_of
-from earlyvote.trees.kernels.bit_parallel import BitParallel
+from earlyvote.trees.kernels.bit_parallel import BitParallel, SortedBits
 from earlyvote.trees.kernels.byte_parallel import ByteParallel
 from earlyvote.trees.kernels.choice import KernelSet
 from earlyvote.trees.kernels.float_walk import FloatWalk
@@ -30,7 +30,15 @@ from earlyvote.trees.kernels.tree_parallel import TreeParallel
 from earlyvote.trees.kernels.treetops import Treetops
 
 ROOT = Path(__file__).parents[1]
-KERNELS = ["walk", "float-walk", "bit-parallel", "treetops", "treetops-then-walk", "plain"]
+KERNELS = [
+    "walk",
+    "float-walk",
+    "bit-parallel",
+    "sorted-bits",
+    "treetops",
+    "treetops-then-walk",
+    "plain",
+]
 SUM_KERNELS = ["float-walk", "byte-parallel", "tree-parallel", "plain"]
 
 
@@ -38,6 +46,7 @@ KINDS = {
     "walk": KeyWalk,
     "float-walk": FloatWalk,
     "bit-parallel": BitParallel,
+    "sorted-bits": SortedBits,
     "byte-parallel": ByteParallel,
     "tree-parallel": TreeParallel,
     "plain": Plain,

@@ -50,6 +50,11 @@ class Splits:
     def n_trees(self) -> int:
         return len(self.starts) - 1
 
+    @cached_property
+    def leaf_starts(self) -> NDArray[np.int64]:
+        """Counting leaves alone, each tree's first, and then their number."""
+        return (self.starts + np.arange(len(self.starts))) // 2
+
     def splits(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Give the nodes that split, and the left child of each. The right one follows it."""
         splits = np.flatnonzero(self.feature != LEAF).astype(np.int64, copy=False)
@@ -232,11 +237,6 @@ class TreeEnsemble(Splits):
         if len(self.category_starts) == 0:
             return np.zeros(len(self.feature), bool)
         return np.diff(self.category_starts) > 0
-
-    @cached_property
-    def leaf_starts(self) -> NDArray[np.int64]:
-        """Counting leaves alone, each tree's first, and then their number."""
-        return (self.starts + np.arange(len(self.starts))) // 2
 
     def leaf_values(self) -> NDArray[np.floating]:
         """Give (n_leaves, width), in the order of the nodes."""

@@ -155,31 +155,27 @@ def binning_request(n_features: int, dtype: type = np.float32) -> Request:
 
 @helper
 def bin_word(
-    X: NDArray[np.float32],
-    first: int,
+    rows: Pointer[np.floating],
+    width: int,
     codings: Codings,
     planes: Pointer[np.uint64],
     work: BinningWork,
 ) -> np.uint64:
-    """Fill ``planes`` (n_code_planes,) for 64 rows of X (n_rows, n_features), from ``first`` on.
-
-    Return the mask of those rows that exist and are all finite.
-    """
+    """Fill ``planes`` (n_code_planes,) for ``rows`` (64, width). Give the finite ones' mask."""
     columns, cells, cuts = codings
-    padded, turned, codes = work
-    rows, n_rows, width = whole_rows(X, first, padded), min(64, len(X) - first), X.shape[1]
+    _, turned, codes = work
     for group in range(0, width, 8):
         turn_columns(rows, width, group, turned)
         for index in range(group, min(group + 8, width)):
             for line in range(0, 64, 16):
-                prefetch(X, (first + 64) * width + 64 * index + line)
+                prefetch(rows, 64 * width + 64 * index + line)
             column, values = columns[index], pointer(turned, 64 * (index - group))
             if column.kind == ONE_CUT:
                 planes[column.plane] = to_bits(load(values, 0, 64) > column.low)
             elif column.kind != UNUSED:
                 code_column(values, column, cells, cuts, codes)
                 _slice_bits(codes, column.n_bits, pointer(planes, column.plane))
-    return finite_rows(rows, width) & (~np.uint64(0) >> np.uint64(64 - n_rows))
+    return finite_rows(rows, width)
 
 
 @helper
@@ -193,9 +189,31 @@ def whole_rows(
     rows: Pointer[np.floating] = pointer(X, first * X.shape[1])
     if (first + 64) * X.shape[1] + 8 <= X.size:
         return rows
-    for index in range(len(padded)):
-        padded[index] = rows[index] if index < X.size - first * X.shape[1] else 0.0
     copy: Pointer[np.floating] = pointer(padded, 0)
+    for index in range(len(padded)):
+        copy[index] = 0.0
+    for index in range(min(X.size - first * X.shape[1], len(padded))):
+        copy[index] = rows[index]
+    return copy
+
+
+@helper
+def picked_rows(
+    X: NDArray[np.floating], listed: Pointer[np.integer], first: int, padded: NDArray[np.floating]
+) -> Pointer[np.floating]:
+    """Do `whole_rows` for X in the order of ``listed`` (n_rows,). The last row is repeated."""
+    copy: Pointer[np.floating] = pointer(padded, 0)
+    width, last = X.shape[1], len(X) - 1
+    for lane in range(64):
+        source = pointer(X, listed[min(first + lane, last)] * width)
+        ahead, target = listed[min(first + lane + 32, last)] * width, pointer(copy, lane * width)
+        if listed[min(first + lane, last)] * width + width + 8 > X.size:
+            for column in range(width):
+                target[column] = source[column]
+            continue
+        for column in range(0, width, 8):  # What spills over is the next row's to overwrite.
+            prefetch(X, ahead + column)
+            store(target, column, load(source, column, 8))
     return copy
 
 

@@ -29,7 +29,16 @@ from earlyvote.compiled.simd import (
 from earlyvote.compiled.types import Lanes, Pointer
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.outcome import Outcome
+from earlyvote.trees.ensemble import LEAF
 from earlyvote.trees.kernels.binning import BinningWork, binning_request
+from earlyvote.trees.kernels.branches import (
+    Branches,
+    BranchWork,
+    branch_request,
+    follow_branches,
+    link_branches,
+    sort_rows,
+)
 from earlyvote.trees.kernels.costs import (
     BIN_COLUMN_COST,
     coding_cost,
@@ -49,8 +58,10 @@ from earlyvote.trees.kernels.program import (
     WORDS,
     Program,
     compile_program,
+    compile_tests,
 )
 from earlyvote.trees.kernels.tiles import (
+    add_to_counter,
     at_least,
     bin_block,
     keep_rows,
@@ -61,6 +72,8 @@ from earlyvote.trees.kernels.work import Request, WorkArrays
 
 MAX_TREES = 2**15 - 2
 _SPLIT_COST, _TALLY_COST = 3.0, 8.0
+_BRANCH_COST, _SORT_COST = 6.0, 20.0
+_LIKENESS = 0.25  # The branches that a sorted tile takes fall as this power of a block's tiles.
 # Without a rule there is one check, and any lead will do. A runner-up has half the votes at most.
 _NONE_NEEDED = np.zeros((1, MAX_TREES // 2 + 1), np.int32)
 _LEADER, _TOP, _SECOND, _TALLIES = range(0, 4 * 64, 64)  # Where each begins in `_Work.ranking`.
@@ -71,9 +84,12 @@ class BitParallel(Kernel):
     def program(self) -> Program | None:
         return compile_program(self.trees)
 
-    @cached_property
-    def _tile_cost(self) -> float:
-        """For one tree."""
+    @property
+    def branches(self) -> Branches | None:
+        return None
+
+    def _tile_cost(self, n_rows: int) -> float:
+        """For one tree, in a block of so many rows."""
         return _SPLIT_COST * splits_per_tree(self.trees) + _TALLY_COST * self.trees.n_scores
 
     @cached_property
@@ -85,7 +101,7 @@ class BitParallel(Kernel):
     @cached_property
     def fewest_rows(self) -> float:
         """A tile with so many rows costs as much per tree as walking them."""
-        return self._tile_cost / path_cost(self.trees)
+        return self._tile_cost(TILE) / path_cost(self.trees)
 
     def supports(self, job: Job) -> bool:
         is_a_table = job.rule is None or job.rule.is_a_table(self.trees.n_scores)
@@ -95,7 +111,7 @@ class BitParallel(Kernel):
         if n_rows < TILE:
             return np.inf
         trees, walked = self.trees, 1 - (1 - self._impure_share) ** job.typical_members
-        per_row = tile_trees(trees.n_trees, n_rows, job) * self._tile_cost
+        per_row = tile_trees(trees.n_trees, n_rows, job) * self._tile_cost(n_rows)
         per_row += walked * row_cost(trees, job) + BIN_COLUMN_COST * trees.n_features
         return float(n_rows * per_row)
 
@@ -107,9 +123,52 @@ class BitParallel(Kernel):
         program, n_scores, arrays = self.program, self.trees.n_scores, job.arrays
         needed = _NONE_NEEDED if job.rule is None else job.rule.whole_votes_needed
         rule = _WholeVoteRule(arrays.order, arrays.checks, needed, len(arrays.cuts) > 0)
-        memory = scratch(*_request(program, len(X)), *binning_request(X.shape[1]))
-        _count_tiles(X, program, n_scores, rule, self.fewest_rows, out, memory)
+        sorting = branch_request(len(X))
+        memory = scratch(*_request(program, len(X)), *sorting, *binning_request(X.shape[1]))
+        _count_tiles(X, program, self.branches, n_scores, rule, self.fewest_rows, out, memory)
         return True
+
+
+class SortedBits(BitParallel):
+    """The same on sorted rows, where a tile takes only the `branches` that its rows reach."""
+
+    block_rows = range(1, 1 << 17)
+
+    @cached_property
+    def _layout(self) -> tuple[Program, Branches] | None:
+        trees = self.trees
+        if (
+            compiled := compile_tests(trees, trees.n_scores + (not trees.whole_votes), 0, 0)
+        ) is None:
+            return None
+        return compiled[0], link_branches(trees, compiled[1])
+
+    @cached_property
+    def program(self) -> Program | None:
+        return self._layout and self._layout[0]
+
+    @property
+    def branches(self) -> Branches | None:
+        return self._layout and self._layout[1]
+
+    @cached_property
+    def fewest_rows(self) -> float:
+        return 4.0  # A tile of few rows takes few branches.
+
+    @cached_property
+    def _splits_reached(self) -> float:
+        """In one tree, by a tile of rows that are not sorted. Some trees stand for all."""
+        trees, n_trees = self.trees, min(self.trees.n_trees, 4)
+        own = slice(trees.starts[n_trees])
+        reach = trees.reach[own][trees.feature[own] != LEAF]
+        return float(-np.expm1(-TILE * reach).sum()) / n_trees
+
+    def _tile_cost(self, n_rows: int) -> float:
+        return float(_BRANCH_COST * self._splits_reached / (n_rows / TILE) ** _LIKENESS)
+
+    def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
+        sorting = _SORT_COST + BIN_COLUMN_COST * self.trees.n_features
+        return super().cost(n_rows, job) + n_rows * sorting
 
 
 class _WholeVoteRule(NamedTuple):
@@ -132,7 +191,7 @@ class _Work(NamedTuple):
     """((3 + n_tallies) * 64,) For 64 rows: the leader, the top two counts, then every tally."""
 
 
-_N_WORK = len(_Work._fields)
+_N_WORK, _N_BOTH = len(_Work._fields), len(_Work._fields) + len(BranchWork._fields)
 
 
 def _request(program: Program, n_rows: int) -> Request:
@@ -151,6 +210,7 @@ def _request(program: Program, n_rows: int) -> Request:
 def _count_tiles(
     X: NDArray[np.float32],
     program: Program,
+    branches: Branches | None,
     n_scores: int,
     rule: _WholeVoteRule,
     fewest_rows: float,
@@ -159,9 +219,11 @@ def _count_tiles(
 ) -> None:
     """Follow the rule for X (n_rows, n_features), filling ``out``. Some rows may stay `OPEN`.
 
-    ``memory`` holds a `_Work`, then a `BinningWork`.
+    With ``branches``, the rows are sorted, and the program needs no steps. ``memory`` holds a
+    `_Work`, a `BranchWork` and a `BinningWork`.
     """
-    work, binning_work = _Work(*memory[:_N_WORK]), BinningWork(*memory[_N_WORK:])
+    work, branch_work = _Work(*memory[:_N_WORK]), BranchWork(*memory[_N_WORK:_N_BOTH])
+    binning_work = BinningWork(*memory[_N_BOTH:])
     steps, starts, stride = program.steps, program.starts, program.n_planes
     n_tallies, n_sinks, n_code_planes = program.n_tallies, program.n_sinks, program.n_code_planes
     order, checks, state, ranking = rule.order, rule.checks, work.state, work.ranking
@@ -172,7 +234,11 @@ def _count_tiles(
         sets[index] = ~np.uint64(0) if index >= (n_sinks + 1) * WORDS else np.uint64(0)
 
     codings, verdicts = program.codings, out.verdicts
-    n_open = bin_block(X, codings, state, stride, n_code_planes, rows, verdicts, binning_work)
+    if branches is not None:
+        sort_rows(X, branches, rows, branch_work)
+    n_open = bin_block(
+        X, codings, state, stride, n_code_planes, rows, verdicts, binning_work, branches is not None
+    )
     asked, n_stored = 0, n_code_planes
     for check in range(len(checks)):
         # The walk would start these rows afresh, so it must save more than it repeats.
@@ -187,9 +253,27 @@ def _count_tiles(
             for index in range(n_stored * WORDS, n_live * WORDS):
                 planes[index] = 0
             make_digit_sets(sets, program.recipes)
-            for place in range(asked, checks[check]):
-                _run_tree(sets, steps, starts[order[place]], starts[order[place] + 1], n_sinks)
-                _count_votes(sets, n_sinks, counters, n_tallies, _bit_length(place + 1))
+            if branches is None:
+                for place in range(asked, checks[check]):
+                    _run_tree(sets, steps, starts[order[place]], starts[order[place] + 1], n_sinks)
+                    _count_votes(sets, n_sinks, counters, n_tallies, _bit_length(place + 1))
+            else:
+                members, n_trees, n_rows = (
+                    pointer(order, asked),
+                    checks[check] - asked,
+                    min(TILE, n_open - first),
+                )
+                follow_branches(
+                    branches,
+                    members,
+                    n_trees,
+                    n_rows,
+                    sets,
+                    counters,
+                    n_tallies,
+                    n_bits,
+                    branch_work,
+                )
             for plane in range(n_code_planes, n_live, WORDS):
                 square = pointer(planes, plane * WORDS)
                 transpose(square, WORDS, pointer(tile, plane), stride, WORDS)
@@ -250,7 +334,7 @@ def _count_votes(
     n_tallies: int,
     n_bits: int,
 ) -> None:
-    """Empty the sinks into ``counters`` (n_bits, n_tallies, WORDS), with a ripple of carries."""
+    """Empty the sinks into ``counters`` (n_bits, n_tallies, WORDS)."""
     nothing = full(WORDS, 0, np.uint64)
     for tally in range(n_tallies):
         carry, sink = nothing, tally
@@ -258,11 +342,7 @@ def _count_votes(
             carry = carry | load(sets, sink * WORDS, WORDS)
             store(sets, sink * WORDS, nothing)
             sink += n_tallies
-        for bit in range(n_bits):
-            place = (bit * n_tallies + tally) * WORDS
-            digit = load(counters, place, WORDS)
-            store(counters, place, digit ^ carry)
-            carry = carry & digit
+        add_to_counter(carry, pointer(counters, tally * WORDS), n_tallies, n_bits)
 
 
 @helper

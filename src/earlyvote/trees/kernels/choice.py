@@ -13,7 +13,7 @@ from earlyvote.rules.outcome import Outcome
 from earlyvote.rules.stop_rule import OPEN
 from earlyvote.threads import split_rows
 from earlyvote.trees.ensemble import TreeEnsemble
-from earlyvote.trees.kernels.bit_parallel import BitParallel
+from earlyvote.trees.kernels.bit_parallel import BitParallel, SortedBits
 from earlyvote.trees.kernels.byte_parallel import ByteParallel
 from earlyvote.trees.kernels.float_walk import FloatWalk
 from earlyvote.trees.kernels.kernel import Job, Kernel
@@ -28,6 +28,7 @@ KERNELS: list[type[Kernel]] = [
     FloatWalk,
     Treetops,
     BitParallel,
+    SortedBits,
     ByteParallel,
     TreeParallel,
     Sweep,

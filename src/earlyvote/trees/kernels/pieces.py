@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.trees.ensemble import LEAF, TreeEnsemble
+from earlyvote.trees.ensemble import LEAF, Splits, TreeEnsemble
 
 MAX_LEAVES = 256
 _LEAST_RUN = 64
@@ -25,7 +25,7 @@ class LeafRuns(NamedTuple):
     """That of the node."""
 
 
-def leaf_runs(trees: TreeEnsemble) -> LeafRuns:
+def leaf_runs(trees: Splits) -> LeafRuns:
     splits, left = trees.splits()
     child = np.full(len(trees.feature), -1, np.int64)
     child[splits] = left

@@ -113,13 +113,17 @@ def compile_tops(trees: TreeEnsemble, least_reach: float) -> Tops | None:
     return Tops(program, program.n_sets - n_end_sets, table, end_starts, levels_left)
 
 
-def _compile(
-    trees: Splits, sink: NDArray[np.integer], n_tallies: int, n_sinks: int, n_ends: int
-) -> Program | None:
-    """A leaf's rows go to its ``sink``, which counts from the first end if there are ends."""
+def compile_tests(
+    trees: Splits, n_tallies: int, n_sinks: int, affordable_sets: float
+) -> tuple[Program, NDArray[np.uint16]] | None:
+    """Give a program without steps, and each split's test: (n_splits, 1 or 3).
+
+    One digit makes each split cheaper, but its sets are made again at every check. So it serves
+    only where there are no more codes than ``affordable_sets``.
+    """
     if trees.n_features > MAX_SETS:
         return None
-    splits, left = trees.splits()
+    splits = trees.splits()[0]
     feature, threshold = trees.feature[splits], trees.threshold[splits]
     by_column = np.argsort(feature.astype(np.uint16), kind="stable")
     bounds = np.cumsum(np.bincount(feature, minlength=trees.n_features))
@@ -133,44 +137,58 @@ def _compile(
 
     n_code_planes = _whole_squares(sum(coding.n_bits for coding in codings))
     n_planes = n_code_planes + _whole_squares(n_tallies * trees.n_trees.bit_length())
-    sets = _DigitSets(n_sinks, n_planes)
-    # One digit makes each split cheaper, but its sets are made again at every check.
+    sets, parts = _DigitSets(n_sinks, n_planes), []
     n_codes = sum(int(coding.needed.max(initial=0)) for coding in codings)
-    one_digit = n_codes <= min(len(splits) / trees.n_trees, 2048) or n_codes <= n_code_planes
-    tests = []
+    one_digit = n_codes <= max(affordable_sets, n_code_planes)
     for coding, codes in zip(codings, needed, strict=True):
-        tests.append(sets.add_column(coding, codes, one_digit))
+        parts.append(sets.add_column(coding, codes, one_digit))
         if sets.n_sets > MAX_SETS:
             return None
+    tests = np.empty((len(splits), 1 if one_digit else 3), np.uint16)
+    tests[by_column] = np.concatenate(parts)[:, : tests.shape[1]] * WORDS
+    program = Program(
+        codings=pack_codings(codings),
+        recipes=np.array(sets.recipes, np.uint16).reshape(-1, 4) * WORDS,
+        steps=np.empty((0, 4), np.uint16),
+        starts=np.zeros(1, np.int64),
+        n_tallies=n_tallies,
+        n_sinks=n_sinks,
+        n_code_planes=n_code_planes,
+        n_planes=n_planes,
+        n_sets=sets.n_sets,
+        n_searches=sum(coding.kind == SEARCH for coding in codings),
+    )
+    return program, tests
+
+
+def _compile(
+    trees: Splits, sink: NDArray[np.integer], n_tallies: int, n_sinks: int, n_ends: int
+) -> Program | None:
+    """A leaf's rows go to its ``sink``, which counts from the first end if there are ends."""
+    splits, left = trees.splits()
+    affordable = min(len(splits) / trees.n_trees, 2048)
+    if (compiled := compile_tests(trees, n_tallies, n_sinks, affordable)) is None:
+        return None
+    (program, tests), empty, full = compiled, n_sinks, n_sinks + 1
 
     # A split takes its rows from the set that its parent filled, a ring's length ago at most.
     is_split, numbers = trees.feature != LEAF, np.arange(len(splits), dtype=np.int64)
     number = np.cumsum(is_split, dtype=np.int64) - 1
     ring = int((number[left + 1] - numbers).max(initial=0)) + 1
-    if sets.n_sets + ring + n_ends > MAX_SETS:
+    if program.n_sets + ring + n_ends > MAX_SETS:
         return None
-    sink = sink + (sets.n_sets + ring) * bool(n_ends)
-    home = np.where(is_split, sets.n_sets + number % ring, sink)
+    sink = sink + (program.n_sets + ring) * bool(n_ends)
+    home = (np.where(is_split, program.n_sets + number % ring, sink) * WORDS).astype(np.uint16)
     roots = trees.starts[:-1]
     stumps = roots[~is_split[roots]]  # A lone leaf becomes a split that sends every row left.
-    lone = np.full((len(stumps), 6), sets.empty, np.uint16)
-    lone[:, SOURCE], lone[:, LEFT], lone[:, RIGHT] = sets.full, sink[stumps], sink[stumps]
-    home[roots] = sets.full
-    steps = np.empty((len(splits), 6), np.uint16)
-    steps[:, SOURCE], steps[:, LEFT], steps[:, RIGHT] = home[splits], home[left], home[left + 1]
-    steps[by_column, TEST:] = np.concatenate(tests)
-    steps = np.insert(steps, number[stumps] + 1, lone, axis=0)
-    return Program(
-        codings=pack_codings(codings),
-        recipes=np.array(sets.recipes, np.uint16).reshape(-1, 4) * WORDS,
-        steps=np.ascontiguousarray(steps[:, : 4 if one_digit else 6]) * WORDS,
+    lone = np.full((len(stumps), TEST + tests.shape[1]), empty * WORDS, np.uint16)
+    lone[:, SOURCE], lone[:, LEFT], lone[:, RIGHT] = full * WORDS, home[stumps], home[stumps]
+    home[roots] = full * WORDS
+    steps = np.column_stack([home[splits], home[left], home[left + 1], tests])
+    return program._replace(
+        steps=np.ascontiguousarray(np.insert(steps, number[stumps] + 1, lone, axis=0)),
         starts=np.cumsum([0, *np.maximum(np.diff(trees.starts) // 2, 1)], dtype=np.int64),
-        n_tallies=n_tallies,
-        n_sinks=n_sinks,
-        n_code_planes=n_code_planes,
-        n_planes=n_planes,
-        n_sets=sets.n_sets + ring + n_ends,
-        n_searches=sum(coding.kind == SEARCH for coding in codings),
+        n_sets=program.n_sets + ring + n_ends,
     )
 
 

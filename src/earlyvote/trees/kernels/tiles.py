@@ -11,7 +11,7 @@ from earlyvote.compiled.jit import helper, inlined
 from earlyvote.compiled.simd import load, lowest_bit, pointer, store, transpose
 from earlyvote.compiled.types import Lanes, Pointer
 from earlyvote.rules.stop_rule import OPEN
-from earlyvote.trees.kernels.binning import BinningWork, Codings, bin_word
+from earlyvote.trees.kernels.binning import BinningWork, Codings, bin_word, picked_rows, whole_rows
 from earlyvote.trees.kernels.packing import pack_word
 from earlyvote.trees.kernels.program import WORDS
 
@@ -26,18 +26,26 @@ def bin_block(
     rows: Pointer[np.integer],
     verdicts: NDArray[np.intp],
     work: BinningWork,
+    is_listed: bool,
 ) -> int:
     """Mark every row of X (n_rows, n_features) as open in ``verdicts`` (n_rows,).
 
     List the finite ones in ``rows`` (n_rows,), fill their ``n_planes``, and return their number.
+    With ``is_listed``, ``rows`` comes in with all of them, in the order that they are to have.
     """
     n_open = 0
     for first in range(0, len(X), 64):
-        word = first >> 6
-        finite = bin_word(X, first, codings, pointer(state, word * stride), work)
-        for lane in range(min(64, len(X) - first)):
-            rows[first + lane] = first + lane
+        word, n_rows = first >> 6, min(64, len(X) - first)
+        for lane in range(n_rows):
             pointer(verdicts, first)[lane] = OPEN
+        if is_listed:
+            cells = picked_rows(X, rows, first, work.padded)
+        else:
+            cells = whole_rows(X, first, work.padded)
+            for lane in range(n_rows):
+                rows[first + lane] = first + lane
+        finite = bin_word(cells, X.shape[1], codings, pointer(state, word * stride), work)
+        finite &= ~np.uint64(0) >> np.uint64(64 - n_rows)
         n_open = keep_rows(state, stride, n_planes, rows, word, finite, n_open)
     return n_open
 
@@ -88,3 +96,12 @@ def keep_rows(
         waiting &= waiting - np.uint64(1)
         place += 1
     return pack_word(state, stride, n_planes, word, keep, n_kept)
+
+
+@inlined
+def add_to_counter(rows: Lanes, counter: Pointer[np.uint64], n_tallies: int, n_bits: int) -> None:
+    """Give each of ``rows`` a vote, with a ripple of carries. Its bits are ``n_tallies`` apart."""
+    for bit in range(n_bits):
+        digit = load(counter, bit * n_tallies * WORDS, WORDS)
+        store(counter, bit * n_tallies * WORDS, digit ^ rows)
+        rows = rows & digit

@@ -192,7 +192,7 @@ def _run_tops(
     store(work.sets, 0, full(WORDS, 0, np.uint64))  # The empty set, and the full one.
     store(work.sets, WORDS, full(WORDS, -1, np.uint64))
 
-    n_open = bin_block(X, codings, state, n_planes, n_planes, rows, verdicts, binning_work)
+    n_open = bin_block(X, codings, state, n_planes, n_planes, rows, verdicts, binning_work, False)
     asked = 0
     for check in range(len(checks)):
         # The walk would start these rows afresh, so it must save more than it repeats.
