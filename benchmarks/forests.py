@@ -30,6 +30,8 @@ class Result:
     """Per row, by engine and threads."""
     probabilities: dict[str, float]
     """Nanoseconds for a row's, on one thread."""
+    on_repeats: float
+    """The default rule's speed-up on held-out rows that are drawn many times over."""
     disagreement: dict[str, float]
     accuracy: dict[str, float]
     trees: dict[str, float]
@@ -57,7 +59,7 @@ def measure(name: str, split: data.Split, given) -> Result:
     n_rows, rounds = given.rows, given.rounds
     forest = forest_for(split, given)
     peers = TreePeers(forest, split[::2], given)
-    X, y = data.draw_rows(split, n_rows)
+    X, real, y = data.mix_rows(split, n_rows), split.X_test, split.y_test
     engines, trees = {}, dict.fromkeys(PEERS, float(TREES))
     for threads in (1, 2):
         engines |= {
@@ -65,9 +67,10 @@ def measure(name: str, split: data.Split, given) -> Result:
         }
         for rule, options in OURS.items():
             fast = ev.accelerate(forest, n_jobs=threads, **options)
-            engines[rule, threads], trees[rule] = fast.predict, fast.decide(X).n_members.mean()
+            engines[rule, threads], trees[rule] = fast.predict, fast.decide(real).n_members.mean()
 
-    labels = {key: predict(X) for key, predict in engines.items()}
+    labels = {key: predict(real) for key, predict in engines.items()}
+    engines["default", 1](X)
     calls = {key: partial(engines[key], X) for key in sorted(engines)}
     seconds = median_seconds(calls, rounds, name)
 
@@ -75,10 +78,16 @@ def measure(name: str, split: data.Split, given) -> Result:
     shares["every tree"](X)
     taken = median_seconds({key: partial(shares[key], X) for key in shares}, rounds, name)
 
+    repeats = data.draw_rows(split, n_rows)[0]
+    rivals = sorted(peers.giving("labels"), key=lambda peer: seconds[peer, 1])[:2]
+    calls = {key: partial(engines[key, 1], repeats) for key in [*rivals, "default"]}
+    on_repeats = median_seconds(calls, rounds, name)
+
     ran = [engine for engine in ENGINES if (engine, 1) in engines]
     return Result(
         nanoseconds={key: value * 1e9 / n_rows for key, value in seconds.items()},
         probabilities={key: value * 1e9 / n_rows for key, value in taken.items()},
+        on_repeats=min(on_repeats[peer] for peer in rivals) / on_repeats["default"],
         disagreement={e: np.mean(labels[e, 1] != labels["own library", 1]) for e in ran},
         accuracy={engine: np.mean(labels[engine, 1] == y) for engine in ran},
         trees=trees,
@@ -101,6 +110,7 @@ def summarise(results: dict[str, Result]) -> list[str]:
     summary = [
         line("default, one thread", lambda r: r.speed_up("default", 1), *ratio),
         line("default, two threads", lambda r: r.speed_up("default", 2), *ratio),
+        line("default, on repeated rows", lambda r: r.on_repeats, *ratio),
         line("its disagreement", lambda r: r.disagreement["default"], *share),
         line("its trees asked", lambda r: r.trees["default"], fmean, "{:.1f}"),
         line("exact rule, one thread", lambda r: r.speed_up("exact rule", 1), *ratio),
@@ -126,16 +136,7 @@ def summarise(results: dict[str, Result]) -> list[str]:
 def plot(results: dict[str, Result]) -> Figure:
     figure = Figure(figsize=(9, 4.2), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(results))
-    colours = [
-        "#d4d4d4",
-        "#acacac",
-        "#848484",
-        "#5c5c5c",
-        "#303030",
-        "#9ecae1",
-        "#4292c6",
-        "#08519c",
-    ]
+    colours = ["0.83", "0.67", "0.52", "0.36", "0.19", "#9ecae1", "#4292c6", "#08519c"]
     for index, (engine, colour) in enumerate(zip(ENGINES, colours, strict=True)):
         speeds = [1000 / result.nanoseconds.get((engine, 1), np.inf) for result in results.values()]
         label = f"earlyvote, {engine}" if engine in OURS else engine

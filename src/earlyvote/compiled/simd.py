@@ -378,6 +378,18 @@ def count_lane_bits(_: Context, vector: Vector) -> Definition:
 
 
 @intrinsic
+def any_bit(_: Context, vector: Vector) -> Definition:
+    """Whether any of a vector's integers is not 0."""
+    name = f"llvm.vector.reduce.or.v{vector.lanes}i{vector.dtype.bitwidth}"
+
+    def body(e: Emitter) -> ir.Value:
+        union = e.call(name, e.values[0].type.element, e.values)
+        return e.builder.icmp_unsigned("!=", union, union.type(0))
+
+    return types.boolean(vector), emit(body)
+
+
+@intrinsic
 def least_lane(_: Context, vector: Vector) -> Definition:
     """The smallest of a vector's signed integers."""
     name = f"llvm.vector.reduce.smin.v{vector.lanes}i{vector.dtype.bitwidth}"

@@ -61,7 +61,6 @@ from earlyvote.trees.kernels.program import (
     compile_tests,
 )
 from earlyvote.trees.kernels.tiles import (
-    add_to_counter,
     at_least,
     bin_block,
     keep_rows,
@@ -72,7 +71,7 @@ from earlyvote.trees.kernels.work import Request, WorkArrays
 
 MAX_TREES = 2**15 - 2
 _SPLIT_COST, _TALLY_COST = 3.0, 8.0
-_BRANCH_COST, _SORT_COST = 6.0, 20.0
+_BRANCH_COST, _SORT_COST = 8.0, 30.0
 _LIKENESS = 0.25  # The branches that a sorted tile takes fall as this power of a block's tiles.
 # Without a rule there is one check, and any lead will do. A runner-up has half the votes at most.
 _NONE_NEEDED = np.zeros((1, MAX_TREES // 2 + 1), np.int32)
@@ -123,7 +122,7 @@ class BitParallel(Kernel):
         program, n_scores, arrays = self.program, self.trees.n_scores, job.arrays
         needed = _NONE_NEEDED if job.rule is None else job.rule.whole_votes_needed
         rule = _WholeVoteRule(arrays.order, arrays.checks, needed, len(arrays.cuts) > 0)
-        sorting = branch_request(len(X))
+        sorting = branch_request(len(X), program.n_tallies)
         memory = scratch(*_request(program, len(X)), *sorting, *binning_request(X.shape[1]))
         _count_tiles(X, program, self.branches, n_scores, rule, self.fewest_rows, out, memory)
         return True
@@ -334,7 +333,7 @@ def _count_votes(
     n_tallies: int,
     n_bits: int,
 ) -> None:
-    """Empty the sinks into ``counters`` (n_bits, n_tallies, WORDS)."""
+    """Empty the sinks into ``counters`` (n_bits, n_tallies, WORDS), with a ripple of carries."""
     nothing = full(WORDS, 0, np.uint64)
     for tally in range(n_tallies):
         carry, sink = nothing, tally
@@ -342,7 +341,11 @@ def _count_votes(
             carry = carry | load(sets, sink * WORDS, WORDS)
             store(sets, sink * WORDS, nothing)
             sink += n_tallies
-        add_to_counter(carry, pointer(counters, tally * WORDS), n_tallies, n_bits)
+        for bit in range(n_bits):
+            place = (bit * n_tallies + tally) * WORDS
+            digit = load(counters, place, WORDS)
+            store(counters, place, digit ^ carry)
+            carry = carry & digit
 
 
 @helper

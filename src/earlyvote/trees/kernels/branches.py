@@ -10,23 +10,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import helper, inlined
-from earlyvote.compiled.simd import load, pointer, prefetch, store, to_bits
+from earlyvote.compiled.simd import any_bit, full, load, pointer, prefetch, store
 from earlyvote.compiled.types import Lanes, Pointer
 from earlyvote.trees.ensemble import LEAF, Splits, TreeEnsemble
 from earlyvote.trees.kernels.pieces import leaf_runs
 from earlyvote.trees.kernels.program import TILE, WORDS
-from earlyvote.trees.kernels.tiles import add_to_counter
 from earlyvote.trees.kernels.work import Request
 
-_LEAF_LINK = 1 << 31
-_TREES_AT_ONCE = 6  # One tree's level has too few nodes to keep a processor busy.
+_LEAF_LINK, _LOW = 1 << 31, (1 << 32) - 1
+# One tree's level has too few nodes to keep a processor busy. Three bits can count these trees.
+_TREES_AT_ONCE = 7
 _LEVEL = _TREES_AT_ONCE * TILE + 21  # The most nodes that hold rows, and some so that lines differ.
+_EMPTY, _SINKS = 2 * _LEVEL, 2 * _LEVEL + 1  # Places in `BranchWork.sets`.
 _BUCKETS, _MOST_LEVELS = 4096, 14
 _GUIDE = np.dtype([("feature", "u4"), ("threshold", "f4"), ("left", "u4"), ("bucket", "u4")])
 
 
 class Branches(NamedTuple):
-    splits: NDArray[np.uint64]
+    splits: NDArray[np.int64]
     """(2 * n_splits,) Each one's two links, of 32 bits, and then its test's three sets, of 16."""
     roots: NDArray[np.uint32]
     """(n_trees,) Links."""
@@ -38,19 +39,19 @@ class Branches(NamedTuple):
 
 class BranchWork(NamedTuple):
     sets: NDArray[np.uint64]
-    """(3 * _LEVEL * WORDS,) The rows at the splits of two levels, and at the leaves of one."""
-    links: NDArray[np.uint32]
-    """(3 * _LEVEL,) Those nodes."""
+    """The rows at the splits of two levels, an empty set, and each tree's sink for each tally."""
+    links: NDArray[np.int64]
+    """(2 * _LEVEL,) Those splits, and in the upper 32 bits the first sink of each one's tree."""
     buckets: NDArray[np.uint32]
     """(n_rows,) Each row's node in the guide, and then its bucket."""
     counts: NDArray[np.uint32]
     """(_BUCKETS,)"""
 
 
-def branch_request(n_rows: int) -> Request:
+def branch_request(n_rows: int, n_tallies: int) -> Request:
     """Size a `BranchWork`."""
-    levels = (3 * _LEVEL * WORDS, np.uint64), (3 * _LEVEL, np.uint32)
-    return *levels, (n_rows, np.uint32), (_BUCKETS, np.uint32)
+    sets = (_SINKS + _TREES_AT_ONCE * n_tallies) * WORDS, np.uint64
+    return sets, (2 * _LEVEL, np.int64), (n_rows, np.uint32), (_BUCKETS, np.uint32)
 
 
 def link_branches(trees: TreeEnsemble, tests: NDArray[np.uint16]) -> Branches:
@@ -58,13 +59,10 @@ def link_branches(trees: TreeEnsemble, tests: NDArray[np.uint16]) -> Branches:
     splits, left = trees.splits()
     links = np.minimum(trees.value_row, trees.n_scores).astype(np.uint32) + np.uint32(_LEAF_LINK)
     links[splits] = np.arange(len(splits))
-    words = np.empty((len(splits), 2), np.uint64)
-    words[:, 0] = links[left] | links[left + 1].astype(np.uint64) << np.uint64(32)
-    words[:, 1] = np.broadcast_to(tests, (len(tests), 3)).astype(np.uint64) @ np.array(
-        [1, 1 << 16, 1 << 32], np.uint64
-    )
+    fields = np.zeros(len(splits), [("links", np.uint32, 2), ("test", np.uint16, 4)])
+    fields["links"], fields["test"][:, :3] = np.column_stack([links[left], links[left + 1]]), tests
     n_levels = min(round(trees.mean_depth), _MOST_LEVELS)
-    return Branches(words.ravel(), links[trees.starts[:-1]], _guide(trees), n_levels)
+    return Branches(fields.view(np.int64), links[trees.starts[:-1]], _guide(trees), n_levels)
 
 
 def _guide(trees: TreeEnsemble) -> NDArray[np.void]:
@@ -140,45 +138,63 @@ def follow_branches(
     Those are (n_bits, n_tallies, WORDS). The trees go down together, a level at a time.
     """
     held, links, splits = pointer(work.sets, 0), pointer(work.links, 0), pointer(branches.splits, 0)
+    for word in range(WORDS):
+        held[word] = ~np.uint64(0) >> np.uint64(max(64 * word + 64 - n_rows, 0) & 63)
+        held[word] *= np.uint64(64 * word < n_rows)
+    everyone = load(held, 0, WORDS)
     for first in range(0, n_trees, _TREES_AT_ONCE):
-        for word in range(WORDS):
-            held[word] = ~np.uint64(0) >> np.uint64(max(64 * word + 64 - n_rows, 0) & 63)
-            held[word] *= np.uint64(64 * word < n_rows)
-        everyone, level, end, last_leaf = load(held, 0, WORDS), 0, 0, 2 * _LEVEL
-        for place in range(first, min(first + _TREES_AT_ONCE, n_trees)):
-            root = branches.roots[members[place]]
-            end, last_leaf = _hand_on(everyone, root, end, last_leaf, held, links)
-        while end > level or last_leaf > 2 * _LEVEL:
+        n_together, level, end = min(_TREES_AT_ONCE, n_trees - first), 0, 0
+        for place in range(_EMPTY, _SINKS + n_together * n_tallies):
+            store(held, place * WORDS, full(WORDS, 0, np.uint64))
+        for tree in range(n_together):
+            root, sinks = branches.roots[members[first + tree]], _SINKS + tree * n_tallies
+            end = _hand_on(everyone, root, sinks, end, held, links, splits)
+        while end > level:
             following = _LEVEL - level
             for index in range(level, end):
-                split, rows = pointer(splits, 2 * links[index]), load(held, index * WORDS, WORDS)
-                both, test = np.int64(split[0]), np.int64(split[1])
+                split, sinks = pointer(splits, 2 * (links[index] & _LOW)), links[index] >> 32
+                rows, both, test = load(held, index * WORDS, WORDS), split[0], split[1]
                 same = load(sets, test >> 16 & 0xFFFF, WORDS) & load(sets, test >> 32, WORDS)
                 right = rows & (load(sets, test & 0xFFFF, WORDS) | same)
-                following, last_leaf = _hand_on(
-                    rows ^ right, both & 0xFFFFFFFF, following, last_leaf, held, links
-                )
-                following, last_leaf = _hand_on(
-                    right, both >> 32 & 0xFFFFFFFF, following, last_leaf, held, links
-                )
-            for index in range(2 * _LEVEL, last_leaf):
-                tally = pointer(counters, (links[index] - _LEAF_LINK) * WORDS)
-                add_to_counter(load(held, index * WORDS, WORDS), tally, n_tallies, n_bits)
-            level, end, last_leaf = _LEVEL - level, following, 2 * _LEVEL
+                following = _hand_on(rows ^ right, both, sinks, following, held, links, splits)
+                following = _hand_on(right, both >> 32, sinks, following, held, links, splits)
+            level, end = _LEVEL - level, following
+        for tally in range(n_tallies):
+            votes, counter = pointer(held, (_SINKS + tally) * WORDS), pointer(counters, tally * WORDS)
+            _count(votes, n_together, counter, n_tallies * WORDS, n_bits)
 
 
 @inlined
 def _hand_on(
     rows: Lanes,
     link: int,
-    n_splits: int,
-    n_leaves: int,
+    sinks: int,
+    end: int,
     held: Pointer[np.uint64],
-    links: Pointer[np.uint32],
-) -> tuple[int, int]:
-    """Put a node at the end of the splits or of the leaves, if it has rows. Give both new ends."""
-    is_leaf, has_rows = np.int64(link) >> 31, np.int64(to_bits(rows > 0) != 0)
-    place = n_splits + (n_leaves - n_splits & -is_leaf)  # A branch here would be a toss-up.
-    store(held, place * WORDS, rows)
-    links[place] = link
-    return int(n_splits + (has_rows & ~is_leaf)), int(n_leaves + (has_rows & is_leaf))
+    links: Pointer[np.int64],
+    splits: Pointer[np.int64],
+) -> int:
+    """Add ``rows`` to a leaf's sink, or list their split at ``end`` if there are any. Give the end."""
+    # Masks stand for branches, which would be toss-ups.
+    node, is_leaf = np.int64(link) & _LEAF_LINK - 1, -(np.int64(link) >> 31 & 1)
+    earlier = load(held, (_EMPTY + (sinks + node - _EMPTY & is_leaf)) * WORDS, WORDS)
+    store(held, (end + (sinks + node - end & is_leaf)) * WORDS, earlier | rows)
+    links[end] = sinks << 32 | node
+    prefetch(splits, 2 * node)
+    return int(end + (np.int64(any_bit(rows)) & ~is_leaf))
+
+
+@inlined
+def _count(
+    votes: Pointer[np.uint64], n_trees: int, counter: Pointer[np.uint64], stride: int, n_bits: int
+) -> None:
+    """Add some trees' sets of ``votes`` to a ``counter``. The sets of both are ``stride`` apart."""
+    ones = twos = fours = carry = nothing = full(WORDS, 0, np.uint64)
+    for tree in range(n_trees):
+        vote = load(votes, tree * stride, WORDS)
+        ones, twos, fours = ones ^ vote, twos ^ (ones & vote), fours | (twos & ones & vote)
+    for bit in range(n_bits):
+        digit = load(counter, bit * stride, WORDS)
+        store(counter, bit * stride, digit ^ ones ^ carry)
+        carry = (digit & ones) | (carry & (digit ^ ones))
+        ones, twos, fours = twos, fours, nothing

@@ -61,7 +61,7 @@ class ByteParallel(OnBytes):
     block_rows = range(TILE, 1 << 14, TILE)
 
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
-        n_tiles = n_rows // TILE + (n_rows % TILE > 0) * (1 if n_rows % TILE > _NARROW else 0.6)
+        n_tiles = n_rows // TILE + (n_rows % TILE > 0) * (1 if n_rows % TILE > _NARROW else 0.45)
         n_pieces, n_steps = self.member_size
         return n_tiles * job.middle_check * (_TREE_COST * n_pieces + _SPLIT_COST * n_steps)
 

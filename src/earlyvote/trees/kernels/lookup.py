@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing import Context
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import inlined
@@ -22,12 +23,12 @@ from earlyvote.compiled.simd import (
     has_feature,
     with_literals,
 )
-from earlyvote.compiled.tables import has_extension, permute
+from earlyvote.compiled.tables import has_extension, permute, shuffle_bytes, within_part
 from earlyvote.compiled.types import Pointer
 
 # The places of `_add`'s arguments, by which an `Emitter` knows them.
-_SCORES, _TABLE, _LEAVES, _N_ROWS = range(4)
-_LINE = 64
+_SCORES, _TABLE, _LEAVES, _N_ROWS, _N_LEAVES = range(5)
+_LINE, _PART = 64, 16
 Line = TypeVar("Line")
 
 
@@ -66,7 +67,12 @@ def add_leaves(
     ``n_bytes`` is the size of the table, which is read in whole pairs of cache lines. ``slices`` is
     the same table, from `slice_values`.
     """
-    if n_bytes <= 128:
+    if has_extension("avx2") and not has_extension("avx512f"):
+        if n_bytes <= 256:  # A larger table has so many parts that single loads are quicker.
+            _add_parts(scores, slices, leaves, n_rows, n_leaves)
+        else:
+            _add(scores, table, leaves, n_rows, 0)
+    elif n_bytes <= 128:
         _add(scores, table, leaves, n_rows, 1)
     elif has_extension("avx512vbmi") and n_leaves <= _LINE:
         _add_slices(scores, slices, leaves, n_rows, 1)
@@ -116,24 +122,26 @@ def _add(
     return types.void(scores, table, leaves, n_rows, n_pairs), emit(body)
 
 
-def _interleaving(size: int, half: int) -> list[int]:
-    """Pair the units of ``size`` bytes of two lines, from one half of each of their 16 bytes."""
+def _interleaving(size: int, half: int, width: int) -> list[int]:
+    """Pair the units of ``size`` bytes of two registers, from one half of each of their parts."""
     return [
-        line + part + 8 * half + unit + byte
-        for part in range(0, _LINE, 16)
+        register + part + 8 * half + unit + byte
+        for part in range(0, width, _PART)
         for unit in range(0, 8, size)
-        for line in (0, _LINE)
+        for register in (0, width)
         for byte in range(size)
     ]
 
 
-def _join(slices: list[Line], shuffle: Callable[[Line, Line, list[int]], Line]) -> list[Line]:
-    """Turn a line for each byte of 64 values into lines of whole values, in a mixed order."""
+def _join(
+    slices: list[Line], width: int, shuffle: Callable[[Line, Line, list[int]], Line]
+) -> list[Line]:
+    """Turn a register for each byte of ``width`` values into whole values, in a mixed order."""
     groups, size = [[line] for line in slices], 1
     while len(groups) > 1:
         groups = [
             [
-                shuffle(*pair, _interleaving(size, half))
+                shuffle(*pair, _interleaving(size, half, width))
                 for pair in zip(*two, strict=True)
                 for half in (0, 1)
             ]
@@ -141,6 +149,20 @@ def _join(slices: list[Line], shuffle: Callable[[Line, Line, list[int]], Line]) 
         ]
         size *= 2
     return groups[0]
+
+
+def _add_by_bytes(e: Emitter, width: int, pick: Callable[[ir.Value], list[ir.Value]]) -> None:
+    """``pick`` gives each byte of the values of ``width`` leaves, which fill one register."""
+    b, n_slices = e.builder, e.types[_SCORES].dtype.bitwidth // 8
+    # The leaves are first mixed so that joining puts them back in order.
+    mixed = _join([np.arange(width)] * n_slices, width, lambda a, b, picks: np.append(a, b)[picks])
+    order, lanes = np.argsort(np.concatenate(mixed)[::n_slices]).tolist(), width // n_slices
+    with cgutils.for_range_slice(b, I64(0), e.scalar(_N_ROWS), I64(width)) as (row, _):
+        indices = e.load(_LEAVES, row, width)
+        picked = pick(e.shuffle(indices, indices, order))
+        for part, values in enumerate(_join(picked, width, e.shuffle)):
+            sums = e.load(_SCORES, place := b.add(row, I64(part * lanes)), lanes)
+            e.store(_SCORES, place, b.fadd(sums, b.bitcast(values, sums.type)))
 
 
 @with_literals
@@ -154,10 +176,6 @@ def _add_slices(
 ) -> Definition:
     """Do `add_leaves` a byte at a time, from slices of ``n_lines``. 64 rows share each pick."""
     n_slices, lines = scores.dtype.bitwidth // 8, n_lines.literal_value
-    lanes = _LINE // n_slices
-    # The leaves are first mixed so that joining puts them back in order.
-    mixed = _join([np.arange(_LINE)] * n_slices, lambda a, b, picks: np.append(a, b)[picks])
-    order = np.argsort(np.concatenate(mixed)[::n_slices]).tolist()
 
     def pick(e: Emitter, first: int, count: int, indices: ir.Value) -> ir.Value:
         if count == 4:
@@ -169,15 +187,39 @@ def _add_slices(
         return e.call(name, indices.type, [low, indices, *high])
 
     def body(e: Emitter) -> None:
-        if not has_feature(e, "avx512vbmi"):  # Then it is never reached.
-            return
-        b = e.builder
-        with cgutils.for_range_slice(b, I64(0), e.scalar(_N_ROWS), I64(_LINE)) as (row, _):
-            indices = e.load(_LEAVES, row, _LINE)
-            indices = e.shuffle(indices, indices, order)
-            picked = [pick(e, byte * lines, lines, indices) for byte in range(n_slices)]
-            for part, values in enumerate(_join(picked, e.shuffle)):
-                sums = e.load(_SCORES, place := b.add(row, I64(part * lanes)), lanes)
-                e.store(_SCORES, place, b.fadd(sums, b.bitcast(values, sums.type)))
+        if has_feature(e, "avx512vbmi"):  # Else it is never reached.
+            firsts = range(0, n_slices * lines, lines)
+            _add_by_bytes(e, _LINE, lambda own: [pick(e, first, lines, own) for first in firsts])
 
     return types.void(scores, slices, leaves, n_rows, n_lines), emit(body)
+
+
+@intrinsic
+def _add_parts(
+    _: Context,
+    scores: Memory,
+    slices: Memory,
+    leaves: Memory,
+    n_rows: types.Integer,
+    n_leaves: types.Integer,
+) -> Definition:
+    """Do `_add_slices` for slices of one line with AVX2, which picks among 16 bytes at a time."""
+    n_slices = scores.dtype.bitwidth // 8
+
+    def pick(e: Emitter, indices: ir.Value) -> list[ir.Value]:
+        b, size = e.builder, e.scalar(_N_LEAVES)
+        found = [cgutils.alloca_once_value(b, indices.type(None)) for _ in range(n_slices)]
+        firsts = cgutils.alloca_once_value(b, indices.type(None))
+        with cgutils.for_range_slice(b, I64(0), size, I64(_PART)) as (first, _):
+            own = within_part(e, indices, b.load(firsts))
+            for byte, earlier in enumerate(found):
+                part = e.load(_TABLE, b.add(first, I64(byte * _LINE)), _PART)
+                b.store(b.or_(b.load(earlier), shuffle_bytes(e, part, own)), earlier)
+            b.store(b.add(b.load(firsts), indices.type([_PART] * indices.type.count)), firsts)
+        return [b.load(each) for each in found]
+
+    def body(e: Emitter) -> None:
+        if has_feature(e, "avx2"):
+            _add_by_bytes(e, 2 * _PART, lambda indices: pick(e, indices))
+
+    return types.void(scores, slices, leaves, n_rows, n_leaves), emit(body)

@@ -96,12 +96,3 @@ def keep_rows(
         waiting &= waiting - np.uint64(1)
         place += 1
     return pack_word(state, stride, n_planes, word, keep, n_kept)
-
-
-@inlined
-def add_to_counter(rows: Lanes, counter: Pointer[np.uint64], n_tallies: int, n_bits: int) -> None:
-    """Give each of ``rows`` a vote, with a ripple of carries. Its bits are ``n_tallies`` apart."""
-    for bit in range(n_bits):
-        digit = load(counter, bit * n_tallies * WORDS, WORDS)
-        store(counter, bit * n_tallies * WORDS, digit ^ rows)
-        rows = rows & digit
