@@ -102,9 +102,8 @@ class Router:
         parts = getattr(self.model.engine, "models", ())
         if not (self._lazy or any(split_lazy(part.steps)[1] for part in parts)):
             return
-        rows = (
-            self._run_pipeline(copy.deepcopy(X)) if self._pipeline else X
-        )  # It may work in place.
+        # A pipeline may work in place.
+        rows = self._run_pipeline(copy.deepcopy(X)) if self._pipeline else X
         for step in self._lazy:
             step.check_for_original(rows)
         for part in parts:

@@ -14,8 +14,9 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="It needs signals and
 PRELUDE = """
 import atexit, os, pickle, signal, sys, threading, time, numpy
 from numba.core import event
-from earlyvote.compiled import interrupts
+from earlyvote.compiled import background, interrupts
 
+background.can_start_python = lambda: False  # As in a frozen program, or for a large batch.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.alarm(500)
 passes, actions = [], {}

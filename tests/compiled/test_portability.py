@@ -23,8 +23,8 @@ def test_the_cache_is_used_mended_and_dropped_after_an_edit(tmp_path):
     code = """
 import numpy
 from earlyvote.heads.links import _exp
-_exp(values := numpy.zeros(1))
-print(values[0], len(_exp.stats.cache_hits))
+_exp(values := numpy.zeros((2000, 1)))  # So many rows wait for their kernel.
+print(values[0, 0], len(_exp.stats.cache_hits))
 """
 
     def run():

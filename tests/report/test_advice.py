@@ -5,6 +5,7 @@ import pytest
 
 from earlyvote.cascade.trade_off import Loss
 from earlyvote.report.advice import advise
+from earlyvote.report.figures import Figures
 from earlyvote.report.findings import Changes, Findings, Result
 
 
@@ -13,11 +14,11 @@ def result(name, changed, n_rows, speed_up=2.0, family="confidence", loss=None):
     return Result(name, family, 1e-6, speed_up, 1 / speed_up, Changes(changed, n_rows), None, loss)
 
 
-def advice(own, *others, kind="ensemble", budget=None, by_class=None):
+def advice(own, *others, kind="ensemble", budget=None, by_class=None, over_original=None):
     baseline = result("baseline", 0, own.changes.n_rows, 1.0, "baseline")
     classes = by_class or [("only", own.changes)]
     parts = baseline, own, list(others), np.ones(1), classes, None, False, []
-    return advise(Findings(kind, "", budget, 101, *parts))
+    return advise(Findings(kind, "", budget, 101, *parts, 0, over_original))
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,21 @@ def advice(own, *others, kind="ensemble", budget=None, by_class=None):
 )
 def test_the_verdict_follows_the_interval_not_the_estimate(changed, n_rows, budget, verdict):
     assert advice(result("own", changed, n_rows), budget=budget).verdict == verdict
+
+
+@pytest.mark.parametrize(("pace", "verdict"), [(0.6, "change"), (0.9, "unclear"), (1.1, "keep")])
+def test_a_model_that_is_slower_than_its_original_is_called_so_first(pace, verdict):
+    numbers = Figures("regressor", "", 100, 500, 1e-6, pace, 0, {}, None, [])
+    for given in advise(numbers), advice(result("own", 0, 10_000), over_original=pace):
+        assert given.verdict == verdict
+        assert given.text.startswith("This model was slower than the original.") == (pace < 1)
+        assert ("as it is" in given.text) == (pace > 1)
+
+
+def test_slowness_does_not_hide_a_broken_budget():
+    given = advice(result("own", 300, 10_000), over_original=0.9)
+    assert given.verdict == "change"
+    assert "Use a more cautious setting." in given.reasons
 
 
 def test_the_way_out_is_the_quickest_setting_shown_to_be_safe():

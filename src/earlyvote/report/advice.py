@@ -23,6 +23,7 @@ _TAIL = 0.025  # One side of a 95% interval.
 _CLEARLY_FASTER = 1.25  # Timings on a busy machine differ by nearly this much.
 _CLASSES_NAMED = 3
 _KEEP, _CHANGE = "Use this model as it is.", "Use a more cautious setting."
+_SLOWER = "This model was slower than the original."
 _UNTESTED = "These rows neither confirm nor contradict the model's budget."
 
 Verdict = Literal["keep", "change", "unclear"]
@@ -75,9 +76,25 @@ def advise(findings: Findings | Figures) -> Advice:
             "misread the model or the rows: audit(X, original=model).misread_rows gives those.",
         ]
         return Advice("change", "Do not use this model: it differs from the original.", reasons)
-    if isinstance(findings, Figures):
-        verdict, headline, judgement = _judge_search(findings.top_k)
-        return Advice(verdict, headline, [*judgement, *_describe_figures(findings)])
+    if isinstance(findings, Findings):
+        return _put_slowness_first(_advise_on_settings(findings), findings.over_original)
+    verdict, headline, judgement = _judge_search(findings.top_k)
+    advice = Advice(verdict, headline, [*judgement, *_describe_figures(findings)])
+    return _put_slowness_first(advice, findings.speed_up)
+
+
+def _put_slowness_first(advice: Advice, over_original: float | None) -> Advice:
+    if over_original is None or over_original >= 1:
+        return advice
+    is_clear = over_original * _CLEARLY_FASTER < 1
+    pace = f"It ran at {over_original:.2f} times the original's speed on these rows"
+    doubt = "" if is_clear else ", which may be noise in the timing"
+    warning = [] if advice.verdict == "keep" else [advice.headline]
+    verdict: Verdict = "change" if is_clear or advice.verdict == "change" else "unclear"
+    return Advice(verdict, _SLOWER, [f"{pace}{doubt}.", *warning, *advice.reasons])
+
+
+def _advise_on_settings(findings: Findings) -> Advice:
     yardstick = _Yardstick(findings)
     verdict, headline, judgement = _judge(findings, yardstick)
     reasons = [*_describe_current(findings), *judgement]
@@ -122,10 +139,9 @@ def _describe_figures(figures: Figures) -> list[str]:
     if figures.speed_up is None:
         sentences.append("Give the original too, to compare its answers and its speed.")
     else:
-        sentences.append(
-            f"It ran at {figures.speed_up:.1f} times the original's speed, and gave the original's "
-            f"answer on all {figures.n_rows:,} rows."
-        )
+        pace = f"ran at {figures.speed_up:.1f} times the original's speed, and "
+        same = f"gave the original's answer on all {figures.n_rows:,} rows"
+        sentences.append(f"It {pace * (figures.speed_up >= 1)}{same}.")
     if len(figures.errors) == 1:
         (measures,) = figures.errors.values()
         sizes = " and ".join(" is ".join(error(*measure)) for measure in measures.items())

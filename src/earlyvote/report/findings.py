@@ -86,6 +86,8 @@ class Findings:
     notes: list[str]
     n_misread: int | None = None
     """The rows on which the baseline differs from the original. None if that was not run."""
+    over_original: float | None = None
+    """The model's speed over the original's, from the rows to the labels. Likewise."""
 
     def to_record(self) -> Record:
         return {

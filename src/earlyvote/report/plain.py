@@ -32,6 +32,7 @@ def _settings(findings: Findings) -> dict[str, Any]:
         "n_members" if is_ensemble else "n_stages": findings.n_steps,
         "promise": findings.promise,
         "n_misread": findings.n_misread,
+        "speed_over_original": findings.over_original,
         "baseline": _setting(findings.baseline, findings),
         "model": _setting(findings.own, findings),
         "alternatives": [_setting(result, findings) for result in findings.others],

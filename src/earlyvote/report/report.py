@@ -1,6 +1,8 @@
 """`Report`: a model's speed and risk on a user's own rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from earlyvote.aliases import PathLike, Record, RowsLike
 from earlyvote.arguments import check_integer
 from earlyvote.atomic import replacing
+from earlyvote.compiled.background import waiting_for_kernels
 from earlyvote.facts import bands_of, outputs_of, top_k_of
 from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.items import count_items, pick_items, read_items
@@ -22,6 +25,7 @@ from earlyvote.report.findings import Findings, measure
 from earlyvote.report.groups import draw_sample, number_groups
 from earlyvote.report.page import render
 from earlyvote.report.plain import to_plain
+from earlyvote.report.timing import median_seconds
 from earlyvote.report.truth import read_truth
 
 if TYPE_CHECKING:
@@ -61,8 +65,8 @@ class Report(Versioned):
     max_rows : int or None, default=20_000
         From more rows than this, one seeded sample is taken. A model made with ``top_k`` gets all.
     original : estimator, Booster, path or list, optional
-        What `accelerate` was given. If its own labels are not the baseline's, the report says so
-        first. An EarlyVoteClassifier or EarlyVoteRegressor has its own.
+        What `accelerate` was given. If its own labels are not the baseline's, or if it is quicker,
+        the report says so first. An EarlyVoteClassifier or EarlyVoteRegressor has its own.
 
     Examples
     --------
@@ -292,6 +296,7 @@ def _ask_original(
         return None
 
 
+@waiting_for_kernels()
 def _measure(
     model: Any,
     X: RowsLike,
@@ -313,4 +318,15 @@ def _measure(
     else:
         return measure_figures(model, X, truth, groups, asked and asked.original, notes)
     labels = None if truth is None else truth[:, 0]
-    return measure(comparison, labels, notes, model, asked and asked.answers)
+    findings = measure(comparison, labels, notes, model, asked and asked.answers)
+    if comparison.kind == "learned stage":  # Its baseline is the original.
+        pace = None if findings.own.is_exact else findings.own.speed_up
+    else:
+        pace = asked and _speed_over(asked.original, model, X)
+    return replace(findings, over_original=pace)
+
+
+def _speed_over(original: "Original", model: Predictor, X: RowsLike) -> float:
+    model.predict(X)  # The original is warm already.
+    ours, theirs = median_seconds([partial(model.predict, X), partial(original.answers, X)])
+    return theirs / ours

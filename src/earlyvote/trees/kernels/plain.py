@@ -11,9 +11,7 @@ from earlyvote.rules.voting import run_vote
 from earlyvote.trees.ensemble import LEAF, MAX_CATEGORY
 from earlyvote.trees.kernels.kernel import Job, Kernel, Values
 
-_MOST_PATHS = (
-    1 << 16
-)  # The (row, tree) pairs that go down together, which should stay in the cache.
+_MOST_PATHS = 1 << 16  # The (row, tree) pairs that go down together, to stay in the cache.
 
 
 class Plain(Kernel):
