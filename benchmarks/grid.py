@@ -49,7 +49,7 @@ class Cell(NamedTuple):
 
 
 def shapes() -> Iterator[Shape]:
-    """Give half of all mixtures of the levels, in which any four settings still meet in all ways."""
+    """Give half of all mixtures of the levels. Any four settings still meet in all ways."""
     for picks in itertools.product((0, 1), repeat=len(LEVELS)):
         if sum(picks) % 2:
             yield Shape(*(levels[pick] for levels, pick in zip(LEVELS, picks, strict=True)))

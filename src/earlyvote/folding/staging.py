@@ -12,7 +12,7 @@ from earlyvote.folding.layout import Slots
 from earlyvote.folding.text import TextTable
 from earlyvote.inputs.arrow_text import arrow_text
 from earlyvote.inputs.column import Column
-from earlyvote.inputs.frames import as_frame
+from earlyvote.inputs.frames import Frame, as_frame
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.requests import picker
 from earlyvote.inputs.schema import Schema
@@ -24,6 +24,7 @@ Fill = Callable[[int, int, Floats], None]
 Stage = Callable[[int, int], tuple[Floats, bool]]
 """Gives some rows as `Program.run` takes them."""
 
+_FEWEST_TOGETHER, _MOST_TOGETHER = 8, 1 << 14  # Columns, and rows: they are copied once more.
 _PLAIN = {float, int, bool, np.float64, np.int64}
 _REQUESTED = _PLAIN | {type(None), np.float32, np.int32, np.bool_}
 
@@ -82,13 +83,19 @@ class ColumnStager:
         pairs = zip(tables, frames, strict=True)
         arrays = [None if f else np.asarray(X, getattr(X, "dtype", object)) for X, f in pairs]
 
+        together = _plain_pandas_slots(self._slots, frames)
+
         def column_of(source: Source) -> Column:
             if (frame := frames[source.table]) is None:
                 return Column(arrays[source.table][:, source.column])  # type: ignore[index]
-            column = frame.columns[source.column]
+            place = source.column
+            column = Column(frame.native.iloc[:, place]) if together else frame.columns[place]
             return Column(column.cells()) if column.is_numpy else column
 
-        fills: list[Fill] = [partial(_fill_numbers, column_of(s)) for s in self._slots.numbers]
+        fills: list[Fill | None] = [
+            None if slot in together else partial(_fill_numbers, column_of(source))
+            for slot, source in enumerate(self._slots.numbers)
+        ]
         for place, (source, coder) in enumerate(self._slots.coded):
             column = column_of(source)
             if column.has_pandas_codes:
@@ -99,7 +106,7 @@ class ColumnStager:
                 fills.append(
                     partial(_fill_text, arrow_part, self._texts[place], coder[column.null])
                 )
-        return partial(self._stage_columns, fills)
+        return partial(self._stage_columns, fills, frames[0], together)
 
     def _stage_whole(self, block: Callable[..., Any], start: int, stop: int) -> tuple[Floats, bool]:
         staged, cells = np.empty((stop - start, self._n_slots)), block(start, stop)
@@ -111,11 +118,30 @@ class ColumnStager:
         places = [source.column for source in self._slots.numbers]
         return slice(len(places)) if places == list(range(len(places))) else np.array(places)
 
-    def _stage_columns(self, fills: list[Fill], start: int, stop: int) -> tuple[Floats, bool]:
+    def _stage_columns(
+        self, fills: list[Fill | None], frame: Any, together: dict[int, int], start: int, stop: int
+    ) -> tuple[Floats, bool]:
         staged = np.empty((self._n_slots, stop - start))
+        if together:
+            numbers = frame.part(start, stop).take(list(together.values()), axis=1)
+            staged[list(together)] = numbers.to_numpy(np.float64).T
         for fill, slot in zip(fills, staged, strict=False):
-            fill(start, stop, slot)
+            if fill is not None:
+                fill(start, stop, slot)
         return staged, False
+
+
+def _plain_pandas_slots(slots: Slots, frames: Sequence[Frame | None]) -> dict[int, int]:
+    """Give the column of each slot that pandas should read at once, if there are enough of them.
+
+    It takes as long to hand over one column as we take for a thousand of its cells.
+    """
+    if len(frames) > 1 or (frame := frames[0]) is None or frame.library != "pandas":
+        return {}
+    if len(slots.numbers) < _FEWEST_TOGETHER or len(frame.native) > _MOST_TOGETHER:
+        return {}
+    are_plain = [isinstance(d, np.dtype) and d.kind in "fiub" and d.isnative for d in frame.dtypes]
+    return {slot: s.column for slot, s in enumerate(slots.numbers) if are_plain[s.column]}
 
 
 def _fill_numbers(column: Column, start: int, stop: int, slot: Floats) -> None:

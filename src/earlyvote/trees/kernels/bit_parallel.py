@@ -135,10 +135,8 @@ class SortedBits(BitParallel):
 
     @cached_property
     def _layout(self) -> tuple[Program, Branches] | None:
-        trees = self.trees
-        if (
-            compiled := compile_tests(trees, trees.n_scores + (not trees.whole_votes), 0, 0)
-        ) is None:
+        trees, n_tallies = self.trees, self.trees.n_scores + (not self.trees.whole_votes)
+        if (compiled := compile_tests(trees, n_tallies, 0, 0)) is None:
             return None
         return compiled[0], link_branches(trees, compiled[1])
 
@@ -257,22 +255,9 @@ def _count_tiles(
                     _run_tree(sets, steps, starts[order[place]], starts[order[place] + 1], n_sinks)
                     _count_votes(sets, n_sinks, counters, n_tallies, _bit_length(place + 1))
             else:
-                members, n_trees, n_rows = (
-                    pointer(order, asked),
-                    checks[check] - asked,
-                    min(TILE, n_open - first),
-                )
-                follow_branches(
-                    branches,
-                    members,
-                    n_trees,
-                    n_rows,
-                    sets,
-                    counters,
-                    n_tallies,
-                    n_bits,
-                    branch_work,
-                )
+                members, n_rows = order[asked : checks[check]], min(TILE, n_open - first)
+                counting = counters, n_tallies, n_bits
+                follow_branches(branches, members, n_rows, sets, *counting, branch_work)
             for plane in range(n_code_planes, n_live, WORDS):
                 square = pointer(planes, plane * WORDS)
                 transpose(square, WORDS, pointer(tile, plane), stride, WORDS)

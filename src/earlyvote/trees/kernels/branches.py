@@ -78,10 +78,8 @@ def _guide(trees: TreeEnsemble) -> NDArray[np.void]:
     (splits, left), first_leaf, is_leaf = tree.splits(), leaf_runs(tree).first, tree.feature == LEAF
     shares = np.bincount(first_leaf[is_leaf] + 1, trees.reach[own][is_leaf]).cumsum()
     guide = np.zeros(len(is_leaf), _GUIDE)
-    guide["feature"], guide["threshold"] = (
-        tree.feature.clip(0),
-        np.where(is_leaf, np.inf, tree.threshold),
-    )
+    guide["feature"] = tree.feature.clip(0)
+    guide["threshold"] = np.where(is_leaf, np.inf, tree.threshold)
     guide["left"] = np.arange(len(guide))
     guide["left"][splits] = left
     guide["bucket"] = (_BUCKETS * shares[first_leaf]).clip(0, _BUCKETS - 1)
@@ -97,11 +95,8 @@ def sort_rows(
     for bucket in range(_BUCKETS):
         counts[bucket] = 0
     for first in range(0, len(X), 64):
-        at, cells, n_rows = (
-            pointer(work.buckets, first),
-            pointer(X, first * width),
-            min(64, len(X) - first),
-        )
+        at, cells = pointer(work.buckets, first), pointer(X, first * width)
+        n_rows = min(64, len(X) - first)
         for line in range(0, 64 * width, 16):
             prefetch(cells, 64 * width + line)
         for row in range(n_rows):
@@ -124,8 +119,7 @@ def sort_rows(
 @helper
 def follow_branches(
     branches: Branches,
-    members: Pointer[np.int32],
-    n_trees: int,
+    members: NDArray[np.int32],
     n_rows: int,
     sets: Pointer[np.uint64],
     counters: Pointer[np.uint64],
@@ -141,7 +135,7 @@ def follow_branches(
     for word in range(WORDS):
         held[word] = ~np.uint64(0) >> np.uint64(max(64 * word + 64 - n_rows, 0) & 63)
         held[word] *= np.uint64(64 * word < n_rows)
-    everyone = load(held, 0, WORDS)
+    everyone, n_trees = load(held, 0, WORDS), len(members)
     for first in range(0, n_trees, _TREES_AT_ONCE):
         n_together, level, end = min(_TREES_AT_ONCE, n_trees - first), 0, 0
         for place in range(_EMPTY, _SINKS + n_together * n_tallies):
@@ -160,8 +154,8 @@ def follow_branches(
                 following = _hand_on(right, both >> 32, sinks, following, held, links, splits)
             level, end = _LEVEL - level, following
         for tally in range(n_tallies):
-            votes, counter = pointer(held, (_SINKS + tally) * WORDS), pointer(counters, tally * WORDS)
-            _count(votes, n_together, counter, n_tallies * WORDS, n_bits)
+            votes = pointer(held, (_SINKS + tally) * WORDS)
+            _count(votes, n_together, pointer(counters, tally * WORDS), n_tallies * WORDS, n_bits)
 
 
 @inlined
@@ -174,7 +168,7 @@ def _hand_on(
     links: Pointer[np.int64],
     splits: Pointer[np.int64],
 ) -> int:
-    """Add ``rows`` to a leaf's sink, or list their split at ``end`` if there are any. Give the end."""
+    """Add ``rows`` to a leaf's sink, or list their split at ``end`` if any. Give the new end."""
     # Masks stand for branches, which would be toss-ups.
     node, is_leaf = np.int64(link) & _LEAF_LINK - 1, -(np.int64(link) >> 31 & 1)
     earlier = load(held, (_EMPTY + (sinks + node - _EMPTY & is_leaf)) * WORDS, WORDS)

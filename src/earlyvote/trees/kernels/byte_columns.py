@@ -67,10 +67,8 @@ class OnBytes(OneCall):
         return MemberSize(*(float(n.sum()) / self.trees.n_members for n in (n_pieces, n_steps)))
 
     def steps(self, job: Job) -> Steps | None:
-        made, key = (
-            _STEPS.setdefault(self.trees, {}),
-            (job.precision, job.values is not Values.FINITE),
-        )
+        made = _STEPS.setdefault(self.trees, {})
+        key = job.precision, job.values is not Values.FINITE
         if key not in made:
             made.setdefault(key, compile_steps(self.trees, *key, self._levels))
         return made[key]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from earlyvote.compiled.jit import deferrable, helper, inlined, kernel
 from earlyvote.compiled.simd import (
+    convert,
     full,
     load_like,
     maximum,
@@ -30,7 +31,7 @@ from earlyvote.trees.kernels.binning import (
 )
 from earlyvote.trees.kernels.byte_columns import OnBytes, bin_rows
 from earlyvote.trees.kernels.kernel import Job
-from earlyvote.trees.kernels.lookup import add_leaves
+from earlyvote.trees.kernels.lookup import add_leaves, add_wide_leaves
 from earlyvote.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.trees.kernels.steps import (
     COLUMN,
@@ -83,13 +84,15 @@ class ByteParallel(OnBytes):
         sums = n_rows * self.trees.n_scores, self.trees.values.dtype.type
         lists = (n_rows // 64, np.uint64), (2 * n_rows + SPARE_PLACES, np.uint32)
         tiles = bins, sums, (n_rows, np.uint32), (n_rows, np.int32), *lists
-        own = *tiles, (2 * TILE, np.uint8), (64, np.uint64)
+        own = *tiles, (TILE, np.uint8), (TILE, np.uint16), (64, np.uint64)
         return *own, *binning_request(self.trees.n_features, job.precision)
 
 
 class _Work(NamedTuple):
     leaves: NDArray[np.uint8]
-    """(2 * TILE,) Those that a tile's rows reach in one tree: the low bytes, then any high ones."""
+    """(TILE,) Those that a tile's rows reach in one tree."""
+    wide_leaves: NDArray[np.uint16]
+    """(TILE,) The same, for an oblivious tree with more than a byte can number."""
     picked: NDArray[np.uint64]
     """(64,) For `bin_rows`."""
 
@@ -129,34 +132,21 @@ def _score_tiles(
         for check in range(len(checks)):
             end = rule.order[0] + checks[check]
             for first in range(0, n_open, TILE):
-                bins, sums = (
-                    pointer(tiles.bins, first * n_columns),
-                    pointer(tiles.sums, first * n_scores),
-                )
+                bins = pointer(tiles.bins, first * n_columns)
+                sums = pointer(tiles.sums, first * n_scores)
                 if n_open - first > _NARROW:
                     wide = full(64, 0, np.uint32)
-                    _add_members(trees, begin, end, bins, sums, work.leaves, wide, TILE)
+                    _add_members(trees, begin, end, bins, sums, work, wide, TILE)
                 else:
-                    narrow = full(16, 0, np.uint32)
-                    _add_members(
-                        trees,
-                        begin,
-                        end,
-                        bins,
-                        sums,
-                        work.leaves,
-                        narrow,
-                        n_open - first + 15 & -16,
-                    )
+                    narrow, n_rows = full(16, 0, np.uint32), n_open - first + 15 & -16
+                    _add_members(trees, begin, end, bins, sums, work, narrow, n_rows)
                 if len(rule.margins):
                     judge_tile(tiles, first, n_scores, rule, check)
                 else:
                     record_scores(tiles, first, min(TILE, n_open - first), checks[check], out)
             if len(rule.margins):
-                n_open, begin = (
-                    drop_stopped(tiles, n_open, n_columns, n_scores, rule, check, out),
-                    end,
-                )
+                n_open = drop_stopped(tiles, n_open, n_columns, n_scores, rule, check, out)
+                begin = end
     n_ties = 0
     for row in range(len(X)):
         n_ties += pointer(verdicts, 0)[row] == NEAR_TIE
@@ -186,17 +176,17 @@ def _add_members(
     end: int,
     bins: Pointer[np.int8],
     sums: Pointer[np.floating],
-    leaves: NDArray[np.uint8],
+    work: _Work,
     words: Lanes,
     n_rows: int,
 ) -> None:
     """Add the members from ``first`` to ``end`` to a tile's ``sums`` (n_scores, TILE).
 
-    ``bins`` (n_byte_columns, TILE) holds its rows. ``leaves`` (2 * TILE,) is working memory.
+    ``bins`` (n_byte_columns, TILE) holds its rows.
     Only the first ``n_rows`` matter. ``words`` is zeros of 32 bits, with a byte for each of those.
     """
     steps, starts, values, leaf_starts = trees.steps, trees.starts, trees.values, trees.leaf_starts
-    n_groups, n_members, per_member, width = trees.grouping
+    (n_groups, n_members, per_member, width), (leaves, wide_leaves, _) = trees.grouping, work
     for group in range(n_groups):
         earlier = group * n_members
         begin = trees.first_pieces[(earlier + first) * per_member]
@@ -208,7 +198,9 @@ def _add_members(
                 middle = starts[2 * tree + 1]
                 store(leaves, 0, _run_levels(steps, middle, starts[2 * tree + 2], bins, words))
                 if n_leaves > MAX_LEAVES:
-                    store(leaves, TILE, _run_levels(steps, starts[2 * tree], middle, bins, words))
+                    high = _run_levels(steps, starts[2 * tree], middle, bins, words)
+                    low = load_like(leaves, 0, high)
+                    store(wide_leaves, 0, convert(high, np.uint16) << 8 | convert(low, np.uint16))
             for score in range(width):
                 target = pointer(sums, (group * width + score) * TILE)
                 table = pointer(values, score * values.shape[1] + leaf_starts[tree])
@@ -218,9 +210,8 @@ def _add_members(
                     )
                     n_bytes = n_leaves * values.itemsize
                     add_leaves(target, table, slices, leaves, n_rows, n_leaves, n_bytes)
-                    continue
-                for lane in range(n_rows):
-                    target[lane] += table[np.uint32(leaves[TILE + lane] << 8 | leaves[lane])]
+                else:
+                    add_wide_leaves(target, table, wide_leaves, n_rows, n_leaves)
 
 
 @inlined

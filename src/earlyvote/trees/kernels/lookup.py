@@ -21,6 +21,7 @@ from earlyvote.compiled.simd import (
     Memory,
     emit,
     has_feature,
+    prefetch,
     with_literals,
 )
 from earlyvote.compiled.tables import has_extension, permute, shuffle_bytes, within_part
@@ -86,6 +87,20 @@ def add_leaves(
         _add(scores, table, leaves, n_rows, 4)
     else:
         _add(scores, table, leaves, n_rows, 0)
+
+
+@inlined
+def add_wide_leaves(
+    scores: Pointer[np.floating],
+    table: Pointer[np.floating],
+    leaves: NDArray[np.uint16],
+    n_rows: int,
+    n_leaves: int,
+) -> None:
+    """Do `add_leaves` for a table that no registers hold, and fetch the one that follows it."""
+    for leaf in range(n_leaves, 2 * n_leaves if n_leaves <= 4 * n_rows else 0, 8):
+        prefetch(table, leaf)
+    _add(scores, table, leaves, n_rows, 0)
 
 
 @with_literals

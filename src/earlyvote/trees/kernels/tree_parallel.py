@@ -105,10 +105,8 @@ class TreeParallel(OnBytes):
     def request(self, n_rows: int, job: Job) -> Request:
         layout = self._layout(job)
         assert layout is not None
-        bins, leaves = (
-            (layout[0].n_byte_columns * TILE + _GROUP * _MOST_COLUMNS, np.int8),
-            (_GROUP * layout[1].lanes.shape[1], np.uint32),
-        )
+        bins = layout[0].n_byte_columns * TILE + _GROUP * _MOST_COLUMNS, np.int8
+        leaves = _GROUP * layout[1].lanes.shape[1], np.uint32
         own = bins, leaves, (self.trees.n_scores, self.trees.values.dtype.type), (64, np.uint64)
         return *own, *binning_request(self.trees.n_features, job.precision)
 
@@ -149,11 +147,8 @@ def _score_bundles(
 ) -> int:
     """Do as the byte-parallel kernel's `_score_tiles` does, a few rows at a time."""
     work, binning_work = _Work(*memory[:_N_WORK]), BinningWork(*memory[_N_WORK:])
-    bins, sums, checks = (
-        pointer(work.bins, _GROUP * _MOST_COLUMNS),
-        pointer(work.sums, 0),
-        rule.checks,
-    )
+    bins, sums = pointer(work.bins, _GROUP * _MOST_COLUMNS), pointer(work.sums, 0)
+    checks = rule.checks
     first_lanes, n_lanes = pointer(bundles.first_lanes, rule.order[0]), bundles.lanes.shape[1]
     n_columns, n_scores, n_ties = len(binning.byte_columns), start.shape[1], 0
     for first in range(0, len(X), _GROUP):
@@ -162,10 +157,8 @@ def _score_bundles(
             return -1
         n_rows, bundle = min(_GROUP, len(X) - first), int(np.int64(first_lanes[0]) // _LANES)
         for place in range(n_rows):
-            codes, column_0 = (
-                pointer(work.bins, place * _MOST_COLUMNS),
-                pointer(bins, first + place & 63),
-            )
+            codes = pointer(work.bins, place * _MOST_COLUMNS)
+            column_0 = pointer(bins, first + place & 63)
             for column in range(n_columns):
                 codes[column] = column_0[column * TILE]
         for row in range(first, first + n_rows):
