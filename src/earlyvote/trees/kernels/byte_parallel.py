@@ -55,6 +55,7 @@ from earlyvote.trees.kernels.work import Request, WorkArrays
 
 _SPLIT_COST, _TREE_COST = 1.4, 20.0  # For a tile.
 _NARROW = 64  # A tile with no more rows is run on so many lanes.
+_STRETCH_BYTES = 1 << 18
 _BIN_BYTES = 1 << 21  # For the rows that go through the checks together, to stay in the cache.
 
 
@@ -122,6 +123,10 @@ def _score_tiles(
     tiles, work = Tiles(*memory[:_N_TILES]), _Work(*memory[_N_TILES:_N_WORK])
     binning_work, out = BinningWork(*memory[_N_WORK:]), Outcome(verdicts, n_members, scores)
     n_columns, n_scores, checks = len(binning.byte_columns), start.shape[1], rule.checks
+    # A large model goes over the tiles a stretch of members at a time, which stays in the cache.
+    n_bytes = trees.steps.size * 4 + trees.values.size * trees.values.itemsize
+    room = max(_STRETCH_BYTES, 8 * TILE * (n_columns + 8 * n_scores))
+    stretch = room * trees.grouping.n_members // n_bytes + 1
     for earliest in range(0, len(X), len(tiles.rows)):
         n_open, begin = min(len(tiles.rows), len(X) - earliest), rule.order[0]
         for first in range(0, n_open, 64):
@@ -131,19 +136,21 @@ def _score_tiles(
         _start_tiles(tiles, earliest, n_open, start)
         for check in range(len(checks)):
             end = rule.order[0] + checks[check]
-            for first in range(0, n_open, TILE):
-                bins = pointer(tiles.bins, first * n_columns)
-                sums = pointer(tiles.sums, first * n_scores)
-                if n_open - first > _NARROW:
-                    wide = full(64, 0, np.uint32)
-                    _add_members(trees, begin, end, bins, sums, work, wide, TILE)
-                else:
-                    narrow, n_rows = full(16, 0, np.uint32), n_open - first + 15 & -16
-                    _add_members(trees, begin, end, bins, sums, work, narrow, n_rows)
-                if len(rule.margins):
-                    judge_tile(tiles, first, n_scores, rule, check)
-                else:
-                    record_scores(tiles, first, min(TILE, n_open - first), checks[check], out)
+            for member in range(begin, max(end, begin + 1), stretch):
+                stop = min(member + stretch, end)
+                for first in range(0, n_open, TILE):
+                    bins = pointer(tiles.bins, first * n_columns)
+                    sums, n_rows = pointer(tiles.sums, first * n_scores), min(TILE, n_open - first)
+                    if n_rows > _NARROW:
+                        wide = full(64, 0, np.uint32)
+                        _add_members(trees, member, stop, bins, sums, work, wide, TILE)
+                    else:
+                        narrow, lanes = full(16, 0, np.uint32), n_rows + 15 & -16
+                        _add_members(trees, member, stop, bins, sums, work, narrow, lanes)
+                    if stop == end and len(rule.margins):
+                        judge_tile(tiles, first, n_scores, rule, check)
+                    elif stop == end:
+                        record_scores(tiles, first, n_rows, checks[check], out)
             if len(rule.margins):
                 n_open = drop_stopped(tiles, n_open, n_columns, n_scores, rule, check, out)
                 begin = end
