@@ -158,41 +158,28 @@ def accelerate(
     [0, 1, 2]
     """
     # Imported here, since a forest predicts without scikit-learn.
-    from earlyvote.calibration.calibrate import Budget, calibrate
+    from earlyvote.calibration.calibrate import calibrate
     from earlyvote.importers.dispatch import ListOptions, import_model
     from earlyvote.importers.foreign import may_classify, read_foreign
 
     options = RuleOptions.checked(
         confidence, check_every, max_voted_classes, random_state, exchangeable
     )
-    n_jobs, budget = check_n_jobs(n_jobs), None
-    if max_disagreement is not None:
-        budget = Budget.checked(max_disagreement, calibration_confidence, per_class, options)
-    if (budget is None) != (calibration is None) or (per_class and budget is None):
-        raise ValueError(
-            "A calibrated rule needs both max_disagreement and calibration, some unlabelled rows "
-            "that the model was not trained on."
-        )
+    n_jobs = check_n_jobs(n_jobs)
+    budget = _check_budget(
+        max_disagreement, calibration, calibration_confidence, per_class, options
+    )
     check_decision_threshold(decision_threshold)
     edges = None if bands is None else check_edges(bands)
     ranking = _check_search(top_k, largest, calibration_groups, budget is not None, per_class)
-    if edges is not None or ranking is not None:
-        name = "top_k" if edges is None else "bands"
-        if edges is not None and (ranking is not None or decision_threshold is not None):
-            other = "decision_threshold" if ranking is None else "top_k"
-            raise ValueError(f"bands cannot go with {other}. Make a predictor for each.")
-        if (options.confidence or 1) < 1:
-            raise ValueError(
-                f"confidence is about a vote for a class. With {name}, leave it out for exact "
-                "results, or pass max_disagreement and calibration."
-            )
+    if score_option := _check_score_option(edges, ranking, decision_threshold, options):
         options = options._replace(confidence=1.0)
     stage = _StageOptions.checked(costly_columns, cost, max_queries)
     reading = ListOptions(classes, voting, outputs, weights), check_batch_size(batch_size)
     try:
         parts, imported = import_model(model, *reading, decision_threshold)
     except TypeError as refusal:
-        if edges is not None or ranking is not None or not may_classify(model):
+        if score_option or not may_classify(model):
             raise
         if budget is None:
             raise TypeError(
@@ -204,8 +191,8 @@ def accelerate(
         last = read_foreign(model, *reading, decision_threshold)
         return Predictor(*_learn(last, calibration, budget, options, stage, n_jobs), n_jobs)
     n_jobs = n_jobs or imported.n_jobs
-    if (edges is not None or ranking is not None) and not parts.head.has_score:
-        raise ValueError(NO_SCORE.format(name))
+    if score_option and not parts.head.has_score:
+        raise ValueError(NO_SCORE.format(score_option))
     if edges is not None:
         parts = parts.in_bands(edges)
 
@@ -281,6 +268,47 @@ def _learn(
         if getattr(options, name) is not None:
             raise ValueError(f"{name} is about a vote, and a learned stage has none. Leave it out.")
     return learn_stage(last, calibration, Wishes(budget, *stage, options.random, n_jobs))
+
+
+def _check_budget(
+    max_disagreement: float | None,
+    calibration: RowsLike | None,
+    confidence: float,
+    per_class: bool,
+    options: RuleOptions,
+) -> "Budget | None":
+    from earlyvote.calibration.calibrate import Budget
+
+    budget = None
+    if max_disagreement is not None:
+        budget = Budget.checked(max_disagreement, confidence, per_class, options)
+    if (budget is None) != (calibration is None) or (per_class and budget is None):
+        raise ValueError(
+            "A calibrated rule needs both max_disagreement and calibration, some unlabelled rows "
+            "that the model was not trained on."
+        )
+    return budget
+
+
+def _check_score_option(
+    edges: NDArray[Any] | None,
+    ranking: Ranking | None,
+    decision_threshold: float | None,
+    options: RuleOptions,
+) -> str | None:
+    """Name the option that asks about a score, if one was given."""
+    if edges is None and ranking is None:
+        return None
+    if edges is not None and (ranking is not None or decision_threshold is not None):
+        other = "decision_threshold" if ranking is None else "top_k"
+        raise ValueError(f"bands cannot go with {other}. Make a predictor for each.")
+    name = "top_k" if edges is None else "bands"
+    if (options.confidence or 1) < 1:
+        raise ValueError(
+            f"confidence is about a vote for a class. With {name}, leave it out for exact "
+            "results, or pass max_disagreement and calibration."
+        )
+    return name
 
 
 def _check_search(

@@ -170,16 +170,6 @@ class SideBySide(Engine):
             )
         return np.hstack([router.run(X, work) for router in self._routers])
 
-    def decide(
-        self,
-        X: RowsLike,
-        rule: StopRule,
-        break_ties: BreakTies,
-        n_jobs: int | None,
-        with_scores: bool,
-    ) -> Outcome:
-        return Outcome.of_every_member(self.scores(X, n_jobs), break_ties, self.n_members)
-
     def describe(self, head: ClassHead) -> EnsembleInfo:
         raise ValueError("The model is damaged: it has a rule for parts that cast no vote.")
 

@@ -1,6 +1,5 @@
 """The predictor that `accelerate` gives."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
@@ -9,16 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.aliases import PathLike, Record, RowsLike, Seed
-from earlyvote.arguments import check_integer
 from earlyvote.inputs.containers import is_instance, is_on_gpu
-from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.methods import only_if
 from earlyvote.model import Model
 from earlyvote.pickling import public, split_version, versioned
 from earlyvote.predictor_records import read_originals, read_parts, write_parts
 from earlyvote.ranking import TopK, check_ranking, find_best
-from earlyvote.routes import Router, sampled, sort_steps
-from earlyvote.rules.choose import RuleOptions
+from earlyvote.routes import Router, sort_steps
 from earlyvote.rules.engine import ShortPath
 from earlyvote.rules.rule import Rule
 from earlyvote.rules.stop_rule import StopRule
@@ -410,53 +406,13 @@ class Predictor:
             With ``disagreement``, its 95% ``interval``, ``n_rows``, and the same ``by_class``.
             With an original, ``misread_rows`` are the differences that no rule allows.
         """
-        from earlyvote.calibration.audit import (
-            audit_ranking,
-            audit_rows,
-        )  # SciPy is slow to import.
+        from earlyvote.auditing import audit_sample  # SciPy is slow to import.
 
         if self._stays_on_gpu(X, None):
             raise ValueError(f"audit {_HOST_ONLY}")
-        if cheap := fetch is not None and self._with_fetch(X, fetch):
-            X = cheap.X
-        if isinstance(X, Mapping) and self._model.columns and self._model.engine.schema:
-            X = [X]
-        items, options = read_items(X), RuleOptions.checked(1.0, random_state=random_state)
-        if (n_rows := count_items(items)) == 0:
-            raise ValueError("X has no rows, so there is nothing to audit.")
-        rows, ranking = np.arange(n_rows), self._rule.ranking
-        if groups is not None and ranking is None:
-            raise ValueError("groups is for a predictor that accelerate was given top_k for.")
-        if (
-            ranking is None
-            and max_rows is not None
-            and check_integer("max_rows", max_rows, 1, "None") < n_rows
-        ):
-            rows = np.sort(options.random.permutation(n_rows)[:max_rows])
-            X = pick_items(items, rows)
-        model, theirs = self._model, None
-        if cheap:
-            X = cast("StagedEngine", model.engine).layout.complete(cheap, rows)
-        # The original gets a copy, and goes first: a pipeline's steps may work in place.
-        if original is not None:
-            from earlyvote.importers.originals import Original  # It imports scikit-learn.
-
-            opened = original if isinstance(original, Original) else Original(original, model)
-            ask = opened.answers if ranking is None else opened.scores
-            theirs = ask(self._router.for_original(X))
-        if ranking is not None:
-            return audit_ranking(
-                self._router, X, groups, ranking, theirs, check_n_jobs(self.n_jobs)
-            )
-        with sampled(rows):
-            found, misread = audit_rows(
-                self._router, X, self._rule, theirs, check_n_jobs(self.n_jobs)
-            )
-        return (
-            found
-            if original is None
-            else replace(found, misread_rows=tuple(rows[misread].tolist()))
-        )
+        cheap = None if fetch is None else self._with_fetch(X, fetch)
+        sample, n_jobs = (max_rows, random_state), check_n_jobs(self.n_jobs)
+        return audit_sample(self._router, self._rule, X, cheap, *sample, original, groups, n_jobs)
 
     def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
         """Write one file for `earlyvote.load`. A failure leaves any earlier file whole.

@@ -20,10 +20,8 @@ from earlyvote.inputs.schema import Schema
 from earlyvote.neighbours.measured import MeasuredSearch
 from earlyvote.neighbours.original import LARGEST_SQUARE, FittedNeighbours, one_thread
 from earlyvote.neighbours.tally import Rounding, Tally, count_votes
-from earlyvote.rules.engine import BreakTies, Engine
+from earlyvote.rules.engine import Engine
 from earlyvote.rules.ensemble_info import EnsembleInfo
-from earlyvote.rules.outcome import Outcome
-from earlyvote.rules.stop_rule import StopRule
 from earlyvote.threads import count_threads, run_blocks, split_rows
 
 TOLERANCE = 1e-6
@@ -115,16 +113,6 @@ class NeighbourEngine(Engine):
             if not (again := is_open[places] & tally.is_cut_short).any():
                 break
             queries, places = queries[again], places[again]
-
-    def decide(
-        self,
-        X: RowsLike,
-        rule: StopRule,
-        break_ties: BreakTies,
-        n_jobs: int | None,
-        with_scores: bool,
-    ) -> Outcome:
-        return Outcome.of_every_member(self.scores(X, n_jobs), break_ties, self.n_members)
 
     def describe(self, head: ClassHead) -> EnsembleInfo:
         raise ValueError(

@@ -40,7 +40,6 @@ class Engine(ABC):
     def scores(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.float64]:
         """Give (n_rows, n_scores) from every member, summed as the original sums them."""
 
-    @abstractmethod
     def decide(
         self,
         X: RowsLike,
@@ -49,7 +48,11 @@ class Engine(ABC):
         n_jobs: int | None,
         with_scores: bool,
     ) -> Outcome:
-        """Ask members about each row until ``rule`` stops it. Every row gets a verdict."""
+        """Ask members about each row until ``rule`` stops it. Every row gets a verdict.
+
+        An engine that cannot stop keeps this, which asks them all.
+        """
+        return Outcome.of_every_member(self.scores(X, n_jobs), break_ties, self.n_members)
 
     @abstractmethod
     def describe(self, head: ClassHead) -> EnsembleInfo:

@@ -1,0 +1,60 @@
+"""What `Predictor.audit` does: draw a sample, ask the original, and compare."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from earlyvote.aliases import RowsLike, Seed
+from earlyvote.arguments import check_integer
+from earlyvote.calibration.audit import Audit, audit_ranking, audit_rows
+from earlyvote.inputs.items import count_items, pick_items, read_items
+from earlyvote.routes import Router, sampled
+from earlyvote.rules.choose import RuleOptions
+from earlyvote.rules.rule import Rule
+
+if TYPE_CHECKING:
+    from earlyvote.staged.columns import CheapRows
+    from earlyvote.staged.engine import StagedEngine
+
+
+def audit_sample(
+    router: Router,
+    rule: Rule,
+    X: RowsLike,
+    cheap: "CheapRows | None",
+    max_rows: int | None,
+    random_state: Seed,
+    original: object,
+    groups: ArrayLike | None,
+    n_jobs: int | None,
+) -> Audit:
+    """``cheap`` is X with its ``fetch``, if it lacks the costly columns."""
+    model, ranking, X = router.model, rule.ranking, X if cheap is None else cheap.X
+    if isinstance(X, Mapping) and model.columns and model.engine.schema:
+        X = [X]
+    items, options = read_items(X), RuleOptions.checked(1.0, random_state=random_state)
+    if (n_rows := count_items(items)) == 0:
+        raise ValueError("X has no rows, so there is nothing to audit.")
+    if groups is not None and ranking is None:
+        raise ValueError("groups is for a predictor that accelerate was given top_k for.")
+    rows, may_sample = np.arange(n_rows), ranking is None and max_rows is not None
+    if may_sample and check_integer("max_rows", max_rows, 1, "None") < n_rows:
+        rows = np.sort(options.random.permutation(n_rows)[:max_rows])
+        X = pick_items(items, rows)
+    if cheap is not None:
+        X = cast("StagedEngine", model.engine).layout.complete(cheap, rows)
+
+    theirs = None
+    if original is not None:  # It gets a copy, and goes first, since steps may work in place.
+        from earlyvote.importers.originals import Original  # It imports scikit-learn.
+
+        opened = original if isinstance(original, Original) else Original(original, model)
+        theirs = (opened.answers if ranking is None else opened.scores)(router.for_original(X))
+    if ranking is not None:
+        return audit_ranking(router, X, groups, ranking, theirs, n_jobs)
+    with sampled(rows):
+        found, misread = audit_rows(router, X, rule, theirs, n_jobs)
+    return found if theirs is None else replace(found, misread_rows=tuple(rows[misread].tolist()))
