@@ -22,7 +22,7 @@ def measure(name: str, split: data.Split, given) -> dict[tuple[str, int], tuple[
     names = [f"x{column}" for column in range(forest.n_features_in_)]
     forest.feature_names_in_ = np.array(names, object)  # Ours checks them; the peers are spared.
     engines = {**peers, "ours": ev.accelerate(forest, n_jobs=1).predict}
-    X, results = data.draw_rows(split, 20_000)[0], {}
+    X, results = data.mix_rows(split, 20_000), {}
     for form, dtype in FORMS.items():
         for size in SIZES:
             batches = np.split(X[: 2000 * size], min(2000, len(X) // size))

@@ -1,4 +1,4 @@
-"""What a forest costs beside predicting: accelerating, memory, start-up, growth and AVX2 alone."""
+"""What a forest costs beside predicting: accelerating, memory, start-up and growth."""
 
 import os
 import pickle
@@ -13,21 +13,26 @@ from pathlib import Path
 
 import joblib
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote as ev
 from benchmarks import data, report
-from benchmarks.forests import SETS, TREES
+from benchmarks.boosting import model_for
+from benchmarks.forests import SETS, TREES, forest_for
 from benchmarks.timing import FIRST_LABEL, median_seconds
 
-HASWELL = {
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+popcnt,+sse4.2",
-}
-TIME_ROWS = """
-import timeit, statistics, earlyvote, numpy
-fast, X = earlyvote.load('model.ev'), numpy.load('rows.npy')
-print(statistics.median(timeit.repeat(lambda: fast.predict(X), number=1, repeat=10)[1:]))
+# Requests of every size, until every kernel is there. It prints the longest wait, and that time.
+REQUESTS = """
+import earlyvote, numpy, time
+from earlyvote.compiled import background
+fast, X, waits = earlyvote.load('model.ev'), numpy.load('rows.npy'), []
+start = time.perf_counter()
+while not waits or background._compiler.thread:
+    for call in (fast.predict, fast.predict_proba):
+        for n_rows in (1, 10, 100, 1000):
+            began = time.perf_counter()
+            call(X[:n_rows])
+            waits.append(time.perf_counter() - began)
+print(max(waits), time.perf_counter() - start)
 """
 
 
@@ -45,9 +50,8 @@ def memory(call) -> tuple[object, int, int]:
     return result, kept, peak
 
 
-def measure(name: str, split: data.Split, folder: Path) -> dict[str, str]:
-    forest = RandomForestClassifier(TREES, random_state=0, n_jobs=-1).fit(*split[::2])
-    forest.n_jobs, X = 1, data.draw_rows(split, 100_000)[0]
+def measure(name: str, split: data.Split, given, folder: Path) -> dict[str, str]:
+    forest, X = forest_for(split, given), data.draw_rows(split, 100_000)[0]
     ev.accelerate(forest).predict(X)
 
     def use() -> ev.Predictor:
@@ -62,44 +66,63 @@ def measure(name: str, split: data.Split, folder: Path) -> dict[str, str]:
     np.save(folder / "rows.npy", X)
     ours = FIRST_LABEL.format("earlyvote", "model.ev", X.shape[1])
     theirs = FIRST_LABEL.format("joblib", "model.joblib", X.shape[1])
-    starts = [[run(code, folder)[0] for code in (ours, theirs)] for _ in range(5)]
-    warm, original = map(statistics.median, zip(*starts, strict=True))
-    cold = run(ours, folder, NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=folder))[0]
-    native, narrow = (float(run(TIME_ROWS, folder, **own)[1]) for own in ({}, HASWELL))
+
+    def cold(code: str) -> tuple[float, bytes]:
+        return run(code, folder, NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=folder))
+
+    starts = [(run(ours, folder)[0], cold(ours)[0], run(theirs, folder)[0]) for _ in range(5)]
+    warm, empty, original = map(statistics.median, zip(*starts, strict=True))
+    longest, compiling = map(float, cold(REQUESTS)[1].split())
     return {
         "thousand nodes": f"{sum(t.tree_.node_count for t in forest.estimators_) / 1000:,.0f}",
         "seconds to accelerate": f"{accelerating:.2f}",
         "MB, original / ours": f"{len(pickle.dumps(forest)) / 1e6:.1f} / {size / 1e6:.1f}",
         "seconds to the first label, joblib / ours": f"{original:.2f} / {warm:.2f}",
-        "the same with an empty cache": f"{cold:.1f}",
-        "speed on AVX2 alone": f"{native / narrow:.0%}",
+        "ours with an empty cache": f"{empty:.2f}",
+        "then the slowest request of up to 1,000 rows": f"{longest:.2f}",
+        "until those all have their kernels": f"{compiling:.0f}",
     }
 
 
-def growth(split: data.Split) -> str:
-    rows = []
-    for n_trees, n_rows in ((TREES, 100_000), (TREES, 1_000_000), (10 * TREES, 100_000)):
-        forest = RandomForestClassifier(n_trees, random_state=0, n_jobs=-1).fit(*split[::2])
+def growth(given) -> str:
+    """The wide set repeats satellite's columns, each time with other noise."""
+    narrow, rng = data.split_numbers("satellite", given.data_dir), np.random.default_rng(0)
+    tiled = (np.tile(X, 10) for X in narrow[:2])
+    wide = data.Split(*(X + rng.normal(size=X.shape).astype(X.dtype) for X in tiled), *narrow[2:])
+    cases, rows = (
+        {
+            "101 trees, 100,000 rows, 36 columns": (narrow, 1, 100_000, 1),
+            "ten times the rows": (narrow, 1, 1_000_000, 1),
+            "ten times the trees": (narrow, 10, 100_000, 1),
+            "ten times the columns": (wide, 1, 100_000, 1),
+            "ten times the rows, on two threads": (narrow, 1, 1_000_000, 2),
+        },
+        [],
+    )
+    for name, (split, times, n_rows, n_jobs) in cases.items():
+        forest = forest_for(split, given, n_estimators=times * TREES)
+        boosted = model_for("LightGBM", split, given, n_estimators=times * TREES)
         X, cells = data.draw_rows(split, n_rows)[0], []
-        for confidence in ("auto", 1.0):
-            predict = partial(ev.accelerate(forest, confidence=confidence, n_jobs=1).predict, X)
+        for model, confidence in (forest, "auto"), (forest, 1.0), (boosted, "auto"):
+            predict = partial(ev.accelerate(model, confidence=confidence, n_jobs=n_jobs).predict, X)
             predict()
             seconds = median_seconds({0: predict}, 3, "growth")[0]
-            cells.append(f"{seconds * 1000:.0f} ms, {memory(predict)[2] / 1e6:.1f} MB")
-        rows.append([f"{n_trees:,} trees, {n_rows:,} rows", *cells])
-    return report.table(["satellite", "default rule", "exact rule"], rows)
+            cells.append(f"{seconds * 1000:,.0f} ms, {memory(predict)[2] / 1e6:.1f} MB")
+        rows.append([name, *cells])
+    return report.table(["satellite", "forest", "its exact rule", "LightGBM"], rows)
 
 
 def main() -> None:
     given = data.make_parser(__doc__, SETS).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         results = [
-            measure(n, data.split_numbers(n, given.data_dir), Path(folder)) for n in given.sets
+            measure(name, data.split_numbers(name, given.data_dir), given, Path(folder))
+            for name in given.sets
         ]
     table = report.table(
         ["", *given.sets], [[key, *(r[key] for r in results)] for key in results[0]]
     )
-    sections = [table, growth(data.split_numbers("satellite", given.data_dir))]
+    sections = [table, growth(given)]
     report.publish(given.out, "costs", [f"Measured on {report.describe_machine()}.", *sections])
 
 

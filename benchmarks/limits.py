@@ -13,6 +13,8 @@ from benchmarks import data, report
 from benchmarks.timing import median_seconds
 from earlyvote.compiled.simd import full, load, maximum, pointer, select, store
 from earlyvote.predictor import model_of
+from earlyvote.trees.kernels import choice
+from earlyvote.trees.kernels.bit_parallel import SortedBits
 from earlyvote.trees.kernels.choice import KernelSet
 
 TREES, ROWS, UNITS = 101, 32_768, 1 << 20
@@ -71,9 +73,11 @@ def main() -> None:
         trees, X = model_of(fast).engine.trees, data.draw_rows(split, ROWS)[0]
         return trees, X, partial(fast.predict, X)
 
+    unsorted = [kernel for kernel in choice.KERNELS if kernel is not SortedBits]
     sets, loads, rows = bind(split_a_set, np.uint64), bind(two_loads, np.uint64), []
     for kernel, settings in (("bit-parallel", {}), ("treetop", {"min_samples_leaf": 5})):
-        trees, X, predict = forest_on("letter", **settings)
+        with mock.patch.object(choice, "KERNELS", unsorted):  # Sorting would skip most splits.
+            trees, X, predict = forest_on("letter", **settings)
         n_units = len(trees.feature) / 2 * ROWS / 512
         rows.append(compare(f"{kernel}, letter", "a split for 512 rows", n_units, predict, sets))
     trees, X, predict = forest_on("letter")
@@ -87,10 +91,8 @@ def main() -> None:
     split = data.split_numbers("letter", given.data_dir)
     fast = ev.accelerate(LGBMClassifier(verbose=-1).fit(*split[::2]), check_every=100, n_jobs=1)
     n_units = (model_of(fast).engine.trees.feature >= 0).sum() * ROWS / 256
-    predict, probe = (
-        partial(fast.predict, data.draw_rows(split, ROWS)[0]),
-        bind(split_bytes, np.int8),
-    )
+    predict = partial(fast.predict, data.draw_rows(split, ROWS)[0])
+    probe = bind(split_bytes, np.int8)
     rows.append(compare("byte-parallel, letter", "a split for 256 rows", n_units, predict, probe))
     table = report.table(["kernel", "unit of work", "ns", "bare instructions, ns", "ratio"], rows)
     report.publish(given.out, "limits", [f"Measured on {report.describe_machine()}.", table])

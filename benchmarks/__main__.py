@@ -1,0 +1,40 @@
+"""Measure every figure of the docs on this machine, one benchmark after another."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from benchmarks import data
+
+BESIDE_TREE_PEERS = ["forests", "batches", "shapes", "boosting", "sizes", "regressors", "scores"]
+BENCHMARKS = [
+    *BESIDE_TREE_PEERS,
+    *("grid", "costs", "limits", "pipelines", "learned", "fitted_neighbours", "members"),
+    *("neighbours", "cascades", "relief", "command_line", "clusters"),
+    *("calibration", "confidence", "score_promises", "polls", "voting_paper", "cascade_paper"),
+]
+OPTIONS = {"command_line": ["--rounds", "5"], "clusters": ["--rows", "1000000"]}
+
+
+def main() -> None:
+    parser = data.make_parser(__doc__)
+    parser.add_argument("--lleaves", type=Path, metavar="PYTHON", help="see benchmarks.boosting")
+    parser.add_argument("--only", nargs="+", default=BENCHMARKS, choices=BENCHMARKS, metavar="NAME")
+    given, failed = parser.parse_args(), []
+    shared = ["--out", given.out, *(["--data-dir", given.data_dir] if given.data_dir else [])]
+    for name in given.only:
+        options, began = [*shared, *OPTIONS.get(name, [])], time.monotonic()
+        if given.lleaves and name in BESIDE_TREE_PEERS:
+            options += ["--lleaves", given.lleaves]
+        # A process for each, so that none inherits another's threads or memory.
+        if subprocess.call([sys.executable, "-m", f"benchmarks.{name}", *map(os.fspath, options)]):
+            failed.append(name)
+        print(f"== {name} took {(time.monotonic() - began) / 60:.1f} minutes", flush=True)
+    if failed:
+        raise SystemExit(f"These failed. Run them again with --only {' '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
