@@ -107,15 +107,16 @@ def draw_rows(split: Split, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def mix_rows(split: Split, n_rows: int) -> np.ndarray:
-    """Make rows like the held-out ones, but with few repeats, which a kernel that sorts would love.
+    """Make rows like the held-out ones, but with few repeats, which flatter a kernel that sorts."""
+    return np.take_along_axis(split.X_test, mixed_sources(split.X_test, n_rows), axis=0)
 
-    Each cell comes from a held-out row or from one of its nearest neighbours.
-    """
-    X, rng = split.X_test, np.random.default_rng(0)
+
+def mixed_sources(X: np.ndarray, n_rows: int) -> np.ndarray:
+    """Give (n_rows, n_columns): for each cell, one row of X or one of that row's nearest."""
+    X, rng = np.nan_to_num(X), np.random.default_rng(0)
     search = NearestNeighbors(n_neighbors=_MIXED).fit(scaled := X / (X.std(axis=0) + 1e-9))
     near = search.kneighbors(scaled, return_distance=False)[rng.permutation(n_rows) % len(X)]
-    sources = np.take_along_axis(near, rng.integers(_MIXED, size=(n_rows, X.shape[1])), axis=1)
-    return np.take_along_axis(X, sources, axis=0)
+    return np.take_along_axis(near, rng.integers(_MIXED, size=(n_rows, X.shape[1])), axis=1)
 
 
 class Amounts(NamedTuple):

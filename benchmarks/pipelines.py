@@ -27,7 +27,7 @@ from xgboost import XGBClassifier
 import earlyvote
 from benchmarks import data, report
 from benchmarks.peers.onnx_pipelines import Session
-from benchmarks.timing import median_seconds
+from benchmarks.timing import median_seconds, one_by_one
 
 N_ROWS, N_TRAINING_ROWS, N_REQUESTS = 100_000, 30_000, 500
 _ONE_HOT = partial(OneHotEncoder, handle_unknown="ignore")
@@ -47,7 +47,9 @@ class Task(NamedTuple):
     X_train: pd.DataFrame
     y_train: np.ndarray
     X: pd.DataFrame
-    y: np.ndarray
+    """The rows to time. Where too few are held out, they are mixed from those."""
+    X_test: pd.DataFrame
+    y_test: np.ndarray
 
 
 def load_task(name: str, data_dir: Path | None, with_tailnum: bool = False) -> Task:
@@ -66,8 +68,11 @@ def load_task(name: str, data_dir: Path | None, with_tailnum: bool = False) -> T
     X = X.assign(**{name: X[name].astype("str").fillna("?") for name in text_columns(X)})
     n_training = min(N_TRAINING_ROWS, 2 * len(X) // 3)
     X_train, X, y_train, y = train_test_split(X, y, train_size=n_training, random_state=0)
-    drawn = np.random.default_rng(0).permutation(N_ROWS) % len(X)
-    return Task(X_train, y_train, X.iloc[drawn].reset_index(drop=True), y[drawn])
+    timed = X = X[:N_ROWS].reset_index(drop=True)
+    if len(X) < N_ROWS:
+        sources = zip(X, data.mixed_sources(data.as_numbers(X), N_ROWS).T, strict=True)
+        timed = pd.DataFrame({column: X[column].array.take(rows) for column, rows in sources})
+    return Task(X_train, y_train, timed, X, y[:N_ROWS])
 
 
 def text_columns(X: pd.DataFrame) -> list[str]:
@@ -105,12 +110,6 @@ def timed(calls: dict[object, Callable[[], object]], rounds: int) -> dict[object
     return median_seconds(calls, rounds, "timing", turn=0.1, rest=0.0)
 
 
-def cycling(method: Callable[[object], object], requests: list[object]) -> Callable[[], object]:
-    """Each call is for another row, so that no tree's path stays in the cache."""
-    following = itertools.cycle(requests).__next__
-    return lambda: method(following())
-
-
 def compare(name: str, recipe: str, task: Task, rounds: int) -> tuple[list, list, list[float]]:
     """Give a line for batches, one for requests, and the speed-up from each container."""
     model, X = fit(recipe, task.X_train, task.y_train), task.X
@@ -137,16 +136,16 @@ def compare(name: str, recipe: str, task: Task, rounds: int) -> tuple[list, list
         *(f"{time:.0f}" for time in times),
         f"{min(gains):.1f}x to {max(gains):.1f}x",
         " / ".join(f"{share:.2%}" for share in changed),
-        f"{(expected.argmax(axis=1) == task.y).mean():.1%}",
+        f"{model.score(task.X_test, task.y_test):.1%}",
     ]
 
     frames = [X.iloc[[row]] for row in range(N_REQUESTS)]
     calls = {
-        "ONNX": cycling(session.run, list(map(session.inputs, frames))),
-        "dict": cycling(loaded.predict_proba, X[:N_REQUESTS].to_dict("records")),
-        "pandas": cycling(loaded.predict_proba, frames),
-        "Polars": cycling(loaded.predict_proba, list(map(pl.from_pandas, frames))),
-        "original": cycling(model.predict_proba, frames),
+        "ONNX": one_by_one(session.run, list(map(session.inputs, frames))),
+        "dict": one_by_one(loaded.predict_proba, X[:N_REQUESTS].to_dict("records")),
+        "pandas": one_by_one(loaded.predict_proba, frames),
+        "Polars": one_by_one(loaded.predict_proba, list(map(pl.from_pandas, frames))),
+        "original": one_by_one(model.predict_proba, frames),
     }
     micro = {key: 1e6 * seconds for key, seconds in timed(calls, 2 * rounds).items()}
     gain = f"{micro['ONNX'] / micro['dict']:.1f}x"
@@ -172,7 +171,7 @@ def limits(data_dir: Path | None, rounds: int) -> Iterator[list[str]]:
         models = {"one-hot": fit("one-hot, LightGBM", X, y), "its own": _LIGHTGBM().fit(typed, y)}
         for how, model in models.items():
             ask = earlyvote.accelerate(model).predict_proba
-            calls[how, n_categories] = cycling(ask, X[:N_REQUESTS].to_dict("records"))
+            calls[how, n_categories] = one_by_one(ask, X[:N_REQUESTS].to_dict("records"))
     for (how, n_categories), seconds in sorted(timed(calls, 2 * rounds).items()):
         yield [f"one dict, LightGBM, {n_categories:,} categories, {how}", f"{1e6 * seconds:.0f} µs"]
 

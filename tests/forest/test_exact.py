@@ -136,3 +136,11 @@ def test_monotonic_constraints_and_weights(kernel):
     forest = RandomForestClassifier(20, monotonic_cst=[1, -1] + [0] * 6, random_state=0)
     forest.fit(X[:300], y[:300], sample_weight=np.random.default_rng(0).random(300))
     assert_exact(forest, X[300:])
+
+
+def test_sorted_rows_of_noise_whose_tiles_part_into_a_branch_for_each_row():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(12_000, 3)), random.integers(3, size=12_000)
+    forest = ExtraTreesClassifier(16, random_state=0).fit(X[:9000], y[:9000])
+    with forced_kernel("sorted-bits"):
+        assert_exact(forest, X[9000:])

@@ -22,6 +22,7 @@ from earlyvote.trees.kernels.binning import (
     binning_request,
     choose_coding,
     pack_codings,
+    whole_rows,
 )
 from earlyvote.trees.kernels.bit_parallel import MAX_TREES, BitParallel
 from earlyvote.trees.kernels.float_walk import FloatWalk
@@ -37,7 +38,11 @@ from tests.support import blobs, engine_of
 
 floats = st.floats(width=32, allow_nan=False, allow_infinity=False)
 halves = st.integers(-300, 300).map(lambda n: n / 2)
-call_bin_word = njit(lambda X, codings, planes, work: bin_word(X, 0, codings, planes, work))
+call_bin_word = njit(
+    lambda X, codings, planes, work: bin_word(
+        whole_rows(X, 0, work.padded), 1, codings, planes, work
+    )
+)
 call_pack_word = njit(lambda state, word, keep, n: pack_word(state, 8, 8, word, keep, n))
 
 

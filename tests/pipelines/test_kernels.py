@@ -7,8 +7,11 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lightgbm import LGBMRegressor
 from numpy.testing import assert_array_equal
 
+import earlyvote as ev
+from earlyvote.folding import plans
 from earlyvote.folding.program import STORE, Chain, Ending, Program
 from earlyvote.folding.text import TextTable
 from earlyvote.inputs.column import Column
@@ -113,3 +116,14 @@ def test_wide_tables_are_read_in_place(n_columns, precision):
         assert_array_equal(block, np.asarray(X)[3:1094].astype(precision))
     assert find_memory(as_frame(mixed[::2])) is None
     assert find_memory(as_frame(mixed.assign(x2=2**60 + 1))).block(0, 9, precision) is None
+
+
+def test_a_wide_frames_numbers_are_read_together_in_any_mix_of_types(monkeypatch):
+    monkeypatch.setattr(plans, "_STAGED_CELLS", 2000)  # So that it takes several blocks.
+    rng, kinds = np.random.default_rng(0), ["f8", "f4", "i8", "u1", "?", "Float64"] * 3
+    frame = pd.DataFrame(rng.integers(0, 3, (400, len(kinds)))).add_prefix("x")
+    frame = frame.astype(dict(zip(frame, kinds, strict=True))).set_axis(rng.permutation(400))
+    y = frame.to_numpy(float) @ rng.normal(size=len(kinds))
+    frame.insert(4, "kind", pd.Categorical(rng.choice(list("abc"), 400)))
+    model = LGBMRegressor(n_estimators=60, min_child_samples=3, verbose=-1).fit(frame, y)
+    assert_array_equal(ev.accelerate(model).predict(frame), model.predict(frame))
