@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -5,6 +8,7 @@ from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestClassifier
 
 from earlyvote.compiled import background
+from earlyvote.report import timing
 from tests.support import KERNELS, forced_kernel
 
 settings.register_profile(
@@ -18,6 +22,8 @@ settings.register_profile(
 settings.load_profile("quick")
 # Otherwise a test would run whichever kernel was ready. `compiled/test_background` has the rest.
 background.can_start_python = lambda: False
+# A report's verdict weighs speed. On this clock every call takes as long, so it never varies.
+timing.time = SimpleNamespace(perf_counter=itertools.count(0.0, 4.0).__next__)
 
 
 @pytest.fixture(params=KERNELS)

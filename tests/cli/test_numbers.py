@@ -13,14 +13,12 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import earlyvote as ev
 from earlyvote.cli import fit, warm
-from earlyvote.report import timing
 from tests.numbers.kinds import FRAME, KINDS, as_columns, fitted
 
 
 @pytest.fixture(autouse=True)
 def _small_work(monkeypatch):
     monkeypatch.setattr(warm, "_MOST_ROWS", 50)
-    monkeypatch.setattr(timing, "_ROUNDS", 1)
 
 
 def write_files(original, **columns):

@@ -16,7 +16,6 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import earlyvote as ev
 from earlyvote.cli import warm
 from earlyvote.cli.reading import sample_rows
-from earlyvote.report import timing
 from earlyvote.tables import decoding
 from tests.numbers.kinds import FRAME, fitted
 
@@ -36,7 +35,6 @@ def original():
 def _files(run, original, monkeypatch):
     monkeypatch.setattr(decoding, "PIECE", 1 << 14)
     monkeypatch.setattr(warm, "_MOST_ROWS", 50)
-    monkeypatch.setattr(timing, "_ROUNDS", 1)
     joblib.dump(original, "original.joblib")
     TABLE.to_csv("rows.csv", index=False)
 
