@@ -43,7 +43,8 @@ class Recorder:
 @pytest.fixture(scope="module")
 def compiled():
     """Each kernel's name and PTX, for all three mixtures of precisions."""
-    (X, y), device = blobs(100), Recorder()
+    # NumPy's rows stand for a GPU's here, so they must be too many for the host's short path.
+    (X, y), device = blobs(5000), Recorder()
     hard = ev.accelerate(RandomForestClassifier(3).fit(X, y))
     soft = ev.accelerate(RandomForestClassifier(3, max_depth=1).fit(X, y))
     boosted = ev.accelerate(HistGradientBoostingClassifier(max_iter=2).fit(X, y))
