@@ -96,13 +96,14 @@ def test_frames_with_nominal_missing_and_unseen_cells():
     (frame, labels), (new, _) = mixed_table(), mixed_table(200, seed=1)
     new.loc[:20, "colour"] = "violet"
     numbers = frame[["noise", "size"]]
+    words = ["?", "flat", "round", "blue", "green", "red", "violet"]
 
     def encode(table):
         scaled = (table[numbers.columns].fillna(numbers.mean()) - numbers.min()) / (
             numbers.max() - numbers.min()
         )
         codes = [
-            table[name].astype(object).fillna("?").map(hash) % 9973 for name in ("shape", "colour")
+            table[name].astype(object).fillna("?").map(words.index) for name in ("shape", "colour")
         ]
         return np.column_stack([scaled, *codes]).astype(np.float32)
 
