@@ -23,6 +23,7 @@ settings.load_profile("quick")
 # Otherwise a test would run whichever kernel was ready. `compiled/test_background` has the rest.
 background.can_start_python = lambda: False
 # A report's verdict weighs speed. On this clock every call takes as long, so it never varies.
+# Its steps are long enough to end the timing after one round.
 timing.time = SimpleNamespace(perf_counter=itertools.count(0.0, 4.0).__next__)
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -19,7 +20,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import earlyvote as ev
-from earlyvote.report import ensembles
+from earlyvote.report import ensembles, timing
 from tests.clusters.models import text_pipeline
 from tests.support import blobs, run_python
 
@@ -174,10 +175,13 @@ def test_a_cascade_of_three(thresholds, tmp_path):
     assert (tmp_path / "page.html").read_text("utf-8").count("<svg") == 5
 
 
-def test_plots_show_the_measured_figures(forest):
+def test_plots_show_the_measured_figures(forest, monkeypatch):
+    # Each call takes longer than the last, so that no two settings share a speed-up.
+    monkeypatch.setattr(timing.time, "perf_counter", (n * n for n in itertools.count()).__next__)
     report = ev.Report(ev.accelerate(forest, confidence=0.7), FEW, Y[:300])
     plain, axes = report.to_dict(), Figure().subplots(4)
     own = plain["model"]
+    assert own["speed_up"] != 1
     for plot, ax, height in (
         (report.plot_disagreement, axes[0], own["disagreement"]),
         (report.plot_accuracy, axes[1], -own["accuracy_loss"]),
