@@ -54,7 +54,8 @@ class Witness(TransformerMixin, BaseEstimator):
     def transform(self, X):
         if os.getpid() != self.home:
             names = [thread.name for thread in threading.enumerate()]
-            pooled = sum(name.startswith("earlyvote") for name in names)
+            # With an empty cache, "earlyvote-orders" also waits there for the compiler.
+            pooled = sum(name.startswith("earlyvote_") for name in names)
             self._note("batches", f"{os.getpid()} {joblib.effective_n_jobs(-1)} {pooled}")
             wait_until(lambda: not Path(self.folder, "hold").exists())
         return X
