@@ -7,16 +7,21 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from benchmarks.peers.libraries import booster_of, library_of, to_labels
 
 _COMPILE_LLEAVES = """
 import lleaves, sys
-lleaves.Model(sys.argv[1]).compile(cache=sys.argv[2], raw_score=sys.argv[3] == "True")
+model, code, raw, trees = sys.argv[1:]
+lleaves.Model(model).compile(cache=code, raw_score=raw == "True", fblocksize=int(trees))
 """
+# Its default block of 34 trees suits 31 leaves. Larger trees run and compile sooner in fewer.
+_LEAVES_IN_A_BLOCK = 34 * 31
 
 
 def _library_for(content: bytes, given) -> Path:
@@ -66,21 +71,26 @@ def lleaves(model, training, given) -> Callable | None:
     if library_of(model) != "lightgbm" or given.lleaves is None:
         return None
     text, width = model.booster_.model_to_string(), model.booster_.num_model_per_iteration()
-    leaves = (int(line[11:]) for line in text.splitlines() if line.startswith("num_leaves="))
+    leaves = [int(line[11:]) for line in text.splitlines() if line.startswith("num_leaves=")]
     if 2 * sum(leaves) > given.compile_up_to:
         return None
 
-    def predictor(answer: str, _: int) -> Callable:
-        by_margin = answer == "labels"
+    def compiled(by_margin: bool) -> Path:
         if not (library := _library_for(f"{by_margin} {text}".encode(), given)).exists():
             with tempfile.TemporaryDirectory() as work:
                 (saved := Path(work, "model.txt")).write_text(text)
-                arguments = saved, (code := Path(work, "model.o")), str(by_margin)
-                subprocess.run(
-                    [given.lleaves, "-I", "-c", _COMPILE_LLEAVES, *arguments], check=True
-                )
+                code, trees = Path(work, "model.o"), max(1, _LEAVES_IN_A_BLOCK // max(leaves))
+                script = "-c", _COMPILE_LLEAVES, saved, code, str(by_margin), str(trees)
+                subprocess.run([given.lleaves, "-I", *script], check=True)
                 subprocess.run(["cc", "-shared", "-o", library, code, "-lm"], check=True)
-        run = ctypes.CDLL(str(library)).forest_root
+        return library
+
+    with ThreadPoolExecutor() as pool:
+        libraries = list(pool.map(compiled, [False, True] if is_classifier(model) else [False]))
+
+    def predictor(answer: str, _: int) -> Callable:
+        by_margin = answer == "labels"
+        run = ctypes.CDLL(str(libraries[by_margin])).forest_root
         run.argtypes, run.restype = [ctypes.c_void_p] * 2 + [ctypes.c_int32] * 2, None
 
         def predict(X):
