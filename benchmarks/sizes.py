@@ -40,14 +40,17 @@ def on_batch(name: str, model, peers: TreePeers, X, codes, y, given) -> list[str
     """We and the model's own library get X. Other peers get ``codes``, and must read them alike."""
     fast, cells = ev.accelerate(model, n_jobs=1), []
     wanted = model.predict(X)
-    agreeing = [
-        key
+    trials = {
+        key: partial(predict, (X if key == "own library" else codes)[:2000])
         for key, predict in peers.giving("labels").items()
-        if key == "own library" or np.mean(predict(codes[:2000]) != wanted[:2000]) < 0.01
-    ]
+    }
+    agreeing = {key: run for key, run in trials.items() if np.mean(run() != wanted[:2000]) < 0.01}
+    # With thousands of categories, a peer that is far behind takes minutes on all the rows.
+    tried = median_seconds(agreeing, 1, name, turn=0.05, rest=0)
+    rivals = [key for key in tried if key == "own library" or tried[key] < 5 * min(tried.values())]
     for answer, method in ANSWERS.items():
         engines = peers.giving(answer)
-        calls = {k: partial(engines[k], X if k == "own library" else codes) for k in agreeing}
+        calls = {k: partial(engines[k], X if k == "own library" else codes) for k in rivals}
         calls["ours"] = partial(getattr(fast, method), X)
         calls["ours"]()
         seconds = median_seconds(calls, given.rounds, name, turn=0.05, rest=0)
