@@ -107,7 +107,7 @@ def main() -> None:
     }
     parser = data.make_parser(__doc__)
     parser.add_argument("--parts", nargs="+", default=list(parts), choices=parts)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     add_options(parser, 300_000)
     given = parser.parse_args()
     tables = [report.table(parts[part][1], parts[part][0](given)) for part in given.parts]

@@ -77,3 +77,23 @@ def test_the_promise_holds_on_pure_noise():
         rates.append(np.mean(fast.predict(rows) != full))
     assert np.sum(np.array(rates) > 0.05) <= 5  # Two at most are expected.
     assert np.mean(rates) > 0.02
+
+
+@pytest.mark.parametrize("n_columns", [2, 40, 400])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_rows_stop_alike_whether_or_not_they_are_worth_moving(n_columns, n_classes):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(2700, n_columns))
+    signal = rows[:, 0] + rows[:, 1] + random.normal(0, 0.4, len(rows))
+    labels = np.digitize(signal, [0, 1][: n_classes - 1])
+    model = LGBMClassifier(n_estimators=60, max_bin=15, colsample_bytree=0.5, verbose=-1)
+    model.fit(rows[:1000], labels[:1000])
+    fast = ev.accelerate(model, max_disagreement=0.02, calibration=rows[1000:], random_state=0)
+    with forced_kernel("byte-parallel"):
+        found = fast.decide(rows)
+    with forced_kernel("plain"):
+        wanted = fast.decide(rows)
+    assert len(np.unique(wanted.n_members)) > 2
+    assert_array_equal(found.n_members, wanted.n_members)
+    assert_array_equal(found.labels, wanted.labels)
+    assert_array_equal(found.votes, wanted.votes)

@@ -46,14 +46,16 @@ from earlyvote.trees.kernels.steps import (
 from earlyvote.trees.kernels.tile_checks import (
     SPARE_PLACES,
     Tiles,
-    drop_stopped,
+    close_gaps,
     judge_tile,
     offset,
     record_scores,
+    record_stopped,
 )
 from earlyvote.trees.kernels.work import Request, WorkArrays
 
 _SPLIT_COST, _TREE_COST = 1.4, 20.0  # For a tile.
+_MOVE_COST = 64.0  # For a value of each of its rows, a byte at a time.
 _NARROW = 64  # A tile with no more rows is run on so many lanes.
 _STRETCH_BYTES = 1 << 18
 _BIN_BYTES = 1 << 21  # For the rows that go through the checks together, to stay in the cache.
@@ -83,7 +85,8 @@ class ByteParallel(OnBytes):
         n_rows += -n_rows % TILE
         bins = n_rows * steps.n_byte_columns, np.int8
         sums = n_rows * self.trees.n_scores, self.trees.values.dtype.type
-        lists = (n_rows // 64, np.uint64), (2 * n_rows + SPARE_PLACES, np.uint32)
+        bits = n_rows // 64, np.uint64
+        lists = bits, bits, (2 * n_rows + SPARE_PLACES, np.uint32)
         tiles = bins, sums, (n_rows, np.uint32), (n_rows, np.int32), *lists
         own = *tiles, (TILE, np.uint8), (TILE, np.uint16), (64, np.uint64)
         return *own, *binning_request(self.trees.n_features, job.precision)
@@ -127,8 +130,13 @@ def _score_tiles(
     n_bytes = trees.steps.size * 4 + trees.values.size * trees.values.itemsize
     room = max(_STRETCH_BYTES, 8 * TILE * (n_columns + 8 * n_scores))
     stretch = room * trees.grouping.n_members // n_bytes + 1
+    n_lookups = (len(trees.leaf_starts) - 1) * trees.grouping.width
+    member_cost = (
+        _SPLIT_COST * len(trees.steps) + _TREE_COST * n_lookups
+    ) / trees.grouping.n_members
     for earliest in range(0, len(X), len(tiles.rows)):
-        n_open, begin = min(len(tiles.rows), len(X) - earliest), rule.order[0]
+        n_open = n_places = min(len(tiles.rows), len(X) - earliest)
+        begin = rule.order[0]
         for first in range(0, n_open, 64):
             bins, picked = pointer(tiles.bins, offset(first, n_columns)), pointer(work.picked, 0)
             if not bin_rows(X, earliest + first, binning, bins, binning_work, picked):
@@ -138,9 +146,12 @@ def _score_tiles(
             end = rule.order[0] + checks[check]
             for member in range(begin, max(end, begin + 1), stretch):
                 stop = min(member + stretch, end)
-                for first in range(0, n_open, TILE):
+                for first in range(0, n_places, TILE):
                     bins = pointer(tiles.bins, first * n_columns)
-                    sums, n_rows = pointer(tiles.sums, first * n_scores), min(TILE, n_open - first)
+                    sums, n_rows = (
+                        pointer(tiles.sums, first * n_scores),
+                        min(TILE, n_places - first),
+                    )
                     if n_rows > _NARROW:
                         wide = full(64, 0, np.uint32)
                         _add_members(trees, member, stop, bins, sums, work, wide, TILE)
@@ -152,7 +163,14 @@ def _score_tiles(
                     elif stop == end:
                         record_scores(tiles, first, n_rows, checks[check], out)
             if len(rule.margins):
-                n_open = drop_stopped(tiles, n_open, n_columns, n_scores, rule, check, out)
+                n_open -= record_stopped(tiles, n_places, n_scores, rule, check, out)
+                if n_open == 0:
+                    break
+                # A gap costs the members that are left, or else the move that may fill it.
+                moving = _MOVE_COST * (n_columns + n_scores) * n_open / n_places
+                if n_open < n_places and moving < member_cost * (checks[-1] - checks[check]):
+                    close_gaps(tiles, n_places, n_columns, n_scores)
+                    n_places = n_open
                 begin = end
     n_ties = 0
     for row in range(len(X)):
@@ -174,6 +192,8 @@ def _start_tiles(tiles: Tiles, earliest: int, n_rows: int, start: NDArray[np.flo
                 sums[lane] = given[(earliest + first + lane) * n_scores]
     for place in range(n_rows):
         pointer(tiles.rows, 0)[place] = earliest + place
+    for word in range(n_rows + 63 >> 6):
+        pointer(tiles.gaps, 0)[word] = 0
 
 
 @helper

@@ -1,6 +1,7 @@
 """A check in the byte-parallel kernel: testing tiles of sums, and closing the gaps that rows leave.
 
 Tiles are (n_tiles, n_columns, TILE). The open rows fill their first *places*, in any order.
+Stopped rows stay among them while that costs less than moving others into their places.
 """
 
 from typing import NamedTuple
@@ -42,6 +43,8 @@ class Tiles(NamedTuple):
     """(n_places,) Its verdict, if it stops at this check."""
     stops: NDArray[np.uint64]
     """(n_places // 64,) A bit for each place, which says that it does."""
+    gaps: NDArray[np.uint64]
+    """(n_places // 64,) The same for all rows that have stopped and are still in place."""
     listed: NDArray[np.uint32]
     """(2 * n_places + SPARE_PLACES,) The places that stop, and then those that will fill them."""
 
@@ -94,29 +97,23 @@ def judge_tile(tiles: Tiles, first: int, n_scores: int, rule: RuleArrays, check:
 
 
 @helper
-def drop_stopped(
-    tiles: Tiles,
-    n_open: int,
-    n_columns: int,
-    n_scores: int,
-    rule: RuleArrays,
-    check: int,
-    out: Outcome,
+def record_stopped(
+    tiles: Tiles, n_places: int, n_scores: int, rule: RuleArrays, check: int, out: Outcome
 ) -> int:
-    """Fill ``out`` for the rows that stop, move others into their places, and give those left.
+    """Fill ``out`` for the rows that stop at this check, add them to the gaps, and count them.
 
     Each step is a loop over all tiles, since the end of a short loop is hard to predict.
     """
     rows, found, stopped = pointer(tiles.rows, 0), pointer(tiles.found, 0), pointer(tiles.listed, 0)
     verdicts, n_members = pointer(out.verdicts, 0), pointer(out.n_members, 0)
-    if check == len(rule.checks) - 1:
-        for index in range(_list_places(tiles.stops, False, 0, n_open, stopped)):
-            found[stopped[index]] = NEAR_TIE
-        for place in range(n_open):
-            stopped[place] = place
-        n_stopped = n_open
-    else:
-        n_stopped = _list_places(tiles.stops, True, 0, n_open, stopped)
+    stops, gaps = pointer(tiles.stops, 0), pointer(tiles.gaps, 0)
+    is_last = check == len(rule.checks) - 1
+    for index in range(_list_places(tiles.stops, False, 0, n_places * is_last, stopped)):
+        found[stopped[index]] = NEAR_TIE
+    for word in range(n_places + 63 >> 6):
+        stops[word] = ~gaps[word] if is_last else stops[word] & ~gaps[word]
+        gaps[word] |= stops[word]
+    n_stopped = _list_places(tiles.stops, True, 0, n_places, stopped)
     asked = rule.checks[check]
     for index in range(n_stopped):
         verdicts[rows[stopped[index]]], n_members[rows[stopped[index]]] = (
@@ -128,15 +125,22 @@ def drop_stopped(
         sums = pointer(tiles.sums, offset(stopped[index], n_scores))
         for score in range(n_scores):
             scores[score] = sums[score * TILE]
+    return n_stopped
 
-    # The last open rows fill the first gaps, so each stopped row costs one move at most.
-    n_left, movers = n_open - n_stopped, pointer(stopped, n_stopped)
-    for move in range(_list_places(tiles.stops, False, n_left, n_open * (n_left > 0), movers)):
+
+@helper
+def close_gaps(tiles: Tiles, n_places: int, n_columns: int, n_scores: int) -> None:
+    """The last open rows fill the first gaps, so each stopped row costs one move at most."""
+    rows, stopped = pointer(tiles.rows, 0), pointer(tiles.listed, 0)
+    n_gaps = _list_places(tiles.gaps, True, 0, n_places, stopped)
+    movers = pointer(stopped, n_gaps)
+    for move in range(_list_places(tiles.gaps, False, n_places - n_gaps, n_places, movers)):
         gap, mover = stopped[move], movers[move]
         rows[gap] = rows[mover]
         _move_row(tiles.bins, n_columns, mover, gap)
         _move_row(tiles.sums, n_scores, mover, gap)
-    return n_left
+    for word in range(n_places + 63 >> 6):
+        pointer(tiles.gaps, 0)[word] = 0
 
 
 @helper
