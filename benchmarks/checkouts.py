@@ -31,6 +31,7 @@ from benchmarks.timing import FIRST_LABEL
 WORKER = """
 import pickle, statistics, sys, time, warnings, earlyvote as ev
 warnings.simplefilter("ignore")
+sys.frozen = True  # So that every release waits for its kernels, and no stand-in is timed.
 names = {"ev": ev}
 for line in sys.stdin:
     verb, argument = line.rstrip().split(" ", 1)
@@ -107,9 +108,11 @@ def tasks(given) -> Iterator[tuple[str, dict, str, list[str]]]:
 
 
 class Checkout:
-    def __init__(self, root: Path, folder: Path) -> None:
+    def __init__(self, root: Path, folder: Path, settings: dict[str, str] | None = None) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=folder))
-        self.environment = os.environ | {"PYTHONPATH": str(root.resolve() / "src")}
+        self.environment = (
+            os.environ | {"PYTHONPATH": str(root.resolve() / "src")} | (settings or {})
+        )
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has bytecode.
         self._worker = subprocess.Popen(
             [sys.executable, "-c", WORKER],
@@ -133,14 +136,14 @@ class Checkout:
         return time.perf_counter() - began
 
 
-def take_turns(checkouts, rounds: int, measure, *arguments) -> list[str]:
-    """Give both medians, and the median of this checkout's time over the other's."""
+def take_turns(checkouts, rounds: int, measure, *arguments) -> tuple[float, float, float]:
+    """Give both medians in seconds, and the median of the second's time over the first's."""
     pairs = []
     for turn in range(rounds):
         order = 1 if turn % 2 else -1
         pairs.append([measure(checkout, *arguments) for checkout in checkouts[::order]][::order])
-    medians = [f"{statistics.median(times) * 1e6:,.1f}" for times in zip(*pairs, strict=True)]
-    return [*medians, f"{statistics.median(ours / theirs for theirs, ours in pairs):.2f}"]
+    first, second = (statistics.median(times) for times in zip(*pairs, strict=True))
+    return first, second, statistics.median(ours / theirs for theirs, ours in pairs)
 
 
 def main() -> None:
@@ -164,7 +167,8 @@ def main() -> None:
                 for call, rounds, is_cold in (("first label", 9, False), ("cold", 3, True)):
                     arguments = Checkout.first_label, objects["X"].shape[1], is_cold
                     timed[call] = take_turns(checkouts, rounds, *arguments)
-            for call, cells in timed.items():
+            for call, (theirs, ours, ratio) in timed.items():
+                cells = f"{theirs * 1e6:,.1f}", f"{ours * 1e6:,.1f}", f"{ratio:.2f}"
                 rows.append([name, "calibrate" if call == CALIBRATE else f"`{call}`", *cells])
                 print(*rows[-1], sep=" | ", file=sys.stderr)
     table = report.table(["model", "call", "µs, the other", "µs, this", "ratio"], rows)

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from earlyvote.compiled.background import waiting_for_kernels
+
 Key = TypeVar("Key", bound=Hashable)
 # A program to time whole. It takes the module that loads, the file and the number of columns.
 FIRST_LABEL = "import {0}; {0}.load('{1}').predict([[0.0] * {2}])"
@@ -20,6 +22,7 @@ def one_by_one(predict: Callable, batches: Iterable) -> Callable[[], object]:
     return lambda: predict(next(waiting))
 
 
+@waiting_for_kernels()
 def median_seconds(
     calls: Mapping[Key, Callable[[], object]],
     rounds: int,
