@@ -15,7 +15,6 @@ BENCHMARKS = [
     *("members", "neighbours", "cascades", "relief", "command_line", "clusters"),
     *("calibration", "confidence", "score_promises", "polls", "voting_paper", "cascade_paper"),
 ]
-OPTIONS = {"command_line": ["--rounds", "5"], "clusters": ["--rows", "1000000"]}
 
 
 def main() -> None:
@@ -25,7 +24,7 @@ def main() -> None:
     given, failed = parser.parse_args(), []
     shared = ["--out", given.out, *(["--data-dir", given.data_dir] if given.data_dir else [])]
     for name in given.only:
-        options, began = [*shared, *OPTIONS.get(name, [])], time.monotonic()
+        options, began = [*shared], time.monotonic()
         if given.lleaves and name in BESIDE_TREE_PEERS:
             options += ["--lleaves", given.lleaves]
         # A process for each, so that none inherits another's threads or memory.

@@ -118,7 +118,7 @@ def summarise(results: dict[str, dict]) -> list[str]:
 def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--rows", type=int, default=20_000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     add_options(parser, 300_000)
     given, results = parser.parse_args(), {}
     for name in given.sets:

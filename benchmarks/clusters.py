@@ -132,7 +132,7 @@ def measure(title: str, jobs: Jobs, expected: np.ndarray, y: np.ndarray, rounds:
 def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--clusters", nargs="+", choices=CLUSTERS, default=list(CLUSTERS))
-    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--partitions", type=int, default=8)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)

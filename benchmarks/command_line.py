@@ -80,7 +80,7 @@ def measure(arguments: list[object], rounds: int, label: str) -> list[str]:
 def main() -> None:
     parser = data.make_parser(__doc__)
     parser.add_argument("--rows", nargs="+", type=int, default=[1_000_000, 10_000_000])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     given, rows = parser.parse_args(), []
     X, y = data.load_frame("satellite", given.data_dir)
     X, held, y, _ = train_test_split(X, y, test_size=1 / 3, random_state=0)

@@ -40,7 +40,7 @@ def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--rounds", type=int, default=3)
-    add_options(parser, 150_000)
+    add_options(parser, 360_000)
     given, rows = parser.parse_args(), []
     for name in given.sets:
         split = data.split_numbers(name, given.data_dir)
