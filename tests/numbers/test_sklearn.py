@@ -17,8 +17,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeRegressor
 
 import earlyvote as ev
+from earlyvote.trees.kernels.byte_parallel import ByteParallel
+from earlyvote.trees.kernels.treetops import Treetops
 from tests.numbers.support import GAPPY, TRAIN, X, Y, assert_same, check, y
-from tests.support import SUM_KERNELS, forced_kernel
+from tests.support import SUM_KERNELS, engine_of, forced_kernel
 
 FORESTS = [
     DecisionTreeRegressor(),
@@ -187,3 +189,11 @@ def test_a_subclass_may_add_a_method_that_predict_does_not_call(method):
 def test_an_unfitted_model_says_so(kind):
     with pytest.raises(NotFittedError, match=kind.__name__):
         ev.accelerate(kind())
+
+
+@pytest.mark.parametrize(("n_leaves", "kind"), [(100, ByteParallel), (2000, Treetops)])
+def test_a_forest_of_large_trees_is_not_cut_into_pieces(n_leaves, kind):
+    rows = np.random.default_rng(0).normal(size=(5000, 8))
+    model = e.RandomForestRegressor(40, max_leaf_nodes=n_leaves, random_state=0)
+    engine = engine_of(ev.accelerate(model.fit(rows, rows.sum(axis=1))))
+    assert type(engine.kernels.choose(100_000, engine.job(None, np.float32))) is kind
