@@ -24,10 +24,11 @@ TREES, ROWS, UNITS = 101, 32_768, 1 << 20
 
 @numba.njit
 def two_loads(memory, places):
-    total = 0
+    # The test never holds. It keeps the loop scalar, as the kernels are: gathers can be slower.
     for unit in range(UNITS):
-        total ^= pointer(memory, 0)[pointer(places, 0)[(unit * 5 + (unit >> 12)) & 4095]]
-    return total
+        if pointer(memory, 0)[pointer(places, 0)[(unit * 5 + (unit >> 12)) & 4095]] == 0:
+            return unit
+    return UNITS
 
 
 @numba.njit
