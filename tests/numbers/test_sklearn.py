@@ -18,6 +18,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTre
 
 import earlyvote as ev
 from earlyvote.trees.kernels.byte_parallel import ByteParallel
+from earlyvote.trees.kernels.key_walk import KeyWalk
 from earlyvote.trees.kernels.treetops import Treetops
 from tests.numbers.support import GAPPY, TRAIN, X, Y, assert_same, check, y
 from tests.support import SUM_KERNELS, engine_of, forced_kernel
@@ -191,9 +192,12 @@ def test_an_unfitted_model_says_so(kind):
         ev.accelerate(kind())
 
 
-@pytest.mark.parametrize(("n_leaves", "kind"), [(100, ByteParallel), (2000, Treetops)])
-def test_a_forest_of_large_trees_is_not_cut_into_pieces(n_leaves, kind):
+@pytest.mark.parametrize(
+    ("n_leaves", "n_rows", "kind"),
+    [(100, 100_000, ByteParallel), (2000, 100_000, Treetops), (1000, 64, KeyWalk)],
+)
+def test_a_forest_of_large_trees_is_not_cut_into_pieces(n_leaves, n_rows, kind):
     rows = np.random.default_rng(0).normal(size=(5000, 8))
     model = e.RandomForestRegressor(40, max_leaf_nodes=n_leaves, random_state=0)
     engine = engine_of(ev.accelerate(model.fit(rows, rows.sum(axis=1))))
-    assert type(engine.kernels.choose(100_000, engine.job(None, np.float32))) is kind
+    assert type(engine.kernels.choose(n_rows, engine.job(None, np.float32))) is kind

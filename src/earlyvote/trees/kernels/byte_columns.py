@@ -40,7 +40,7 @@ from earlyvote.trees.kernels.oblivious import Levels, find_levels
 from earlyvote.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.trees.kernels.steps import CODES, TILE, ByteBinning, Steps, compile_steps
 
-_COLUMN_COST, _SEARCH_COST = 8.0, 30.0  # For 64 rows.
+_COLUMN_COST, _SEARCH_COST = 16.0, 60.0  # For 64 rows.
 _STEPS: WeakKeyDictionary[TreeEnsemble, dict[tuple[type, bool], Steps | None]] = WeakKeyDictionary()
 
 

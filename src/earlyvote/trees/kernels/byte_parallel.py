@@ -30,7 +30,6 @@ from earlyvote.trees.kernels.binning import (
     binning_request,
 )
 from earlyvote.trees.kernels.byte_columns import OnBytes, bin_rows
-from earlyvote.trees.kernels.costs import takes_forest
 from earlyvote.trees.kernels.kernel import Job
 from earlyvote.trees.kernels.lookup import add_leaves, add_wide_leaves
 from earlyvote.trees.kernels.pieces import MAX_LEAVES
@@ -55,11 +54,8 @@ from earlyvote.trees.kernels.tile_checks import (
 )
 from earlyvote.trees.kernels.work import Request, WorkArrays
 
-_SPLIT_COST, _TREE_COST = 1.4, 20.0  # For a tile.
-# Picking among a full piece's float64 leaves costs as much again as its splits. That is charged
-# to forests alone: the other kernels for boosted trees are priced without it.
-_FOREST_PIECE_COST = 350.0
-_MOVE_COST = 64.0  # For a value of each of its rows, a byte at a time.
+_SPLIT_COST, _TREE_COST = 2.8, 40.0  # For a tile, with the picking and adding of the leaves.
+_MOVE_COST = 128.0  # For a value of each of its rows, a byte at a time.
 _NARROW = 64  # A tile with no more rows is run on so many lanes.
 _STRETCH_BYTES = 1 << 18
 _BIN_BYTES = 1 << 21  # For the rows that go through the checks together, to stay in the cache.
@@ -72,8 +68,6 @@ class ByteParallel(OnBytes):
         n_tiles = n_rows // TILE + (n_rows % TILE > 0) * (1 if n_rows % TILE > _NARROW else 0.45)
         n_pieces, n_steps = self.member_size
         per_member = _TREE_COST * n_pieces + _SPLIT_COST * n_steps
-        if takes_forest(self.trees, job):
-            per_member += _FOREST_PIECE_COST * max(n_pieces - 1, 0)
         return n_tiles * job.middle_check * per_member
 
     @property

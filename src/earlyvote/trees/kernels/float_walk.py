@@ -13,7 +13,7 @@ from earlyvote.compiled.types import Pointer
 from earlyvote.inputs.sparse import Entries
 from earlyvote.rules.stop_rule import NEAR_TIE, OPEN, Refinement, RuleArrays, verdict
 from earlyvote.trees.ensemble import Slopes
-from earlyvote.trees.kernels.costs import takes_forest
+from earlyvote.trees.kernels.costs import node_cost, takes_forest
 from earlyvote.trees.kernels.descend import SPARE_SLOTS, descend
 from earlyvote.trees.kernels.kernel import Job, OneCall, Values
 from earlyvote.trees.kernels.wide_keys import (
@@ -27,7 +27,7 @@ from earlyvote.trees.kernels.work import Request, WorkArrays
 _MOST_ROWS, _KEY_BYTES = 512, 1 << 18  # For the rows that go through the checks together.
 _SLOTS = 1024  # The (row, tree) pairs that go down together.
 _PER_SLOT = _SLOTS + SPARE_SLOTS, np.uint32
-_LEVEL_COST, _CATEGORY_LEVEL_COST = 1.2, 4.0
+_LEVEL_FACTOR, _CATEGORY_LEVEL_FACTOR = 2.4, 8.0  # A level's cost, over the key walk's.
 
 
 class _Work(NamedTuple):
@@ -59,8 +59,8 @@ class FloatWalk(OneCall):
         if takes_forest(trees, job):
             return np.inf  # The key walk is the same, with nodes of half the size.
         n_paths = n_rows * job.middle_check * trees.n_trees / trees.n_members
-        level = _CATEGORY_LEVEL_COST if len(trees.categories) else _LEVEL_COST
-        return n_paths * level * (trees.mean_depth + 1)
+        factor = _CATEGORY_LEVEL_FACTOR if len(trees.categories) else _LEVEL_FACTOR
+        return n_paths * factor * node_cost(trees) * (trees.mean_depth + 1)
 
     @property
     def function(self) -> Callable[..., int]:

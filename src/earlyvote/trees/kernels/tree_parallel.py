@@ -27,7 +27,8 @@ from earlyvote.trees.kernels.work import Request, WorkArrays
 
 _LANES, _MOST_COLUMNS = 64, 256
 _GROUP = 4  # The rows that take their steps together.
-_TREE_COST, _STEP_COST, _PART_COST, _SCALAR_PICK_COST = 0.6, 0.9, 0.6, 30.0
+_TREE_COST, _STEP_COST, _PART_COST, _SCALAR_PICK_COST = 1.2, 1.8, 1.2, 60.0
+_VALUE_COST = 2.0  # To gather one of a row's codes.
 
 
 class _Bundles(NamedTuple):
@@ -88,7 +89,8 @@ class TreeParallel(OnBytes):
         picking = _picking_cost(min(2 * self.trees.n_features, _MOST_COLUMNS))
         steps = max(n_members * n_steps / _LANES, n_steps / n_pieces)
         adding = _TREE_COST * n_members * n_pieces * self.trees.width
-        return n_rows * (steps * (_STEP_COST + picking) + adding + self.trees.n_features)
+        gathering = _VALUE_COST * self.trees.n_features
+        return n_rows * (steps * (_STEP_COST + picking) + adding + gathering)
 
     def binning_cost(self, n_rows: int, job: Job) -> float:
         return np.inf if self._layout(job) is None else super().binning_cost(n_rows, job)
