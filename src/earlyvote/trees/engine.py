@@ -29,6 +29,8 @@ from earlyvote.trees.kernels.kernel import Job, OneCall, Values
 from earlyvote.trees.offsets import read_offsets
 
 _THREAD_NANOSECONDS = 100_000  # The work that a thread must have to be worth waking.
+# A second thread saves half of the work, which must also repay the long way's checks and planning.
+_SHORT_PATH_NANOSECONDS = 4 * _THREAD_NANOSECONDS
 _UNPLANNED_ROWS = 8
 _FEW_ROWS = range(16, 1025)  # The limits that the short path may have.
 
@@ -163,7 +165,7 @@ class TreeEngine(Engine):
         most_rows = _FEW_ROWS.start
         while 2 * most_rows in _FEW_ROWS:  # Until a kernel on sets or a second thread would pay.
             cost, cheapest = self.kernels.estimate(2 * most_rows, job)
-            if cost > 2 * _THREAD_NANOSECONDS or not isinstance(cheapest, OneCall):
+            if cost > _SHORT_PATH_NANOSECONDS or not isinstance(cheapest, OneCall):
                 break
             most_rows *= 2
         return FewRows(self.schema, self.kernels, job, most_rows).answer
