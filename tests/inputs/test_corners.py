@@ -86,6 +86,23 @@ def test_floats_meet_huge_categories_as_in_pandas(assert_same):
     assert_same(lightgbm().fit(X, y), X.astype(float).astype("category"))
 
 
+@pytest.mark.parametrize("values", [[0.0, 1.0], [0, 1], [1, 0], [0, 1, 2]])
+def test_lightgbm_takes_true_for_one_only_if_the_categories_are_equal(values, assert_same):
+    flags = pd.DataFrame({"flag": pd.Categorical(y > 0)})
+    numbers = pd.DataFrame({"flag": pd.Categorical((y > 0).astype(int), values)})
+    assert_same(lightgbm().fit(flags, y), numbers)
+    assert_same(lightgbm().fit(numbers, y), flags)
+
+
+@pytest.mark.parametrize("half", [0.5, np.float32(0.5), np.True_, np.int8(1)], ids=repr)
+def test_huge_integers_round_alike_beside_categories_of_any_numbers(half, assert_same):
+    # The second rounds up to the third as float32, but down to the first by way of float64.
+    huge = np.array([2**63, 2**63 + 2**39 + 1, 2**63 + 2**40] * 10, np.uint64)
+    mixed = pd.Categorical.from_codes([0] * 30, pd.Index([half, 2], object))
+    X = pd.DataFrame({"huge": huge, "mixed": mixed})
+    assert_same(RandomForestClassifier(5, random_state=0).fit(X, [0, 0, 1] * 10), X)
+
+
 def test_digits_in_a_record_batch_are_not_taken_for_categories():
     X = pd.DataFrame({"zip": pd.Categorical(["2", "0", "1"] * 10)})
     with pytest.raises(ValueError, match="text"):  # LightGBM would take them for codes.

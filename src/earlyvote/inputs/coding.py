@@ -68,7 +68,9 @@ def encode(
     codes = lookup.look_up(values, as_floats=is_number)
     is_recoded = conventions.categories == "typed in order" and column.kind == "category"
     if is_recoded and {_kind_of(values[:-1]), _kind_of(lookup.values)} == {bool, float}:
-        codes[:-1] = UNKNOWN  # pandas, which LightGBM asks, does not take True for 1.
+        # LightGBM takes True for 1 if the whole lists are equal. Else it asks pandas, which won't.
+        if values[:-1] != list(lookup.values):
+            codes[:-1] = UNKNOWN
     elif is_recoded and lookup.has_huge_numbers and column.has_pandas_codes:
         codes[:-1] = _recode_as_pandas(column.native.array, lookup.values)
     if conventions.categories == "by value" and (column.is_pandas or column.is_numpy):

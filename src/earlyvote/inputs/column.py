@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["float", "integer", "boolean", "category", "text", "object", "other"]
 NUMBER_KINDS = "float", "integer", "boolean"
+_NUMBERS = int, float, np.integer, np.floating, np.bool_
 _NUMPY_KINDS: dict[str, Kind] = {
     **dict.fromkeys("iu", "integer"),
     **dict.fromkeys("UST", "text"),
@@ -92,7 +93,7 @@ class Column:
     def holds_numbers(self) -> bool:
         """Whether the type alone shows that every cell is a number, or missing."""
         if self.kind == "category":
-            return all(isinstance(value, int | float) for value in self.factorise().values[:-1])
+            return all(isinstance(value, _NUMBERS) for value in self.factorise().values[:-1])
         is_decimal = self.type_name == "decimal" and not self.is_pandas
         return self.kind in NUMBER_KINDS or is_decimal
 
