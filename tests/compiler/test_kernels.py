@@ -16,7 +16,8 @@ from earlyvote.compiler.text import TextTable
 from earlyvote.inputs.column import Column
 from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.in_place import find_memory
-from earlyvote.model.steps.formulas import Coder, Op, Operation
+from earlyvote.model.steps.formulas import Coder
+from earlyvote.model.steps.operations import Op, Operation
 from earlyvote.runtime.errors import DeclinedError
 from earlyvote.runtime.program import STORE, Chain, Ending, Program
 

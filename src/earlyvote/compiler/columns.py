@@ -5,39 +5,28 @@ categorical column, which the program writes and the trees read in its place.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.compiler.fused_trees import Layout
-from earlyvote.inputs.column import NUMBER_KINDS
+from earlyvote.compiler.tasks import Slots, TaskList
 from earlyvote.model.steps.formulas import (
-    NOT_HUGE,
-    REFUSED,
     Code,
-    Coder,
+    Computed,
     Formula,
-    NotFusableError,
+    Labels,
     Number,
-    Op,
-    Operation,
-    Source,
+    Parsed,
     Tabled,
     Trace,
 )
-from earlyvote.runtime.program import REFUSE_CODES, SCATTER, STORE, TAKE, Chain, Ending, Program
+from earlyvote.model.steps.operations import NOT_HUGE
+from earlyvote.runtime.program import SCATTER, STORE, TAKE, Ending, Program
 
-_IS_CODED = Operation(Op.REFUSE_BETWEEN, REFUSED, REFUSED)
 _FEWEST_MERGED = 2
-
-
-class Slots(NamedTuple):
-    """The input columns to gather: first those read as numbers, and then those read as codes."""
-
-    numbers: list[Source]
-    coded: list[tuple[Source, Coder]]
 
 
 class Compiled(NamedTuple):
@@ -77,23 +66,9 @@ def compile_columns(
             checked.append(formula)
         elif is_used[place] and place not in grouped:
             endings[formula.code].append(Ending(TAKE, new_place, formula.by_code()))
-    chains += [(needed, []) for number in checked if (needed := _up_to_last_check(number))]
-    for code, own in endings.items():
-        own[:0] = [Ending(REFUSE_CODES, table=code.refused.astype(float))] * int(code.refused.any())
-        if code.coder is None:
-            chains.append((code.number, own))
-
-    numbers = {source: slot for slot, source in enumerate({n.source: 0 for n, _ in chains})}
-    has_other_kind = any(code.number.source.kind == "other" for code in endings)
-    if has_other_kind or any(source.kind not in (*NUMBER_KINDS, "object") for source in numbers):
-        raise NotFusableError
-    program = [Chain(numbers[number.source], number.operations, ends) for number, ends in chains]
-    slots = Slots(list(numbers), [])
-    for code, own in endings.items():
-        if code.coder is not None:
-            program.append(Chain(len(numbers) + len(slots.coded), [_IS_CODED], own))
-            slots.coded.append((code.number.source, code.coder))
-    return Compiled(slots, Program(program, len(numbers) + len(slots.coded), template), layout)
+    chains += [(number, []) for number in _checks_of(checked)]
+    tasks = TaskList(trace, chains, endings)
+    return Compiled(tasks.slots, Program(tasks.tasks, tasks.n_slots, template), layout)
 
 
 def _group_indicators(
@@ -143,9 +118,18 @@ def _write_group(
     return Ending(SCATTER, table=pairs)
 
 
-def _up_to_last_check(number: Number) -> Number | None:
-    """Cut a formula that no tree reads after its last check. Return None if it has no check."""
-    is_check = [o.is_check and o is not NOT_HUGE for o in number.operations]
-    if not any(is_check):
-        return None
-    return Number(number.source, number.operations[: len(is_check) - is_check[::-1].index(True)])
+def _checks_of(unread: Sequence[Number]) -> Iterator[Number]:
+    """Cut each formula that no tree reads after its last check. Drop any that has no check."""
+    waiting, seen = list(reversed(unread)), set()
+    while waiting:
+        source, operations = (number := waiting.pop()).source, number.operations
+        is_check = [o.is_check and o is not NOT_HUGE for o in operations]
+        if isinstance(source, Labels):
+            continue  # Text is checked by the encoder that reads it.
+        if any(is_check):
+            yield Number(source, operations[: len(is_check) - is_check[::-1].index(True)])
+        elif isinstance(source, Parsed):
+            yield Number(source)
+        elif isinstance(source, Computed) and source.joint not in seen:
+            seen.add(source.joint)
+            waiting += (o for o in source.joint.operands if isinstance(o, Number))

@@ -13,7 +13,7 @@ from earlyvote.inputs.readers.base import Reader, ReadFew
 from earlyvote.inputs.readers.requests import RequestReader
 from earlyvote.inputs.rows import Rows
 from earlyvote.inputs.schema import Schema
-from earlyvote.model.steps.formulas import Floats
+from earlyvote.model.steps.operations import Floats
 from earlyvote.runtime.errors import DeclinedError
 from earlyvote.runtime.program import TILE, Program
 from earlyvote.runtime.runner import Runner

@@ -12,13 +12,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiler.columns import Compiled, Slots, compile_columns
+from earlyvote.compiler.columns import Compiled, compile_columns
 from earlyvote.compiler.feeds import NullGuard, RequestFeed, TableFeed
 from earlyvote.compiler.fused_trees import Layout, fold_trees
 from earlyvote.compiler.gather import CellGatherer, ColumnGatherer
 from earlyvote.compiler.inputs import InputSpec
 from earlyvote.compiler.plan import Feed
 from earlyvote.compiler.tables import TABLES
+from earlyvote.compiler.tasks import Slots
 from earlyvote.inputs.column import NUMBER_KINDS
 from earlyvote.inputs.containers import frame_library
 from earlyvote.inputs.frames import as_frame
@@ -34,19 +35,8 @@ from earlyvote.model.model import Model
 from earlyvote.model.scorers.trees import TreeScorer
 from earlyvote.model.steps.base import fuse_steps
 from earlyvote.model.steps.foreign import remaining
-from earlyvote.model.steps.formulas import (
-    NO_INFINITY,
-    NO_NAN,
-    ROUND,
-    Floats,
-    Formula,
-    NotFusableError,
-    Op,
-    Operation,
-    Source,
-    Trace,
-    column_kinds,
-)
+from earlyvote.model.steps.formulas import Formula, NotFusableError, Source, Trace, column_kinds
+from earlyvote.model.steps.operations import NO_INFINITY, NO_NAN, ROUND, Floats, Op, Operation
 from earlyvote.runtime.errors import DeclinedError
 from earlyvote.runtime.runner import Runner
 from earlyvote.runtime.trees.engine import TreeEngine

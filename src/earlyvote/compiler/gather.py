@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiler.columns import Slots
+from earlyvote.compiler.tasks import Slots
 from earlyvote.compiler.text import TextTable
 from earlyvote.inputs.arrow_text import arrow_text
 from earlyvote.inputs.column import Column
@@ -17,7 +17,8 @@ from earlyvote.inputs.frames import Frame, as_frame
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.requests import picker
 from earlyvote.inputs.schema import Schema
-from earlyvote.model.steps.formulas import Coder, Floats, Source
+from earlyvote.model.steps.formulas import Coder, Source
+from earlyvote.model.steps.operations import Floats
 from earlyvote.runtime.errors import DeclinedError
 
 Fill = Callable[[int, int, Floats], None]
@@ -81,8 +82,12 @@ class ColumnGatherer:
 
     @cached_property
     def _texts(self) -> list[TextTable | None]:
-        is_text = ("text", "category")
-        return [TextTable(c) if s.kind in is_text else None for s, c in self._slots.coded]
+        return [
+            TextTable(coder)
+            if source.kind in ("text", "category") and not coder.read_column
+            else None
+            for source, coder in self._slots.coded
+        ]
 
     def open(self, tables: Sequence[Any]) -> Gather:
         frames = list(map(as_frame, tables))
@@ -100,7 +105,7 @@ class ColumnGatherer:
                 return Column(arrays[source.table][:, source.column])  # type: ignore[index]
             place = source.column
             column = Column(frame.native.iloc[:, place]) if together else frame.columns[place]
-            return Column(column.cells()) if column.is_numpy else column
+            return Column(column.cells()) if column.is_numpy and column.kind != "other" else column
 
         fills: list[Fill | None] = [
             None if slot in together else partial(_fill_numbers, column_of(source))
@@ -108,7 +113,9 @@ class ColumnGatherer:
         ]
         for place, (source, coder) in enumerate(self._slots.coded):
             column = column_of(source)
-            if column.has_pandas_codes:
+            if coder.read_column:
+                fills.append(partial(_fill_parsed, column, coder.read_column))
+            elif column.has_pandas_codes:
                 fills.append(partial(_take_codes, *_code_factors(column, coder)))
             elif (arrow_part := arrow_text(column)) is None:
                 fills.append(partial(_fill_codes, column, coder))
@@ -165,6 +172,12 @@ def _fill_numbers(column: Column, start: int, stop: int, slot: Floats) -> None:
         slot[:] = cells
     except OverflowError:
         raise DeclinedError from None
+
+
+def _fill_parsed(
+    column: Column, read: Callable[[Column], Floats], start: int, stop: int, slot: Floats
+) -> None:
+    slot[:] = read(column.part(start, stop))
 
 
 def _code_factors(column: Column, coder: Coder) -> tuple[Floats, NDArray[np.integer]]:

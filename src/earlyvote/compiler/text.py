@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.arrow_text import Chunk, each_chunk, find_text, is_null_at
 from earlyvote.inputs.distinct import SPREAD
-from earlyvote.model.steps.formulas import Coder, Floats
+from earlyvote.model.steps.formulas import Coder
+from earlyvote.model.steps.operations import Floats
 from earlyvote.support.jit.decorators import deferrable, fills_few_rows, inlined, kernel
 from earlyvote.support.jit.simd import pointer, read_at
 

@@ -6,22 +6,36 @@ vectorised query engine, so that interpreting it costs little for each row. A pr
 new pipeline needs no new compiled code.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.model.steps.formulas import NO_INFINITY, ROUND, Floats, Op, Operation
+from earlyvote.model.steps.operations import (
+    NO_INFINITY,
+    ROUND,
+    Floats,
+    Join,
+    Op,
+    Operation,
+)
+from earlyvote.runtime.arithmetic import first_day_of, interpolate, join, month_of
 from earlyvote.runtime.errors import DeclinedError
 from earlyvote.support.jit.decorators import deferrable, entry_point, fills_few_rows, helper, kernel
 from earlyvote.support.jit.simd import pointer
 from earlyvote.support.jit.types import Pointer
 
 TILE = 128
-# The instructions that move values. They follow those of `Op`.
-LOAD, SAVE, STORE, TAKE, SCATTER, REFUSE_CODES = range(len(Op), len(Op) + 6)
-_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _CLIP, _ROUND, _FILL, _FLAG, _BLANK, _BIN = range(Op.CALL)
+# The instructions that move values follow those of `Op`, and those of `Join` come last.
+LOAD, SAVE, STORE, TAKE, SAVE_ENTRY, SCATTER, CONSTANT, REFUSE_CODES, _JOIN = range(
+    len(Op), len(Op) + 9
+)
+_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _CLIP, _ROUND, _FILL, _FLAG, _BLANK, _BIN = range(Op.ABSOLUTE)
+_ABSOLUTE, _SQRT, _FLOOR, _RINT, _MONTH_OF, _FIRST_DAY_OF, _INTERPOLATE = range(
+    Op.ABSOLUTE, Op.CALL
+)
 _REFUSE_NAN, _REFUSE_BETWEEN, _REFUSE_BEYOND = range(Op.REFUSE_NAN, len(Op))
 _INSTRUCTION = np.dtype(
     [("op", "i8"), ("place", "i8"), ("table", "i8"), ("size", "i8"), ("a", "f8"), ("b", "f8")]
@@ -31,9 +45,10 @@ _INSTRUCTION = np.dtype(
 class Ending(NamedTuple):
     """What is done with a chain's last values.
 
-    `STORE` writes them to the column ``place``. The others take them for codes into ``table``:
-    `TAKE` writes the code's entry to that column, `REFUSE_CODES` refuses a code whose entry is not
-    0, and `SCATTER` has a pair for each code: the column to write, or -1 for none, and the value.
+    `STORE` writes them to the column ``place``, and `SAVE` to that slot. The others take them for
+    codes into ``table``. `TAKE` writes the code's entry to the column, and `SAVE_ENTRY` to the
+    slot. `REFUSE_CODES` refuses a code whose entry is not 0. `SCATTER` has a pair for each code:
+    the column to write, or -1 for none, and the value.
     """
 
     op: int
@@ -47,58 +62,106 @@ class Chain(NamedTuple):
     endings: Sequence[Ending]
 
 
-class _Call(NamedTuple):
-    operation: Operation
-    first: int
-    end: int
-    """It works on the slots from ``first`` to ``end``."""
+class Constant(NamedTuple):
+    slot: int
+    value: float
+
+
+class Merge(NamedTuple):
+    """Combines the slots ``operands`` into ``slot``."""
+
+    op: Join
+    operands: Sequence[int]
+    slot: int
+
+
+class Call(NamedTuple):
+    """Calls a NumPy function on a run of slots, and writes its result to another."""
+
+    function: Callable[[Floats], Any]
+    given: slice
+    results: slice
+
+
+Task = Chain | Constant | Merge | Call
 
 
 class Program:
-    """Chains of operations, cut into phases wherever a NumPy function must be called.
+    """Instructions, cut into phases wherever a NumPy function must be called.
 
     Attributes
     ----------
     n_slots : int
-        One for each column that is read, and then one for each chain that calls a NumPy function.
+        One for each column that is read, and then those that hold intermediate results.
     width : int
     precision : numpy.float32 or numpy.float64
     """
 
-    def __init__(self, chains: Sequence[Chain], n_read: int, template: NDArray[Any]) -> None:
-        """``template`` (width,) has the output's dtype, and what a row holds before `SCATTER`."""
-        self.n_slots, self.width, self.precision = n_read, len(template), template.dtype.type
+    def __init__(self, tasks: Sequence[Task], n_slots: int, template: NDArray[Any]) -> None:
+        """``tasks`` use ``n_slots`` slots. Each task comes after those that write its slots.
+
+        ``template`` (width,) has the output's dtype, and what a row holds before `SCATTER`.
+        """
+        self.n_slots, self.width, self.precision = n_slots, len(template), template.dtype.type
         self._tables, self._n_constants = [np.empty(0)], 0
-        phases: list[list[tuple[Any, ...]]] = [[]]
-        calls: list[list[_Call]] = []
-        for chain in chains:
-            self._add(chain, phases, calls)
-        self._phases = [np.array(phase, _INSTRUCTION) for phase in phases]
-        self._calls, self._constants = calls, np.concatenate(self._tables)
-        scatters = any(ending.op == SCATTER for chain in chains for ending in chain.endings)
+        self._listed: list[list[tuple[Any, ...]]] = [[]]
+        self._calls: list[list[Call]] = []
+        self._ready: dict[int, int] = defaultdict(int)  # The first phase that may read each slot.
+        for task in tasks:
+            self._add(task)
+        self._phases = [np.array(phase, _INSTRUCTION) for phase in self._listed]
+        self._constants = np.concatenate(self._tables)
+        del self._listed, self._tables, self._ready
+        endings = (ending for task in tasks if isinstance(task, Chain) for ending in task.endings)
+        scatters = any(ending.op == SCATTER for ending in endings)
         self._template = template.copy() if scatters else template[:0].copy()
         self._run: Callable[..., bool] | None = None
 
-    def _add(self, chain: Chain, phases: list[list[Any]], calls: list[list[_Call]]) -> None:
-        phase, own_slot = 0, self.n_slots
-        phases[0].append(self._instruction(LOAD, chain.slot))
+    def _add(self, task: Task) -> None:
+        if isinstance(task, Chain):
+            self._add_chain(task)
+        elif isinstance(task, Call):
+            self._add_call(task)
+        elif isinstance(task, Constant):
+            self._listed[0].append(self._instruction(CONSTANT, task.slot, None, task.value))
+        else:
+            phase = self._ready[task.slot] = max(self._ready[slot] for slot in task.operands)
+            first, second, third = (*task.operands, 0, 0)[:3]
+            self._listed[phase].append((_JOIN + task.op, task.slot, first, second, third, 0.0))
+
+    def _add_chain(self, chain: Chain) -> None:
+        phase, own_slot = self._ready[chain.slot], self.n_slots
+        self._listed[phase].append(self._instruction(LOAD, chain.slot))
         for operation in _without_repeats(chain.operations):
             if operation.op is not Op.CALL:
-                edges = operation.detail if operation.op is Op.BIN else None
-                phases[phase].append(self._instruction(operation.op, 0, edges, *operation[1:3]))
+                table = operation.detail if operation.op in (Op.BIN, Op.INTERPOLATE) else None
+                instruction = self._instruction(operation.op, 0, table, operation.a, operation.b)
+                self._listed[phase].append(instruction)
                 continue
-            self.n_slots = own_slot + 1
-            if phase == len(calls):
-                phases.append([])
-                calls.append([])
-            earlier, first = calls[phase], own_slot
-            if earlier and earlier[-1].operation is operation and earlier[-1].end == own_slot:
-                first = earlier.pop().first  # One call serves neighbouring columns.
-            earlier.append(_Call(operation, first, own_slot + 1))
-            phases[phase].append(self._instruction(SAVE, own_slot))
+            self.n_slots, self._ready[own_slot] = own_slot + 1, phase
+            self._listed[phase].append(self._instruction(SAVE, own_slot))
+            slots, earlier = slice(own_slot, own_slot + 1), self._calls_after(phase)
+            last = earlier[-1] if earlier else None
+            if last and last.function is operation.detail and last.given.stop == own_slot:
+                slots = slice(earlier.pop().given.start, slots.stop)  # One call serves both.
+            earlier.append(Call(operation.detail, slots, slots))
             phase += 1
-            phases[phase].append(self._instruction(LOAD, own_slot))
-        phases[phase] += [self._instruction(*ending) for ending in chain.endings]
+            self._listed[phase].append(self._instruction(LOAD, own_slot))
+        for ending in chain.endings:
+            self._listed[phase].append(self._instruction(*ending))
+            if ending.op in (SAVE, SAVE_ENTRY):
+                self._ready[ending.place] = phase
+
+    def _add_call(self, call: Call) -> None:
+        phase = max(self._ready[slot] for slot in range(call.given.start, call.given.stop))
+        self._calls_after(phase).append(call)
+        self._ready.update(dict.fromkeys(range(call.results.start, call.results.stop), phase + 1))
+
+    def _calls_after(self, phase: int) -> list[Call]:
+        if phase == len(self._calls):
+            self._listed.append([])
+            self._calls.append([])
+        return self._calls[phase]
 
     def _instruction(
         self, op: int, place: int, table: Floats | None = None, a: float = 0.0, b: float = 0.0
@@ -135,8 +198,9 @@ class Program:
         if self._calls:
             by_slots, no_template = gathered.T if by_rows else gathered, self._template[:0]
             for calls, instructions in zip(self._calls, self._phases[1:], strict=True):
-                for operation, first, end in calls:
-                    by_slots[first:end] = operation.apply(by_slots[first:end])
+                with np.errstate(all="ignore"):
+                    for function, given, results in calls:
+                        by_slots[results] = function(by_slots[given])
                 if not run(gathered, by_rows, instructions, constants, no_template, values, out):
                     raise DeclinedError
         return out
@@ -182,11 +246,8 @@ def _run_phase(
                 target[column] = defaults[column]
         for index in range(len(instructions)):
             instruction = instructions[index]
-            op, place, table = (
-                instruction.op,
-                instruction.place,
-                pointer(constants, instruction.table),
-            )
+            op, place = instruction.op, instruction.place
+            table = pointer(constants, instruction.table if op < _JOIN else 0)
             slot = pointer(gathered, first * row_step + place * slot_step)
             if op == LOAD:
                 for row in range(n):
@@ -200,6 +261,17 @@ def _run_phase(
             elif op == TAKE:
                 for row in range(n):
                     rows[row * width + place] = table[int(values[row])]
+            elif op == SAVE_ENTRY:
+                for row in range(n):
+                    slot[row * row_step] = table[int(values[row])]
+            elif op == CONSTANT:
+                for row in range(n):
+                    slot[row * row_step] = instruction.a
+            elif op >= _JOIN:  # These three fields hold the operands' slots.
+                x = pointer(gathered, first * row_step + instruction.table * slot_step)
+                y = pointer(gathered, first * row_step + instruction.size * slot_step)
+                z = pointer(gathered, first * row_step + int(instruction.a) * slot_step)
+                join(op - _JOIN, x, y, z, slot, row_step, n)
             elif op == SCATTER:
                 for row in range(n):
                     pair = pointer(table, 2 * int(values[row]))
@@ -254,6 +326,27 @@ def _compute(
                 half = count >> 1
                 below, count = below + half * (edges[below + half - 1] <= values[row]), count - half
             values[row] = below
+    elif op == _ABSOLUTE:
+        for row in range(n):
+            values[row] = abs(values[row])
+    elif op == _SQRT:
+        for row in range(n):
+            values[row] = np.sqrt(values[row])
+    elif op == _FLOOR:
+        for row in range(n):
+            values[row] = np.floor(values[row])
+    elif op == _RINT:
+        for row in range(n):
+            values[row] = np.rint(values[row])
+    elif op == _MONTH_OF:
+        for row in range(n):
+            values[row] = month_of(values[row])
+    elif op == _FIRST_DAY_OF:
+        for row in range(n):
+            values[row] = first_day_of(values[row])
+    elif op == _INTERPOLATE:
+        for row in range(n):
+            values[row] = interpolate(values[row], edges, n_edges // 2)
 
 
 @helper

@@ -19,7 +19,8 @@ from earlyvote.inputs.frames import as_frame, as_one_array, is_all_sparse
 from earlyvote.inputs.numbers import Cell, CellError, locator, refuse_non_finite, to_floats
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import ColumnSpec, Schema
-from earlyvote.model.steps.formulas import ROUND, Formula, NotFusableError, Trace, column_types
+from earlyvote.model.steps.formulas import Formula, NotFusableError, Trace, column_types
+from earlyvote.model.steps.operations import ROUND
 from earlyvote.support.aliases import Record, RowsLike
 
 

@@ -24,19 +24,15 @@ from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import NUMBER, UNKNOWN, UNUSED, ColumnSpec, most_particular
 from earlyvote.model.steps.base import Step
 from earlyvote.model.steps.formulas import (
-    NO_INFINITY,
-    NO_NAN,
     REFUSED,
-    Floats,
     Formula,
     Indexed,
     NotFusableError,
-    Op,
-    Operation,
     Tabled,
     Trace,
     holds_numbers,
 )
+from earlyvote.model.steps.operations import NO_INFINITY, NO_NAN, Floats, Op, Operation
 from earlyvote.support.aliases import Record
 
 LARGEST = float(np.finfo(np.float64).max)

@@ -23,17 +23,9 @@ from earlyvote.model.steps.base import (
     wants_of,
     with_blanks,
 )
-from earlyvote.model.steps.formulas import (
-    NO_INFINITY,
-    Formula,
-    NotFusableError,
-    Op,
-    Operation,
-    Trace,
-    column_types,
-    rounded,
-)
+from earlyvote.model.steps.formulas import Formula, NotFusableError, Trace, column_types, rounded
 from earlyvote.model.steps.numeric import multiply_entries
+from earlyvote.model.steps.operations import NO_INFINITY, Op, Operation
 from earlyvote.support.aliases import Record
 
 

@@ -2,12 +2,11 @@
 
 A formula is either a `Number`, which is computed for each row, or `Tabled`, which is looked up by a
 category's code. Operations after an encoder are applied once to its table, so they cost nothing per
-row.
+row. A number starts from an input column, or from a `Joint`, which combines several formulas.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,86 +16,22 @@ from earlyvote.inputs.categories import WRONG_TYPE, Categories
 from earlyvote.inputs.column import NUMBER_KINDS, Column, Kind
 from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.numbers import is_null
+from earlyvote.model.steps.operations import (
+    LARGEST_WHOLE,
+    NO_INFINITY,
+    NOT_HUGE,
+    Floats,
+    Join,
+    Op,
+    Operation,
+)
 
-Floats: TypeAlias = NDArray[np.float64]
-LARGEST_WHOLE = 2.0**53
-"""From this size on, an integer's rounding depends on the dtypes that it passes through."""
 REFUSED = -1
 """The code of a value that the fused program declines, and leaves to the reference route."""
 
 
 class NotFusableError(Exception):
     """These steps cannot be written as formulas for input of these dtypes."""
-
-
-class Op(IntEnum):
-    """What an `Operation` does to a value. ``a`` and ``b`` are its operands."""
-
-    ADD = 0
-    SUBTRACT = 1
-    MULTIPLY = 2
-    DIVIDE = 3
-    CLIP = 4
-    ROUND = 5
-    """Round to float32. After any of the four operations above, this gives float32's own result."""
-    FILL = 6
-    """Replace the value ``a``, which may be NaN, with ``b``."""
-    FLAG = 7
-    """Return 1 for the value ``a``, which may be NaN, and 0 for any other."""
-    BLANK = 8
-    """Replace the values from ``a`` to ``b`` with NaN."""
-    BIN = 9
-    """Count the bin edges in ``detail`` that are at most the value."""
-    CALL = 10
-    """Call the NumPy function in ``detail``."""
-    REFUSE_NAN = 11
-    REFUSE_BETWEEN = 12
-    REFUSE_BEYOND = 13
-    """Refuse a magnitude of ``a`` or more."""
-
-
-class Operation(NamedTuple):
-    op: Op
-    a: float = 0.0
-    b: float = 0.0
-    detail: Any = None
-    """For `Op.FILL`, a function that does the same to a cell of any type."""
-
-    @property
-    def is_check(self) -> bool:
-        return self.op >= Op.REFUSE_NAN
-
-    def refuses(self, x: Floats) -> NDArray[np.bool_]:
-        if self.op is Op.REFUSE_NAN:
-            return np.isnan(x)
-        return abs(x) >= self.a if self.op is Op.REFUSE_BEYOND else (self.a <= x) & (x <= self.b)
-
-    @np.errstate(all="ignore")
-    def apply(self, x: Floats) -> Floats:
-        """Apply the operation to a table's values in NumPy, as the fused program does to rows."""
-        return np.asarray(_BY_NUMPY[self.op](x, self.a, self.b, self.detail), np.float64)
-
-
-def _equals(x: Floats, value: float) -> NDArray[np.bool_]:
-    return np.isnan(x) if value != value else np.asarray(x == value)
-
-
-_BY_NUMPY: dict[Op, Callable[[Floats, float, float, Any], Any]] = {
-    Op.ADD: lambda x, a, *_: x + a,
-    Op.SUBTRACT: lambda x, a, *_: x - a,
-    Op.MULTIPLY: lambda x, a, *_: x * a,
-    Op.DIVIDE: lambda x, a, *_: x / a,
-    Op.CLIP: lambda x, a, b, _: x.clip(a, b),
-    Op.ROUND: lambda x, *_: x.astype(np.float32),
-    Op.FILL: lambda x, a, b, _: np.where(_equals(x, a), b, x),
-    Op.FLAG: lambda x, a, *_: _equals(x, a),
-    Op.BLANK: lambda x, a, b, _: np.where((a <= x) & (x <= b), np.nan, x),
-    Op.BIN: lambda x, a, b, edges: np.searchsorted(edges, x, "right"),
-    Op.CALL: lambda x, a, b, function: function(x),
-}
-ROUND, NO_NAN = Operation(Op.ROUND), Operation(Op.REFUSE_NAN)
-NO_INFINITY = Operation(Op.REFUSE_BEYOND, np.inf)
-NOT_HUGE = Operation(Op.REFUSE_BEYOND, LARGEST_WHOLE)
 
 
 class Source(NamedTuple):
@@ -107,11 +42,45 @@ class Source(NamedTuple):
     kind: Kind
 
 
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """Values that are computed from several formulas or constants. `Trace.join` makes one."""
+
+    op: Join | Callable[[Floats], Any]
+    """A function takes (n_operands, n_rows), and returns (n_outputs, n_rows)."""
+    operands: tuple["Formula | float", ...]
+    n_outputs: int = 1
+
+
+class Computed(NamedTuple):
+    """One output of a `Joint`."""
+
+    joint: Joint
+    place: int = 0
+    kind: Kind = "float"
+
+
+class Parsed(NamedTuple):
+    """An input column whose cells ``parser`` turns into numbers, as for dates."""
+
+    column: Source
+    parser: "Coder"
+    kind: Kind = "float"
+
+
+class Labels(NamedTuple):
+    """Text that a step makes. The program cannot hold text, so only an encoder can read it."""
+
+    encode: Callable[[Callable[[Any], int], list[Hashable], int], "Indexed"]
+    """Takes the last three arguments of `Trace.encode`, and does what that does."""
+    kind: Kind = "text"
+
+
 @dataclass(frozen=True)
 class Number:
     """A formula that applies ``operations`` in order to a source column."""
 
-    source: Source
+    source: Source | Computed | Parsed | Labels
     operations: tuple[Operation, ...] = ()
 
     def then(self, *operations: Operation) -> "Number":
@@ -120,6 +89,9 @@ class Number:
 
 class Coder(dict[Hashable, int]):
     """Maps a cell to its code, or to `REFUSED`. A known value costs one dict look-up."""
+
+    read_column: Callable[[Column], Floats] | None = None
+    """A quicker way to map all of a column's cells, if most of them are distinct."""
 
     def __init__(self, code_of: Callable[[Any], int], known: Iterable[Hashable]) -> None:
         self._code_of, self._takes_nulls = code_of, True
@@ -208,6 +180,8 @@ class Trace:
     codes: list[Code] = field(default_factory=list)
     checked: list[Number] = field(default_factory=list)
     """Columns that no output uses, but whose values may still have to be refused."""
+    joints: list[Joint] = field(default_factory=list)
+    """Each comes after the joints that it reads."""
 
     def columns_of(self, table: int) -> list[Formula]:
         return [
@@ -219,6 +193,21 @@ class Trace:
         if isinstance(formula, Number):
             self.checked.append(formula)
 
+    def join(self, op: Join, *operands: Formula | float) -> Number:
+        """Return the formula that combines ``operands``, in float64."""
+        self.joints.append(joint := Joint(op, operands))
+        return Number(Computed(joint))
+
+    def call(
+        self, function: Callable[[Floats], Any], operands: Sequence[Formula], n_outputs: int
+    ) -> list[Formula]:
+        """Return a formula for each output of a NumPy function of several columns (see `Joint`).
+
+        The function's result for a row must not depend on the other rows, or on the memory order.
+        """
+        self.joints.append(joint := Joint(function, tuple(operands), n_outputs))
+        return [Number(Computed(joint, place)) for place in range(n_outputs)]
+
     def count(self, formula: Formula, size: int) -> Indexed:
         """Use a formula as an index. Its values must be whole numbers in ``range(size)``."""
         if isinstance(formula, Tabled):
@@ -228,20 +217,37 @@ class Trace:
     def encode(
         self, formula: Formula, index_of: Callable[[Any], int], known: Iterable[Hashable], size: int
     ) -> Indexed:
-        """Index a column by ``index_of``, which maps a cell to ``range(size)`` or `REFUSED`."""
+        """Index a column by ``index_of``, which maps a cell to ``range(size)`` or `REFUSED`.
+
+        ``index_of`` must treat alike all numbers that are not among the ``known`` values.
+        """
         if isinstance(formula, Tabled):
             index = np.array(list(map(index_of, formula.by_code().tolist())), np.intp)
             formula.code.refused[index == REFUSED] = True
             return Indexed(formula.code, index)
-        operations = formula.operations
+        source, operations = formula.source, formula.operations
+        if isinstance(source, Computed | Parsed):
+            return self.encode(self._among(formula, known), index_of, (), size)
         filled = [o.detail.missing for o in operations if o.op is Op.FILL]
 
         def code_of(cell: Any) -> int:
             cell = _pass_cell(cell, operations)
             return REFUSED if cell is _DECLINED else index_of(cell)
 
+        if isinstance(source, Labels):
+            return source.encode(code_of, [*known, *filled], size)
         coder = Coder(code_of, [*known, *filled, None, np.nan])
-        return self._indexed(Code(Number(formula.source), np.zeros(size, bool), coder))
+        return self._indexed(Code(Number(source), np.zeros(size, bool), coder))
+
+    def _among(self, number: Number, known: Iterable[Hashable]) -> Tabled:
+        """Replace a number with a stand-in from a table, unless it is one of ``known`` or NaN."""
+        values = np.array([v for v in known if isinstance(v, int | float | np.number)], float)
+        values = np.unique(np.append(values[np.isfinite(values)], 0.0))
+        # Each known value gets a bin to itself. The last bin, from infinity on, is for NaN.
+        edges = np.unique([*values, *np.nextafter(values, np.inf), np.inf])
+        stand_ins = np.array([np.nextafter(edges[0], -np.inf), *edges[:-1], np.nan])
+        to_bin = NO_INFINITY, Operation(Op.FILL, np.nan, np.inf), Operation(Op.BIN, detail=edges)
+        return self.count(number.then(*to_bin), len(stand_ins)).look_up(stand_ins)
 
     def categorise(
         self, formula: Formula, categories: Categories, kind: Kind, is_accepted: Sequence[bool]

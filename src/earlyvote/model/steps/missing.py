@@ -17,13 +17,9 @@ from earlyvote.inputs.numbers import Cell, CellError, is_missing, is_null
 from earlyvote.inputs.schema import NUMBER, UNKNOWN, ColumnSpec
 from earlyvote.model.steps.base import Step, are_places, read_floats, read_matrix
 from earlyvote.model.steps.formulas import (
-    NO_INFINITY,
-    NO_NAN,
     REFUSED,
     Formula,
     NotFusableError,
-    Op,
-    Operation,
     Tabled,
     Trace,
     column_kinds,
@@ -31,6 +27,7 @@ from earlyvote.model.steps.formulas import (
     holds_numbers,
     rounded,
 )
+from earlyvote.model.steps.operations import NO_INFINITY, NO_NAN, Op, Operation
 
 
 class _Spell(NamedTuple):

@@ -13,19 +13,8 @@ from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.numbers import Cell, CellError, locator, refuse_non_finite, to_floats
 from earlyvote.inputs.schema import NUMBER, ColumnSpec
 from earlyvote.model.steps.base import Step, one_hot, read_floats, read_matrix
-from earlyvote.model.steps.formulas import (
-    NO_INFINITY,
-    NO_NAN,
-    NOT_HUGE,
-    ROUND,
-    Formula,
-    NotFusableError,
-    Op,
-    Operation,
-    Trace,
-    column_types,
-    rounded,
-)
+from earlyvote.model.steps.formulas import Formula, NotFusableError, Trace, column_types, rounded
+from earlyvote.model.steps.operations import NO_INFINITY, NO_NAN, NOT_HUGE, ROUND, Op, Operation
 
 _OPERATIONS = {"subtract": np.subtract, "divide": np.divide, "multiply": np.multiply, "add": np.add}
 _KEYWORDS = {
