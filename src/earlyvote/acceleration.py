@@ -316,6 +316,7 @@ def _convert(
     """Return the converted model, or wrap an unsupported classifier as a cascade's last stage."""
     from earlyvote.importers.dispatch import import_model, with_options
     from earlyvote.importers.foreign import may_classify, read_foreign
+    from earlyvote.importers.foreign_steps import describe_foreign_steps
     from earlyvote.importers.verification.record import ConversionError
 
     lists, batch_size, threshold, example = reading
@@ -331,6 +332,8 @@ def _convert(
                 f"{refusal} Or distil a first stage for it from unlabelled rows: {LEARNING_CALL}."
             ) from None
     else:
+        if text := describe_foreign_steps(converted.model):
+            warnings.warn(text, stacklevel=3)
         return converted._replace(model=with_options(converted.model, model, batch_size, threshold))
     # Outside the handler, so that an error from the original is not chained to the refusal.
     return read_foreign(model, lists, batch_size, threshold)

@@ -66,7 +66,7 @@ NUMBERS = st.sampled_from([-np.inf, -2.5, -0.0, 0.1, 1.0, 3e38, 1e300, np.nan])
 OPERATIONS = st.one_of(
     st.builds(
         Operation,
-        st.sampled_from(sorted(set(Op) - {Op.CLIP, Op.BIN, Op.CALL})),
+        st.sampled_from(sorted(set(Op) - {Op.CLIP, Op.BIN, Op.INTERPOLATE, Op.CALL})),
         NUMBERS,
         NUMBERS,
         st.none(),

@@ -16,6 +16,7 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from earlyvote.importers.columns import foreign_columns
 from earlyvote.importers.files import import_file
+from earlyvote.importers.foreign_steps import has_foreign_steps
 from earlyvote.importers.importer import Imported
 from earlyvote.importers.members import check_classes, kind_of, read_list
 from earlyvote.importers.own_code import overrides_of, predicts_like
@@ -137,6 +138,12 @@ def _with_steps(model: Model, steps: Sequence[Step], originals: Sequence[Any]) -
     return share_steps(whole, lambda part: _with_steps(part, steps, originals))
 
 
+def _with_pipeline(model: Model, steps: Sequence[Step]) -> Model:
+    """Return the model with ``steps`` in place of its pipeline's."""
+    bare = replace(model, steps=split_counters(model.steps)[1], originals=())
+    return _with_steps(bare, steps, model.originals)
+
+
 class _Reader:
     """Converts one model and the models inside it, and keeps what verification needs."""
 
@@ -155,6 +162,10 @@ class _Reader:
         model, found = whole, verify_original(original, whole, imported, example)
         self.findings.whole = found.whole
         self.findings.note(*found.notes)
+        if example and has_foreign_steps(model):
+            from earlyvote.importers.tracing.pipelines import with_tracing  # Few models need it.
+
+            model = with_tracing(model, example, self.findings, _with_pipeline)
         return model, imported
 
     def read_list(

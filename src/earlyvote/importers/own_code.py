@@ -77,9 +77,15 @@ def _watched_methods(
     return frozenset(methods).union(entries), frozenset(overridden)
 
 
-def keep_own_code(transformer: object) -> None:
+def keep_own_code(transformer: object, cause: str) -> None:
     """Mark our copy of a transformer so that it is never converted. The mark survives saving."""
-    vars(transformer)[_MARK] = True
+    vars(transformer)[_MARK] = cause
+
+
+def cause_of_keeping(transformer: object) -> str:
+    """Return the cause given to `keep_own_code`, or nothing."""
+    cause = getattr(transformer, "__dict__", {}).get(_MARK)
+    return cause if isinstance(cause, str) else ""
 
 
 def keeps_own_code(transformer: object) -> bool:

@@ -147,6 +147,20 @@ class Column:
         is_null = self._series.is_null().to_numpy()
         return np.asarray(np.where(is_null, dtype(np.nan), filled.astype(dtype)))
 
+    def times(self) -> tuple[NDArray[np.datetime64], bool]:
+        """For a column of dates or times: return them in UTC, and whether they have a zone."""
+        if self._numpy_type is not None:
+            return np.asarray(self.native), False
+        import narwhals.stable.v2 as narwhals
+
+        series = self._series
+        has_zone = getattr(series.dtype, "time_zone", None) is not None
+        if has_zone:
+            series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        unit = getattr(series.dtype, "time_unit", "ms")
+        series = series if self.type_name == "datetime" else series.cast(narwhals.Datetime("ms"))
+        return np.asarray(series.to_numpy(), f"M8[{unit}]"), has_zone
+
     def factorise(self) -> Factors:
         """Return the distinct values and each cell's index. A "category" column keeps its codes."""
         if self.kind not in ("category", "text") or self._numpy_type is not None:

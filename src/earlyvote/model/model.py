@@ -189,6 +189,7 @@ class Model:
             "engine": self.scorer.to_record(),
             "head": self.head.to_record(),
             "steps": [step.to_record() for step in self.steps],
-            "originals": list(self.originals),
+            # They would bring a traced step's code, and scikit-learn, into a pickle.
+            "originals": list(self.originals) if any(s.is_foreign for s in self.steps) else [],
             "example_types": [{"name": n, "type": t} for n, t in self.example_types.items()],
         }

@@ -5,6 +5,7 @@ from earlyvote.model.steps.cases import ByCase
 from earlyvote.model.steps.compose import ByColumn, Union
 from earlyvote.model.steps.counters import Counters
 from earlyvote.model.steps.encoders import Lookup, OneHot
+from earlyvote.model.steps.expressions import Expressions
 from earlyvote.model.steps.foreign import Foreign
 from earlyvote.model.steps.missing import Flags, Impute
 from earlyvote.model.steps.numeric import Bins, Elementwise, Power, Scale
@@ -17,6 +18,7 @@ from earlyvote.storage.fields import (
     TEXT,
     VALUE,
     Array,
+    Category,
     Choice,
     Count,
     Field,
@@ -81,6 +83,22 @@ _OUTCOME = Record(
     labels=Maybe(CATEGORIES),
     dtype=Maybe(Choice(*NUMBER_TYPES, "object")),
     narrow=FLAG,  # Whether float32 input stays float32.
+)
+# An operation on whole columns. `op` is a name from a fixed set, most of them NumPy's. It reads the
+# earlier nodes `inputs`, and has constant `values`. `dtype` is its result's, where that is fixed.
+_NODE = Record(
+    op=TEXT,
+    inputs=Many(Count(), tuple),
+    values=Many(Category(), tuple),
+    dtype=Maybe(Choice(*NUMBER_TYPES, "object")),
+)
+# An output column holds the values of a `node`, in the `form` of a pandas dtype. A categorical one
+# may have fixed `categories`.
+_RESULT = Record(
+    name=Scalar(str, int),
+    node=Count(),
+    form=Choice("plain", "integer", "date", "duration", "category", "ordered"),
+    categories=Maybe(CATEGORIES),
 )
 
 STEPS: list[Kind[Step]] = [
@@ -152,6 +170,8 @@ STEPS: list[Kind[Step]] = [
     # A step of category_encoders or feature-engine. It has `cases` for each input column, and
     # `outcomes` for each output column.
     Kind(ByCase, **EVERY_STEP, cases=Many(_CASES), outcomes=Many(_OUTCOME)),
+    # A step that was traced. It computes its `nodes` in order, and returns its `results`.
+    Kind(Expressions, **EVERY_STEP, nodes=Many(_NODE), results=Many(_RESULT)),
     # The last step of a CatBoost model with categories (see docs/libraries.md#counters). It passes
     # the trees the numbers, then the flags, then the counters' ranks.
     Kind(

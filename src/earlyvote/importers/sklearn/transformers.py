@@ -22,7 +22,7 @@ from sklearn.utils.fixes import parse_version
 
 from earlyvote.importers.columnwise.libraries import is_known_step, read_known_step
 from earlyvote.importers.importer import read_schema
-from earlyvote.importers.own_code import is_patched, keeps_own_code
+from earlyvote.importers.own_code import cause_of_keeping, is_patched, keeps_own_code
 from earlyvote.inputs.blanks import Blanks
 from earlyvote.inputs.categories import learned_values
 from earlyvote.inputs.containers import is_sparse
@@ -85,19 +85,16 @@ def _read_steps(transformer: Any) -> list[Step]:
     except (TypeError, ValueError, AttributeError):
         pass  # It cannot be converted, refuses the rows that probe it, or lacks a fitted field.
     except Exception as error:  # The transformer's own code is called, and may raise anything.
-        name = type(transformer).__name__
-        warnings.warn(
-            f"Cannot convert a {name} ({error!r}), so it runs its own code.", stacklevel=2
-        )
-    return [_as_foreign(transformer)]
+        return [_as_foreign(transformer, f"converting it raised {error!r}")]
+    return [_as_foreign(transformer, cause_of_keeping(transformer))]
 
 
-def _as_foreign(transformer: Any) -> Foreign:
+def _as_foreign(transformer: Any, reason: str) -> Foreign:
     schema = Schema(0, None, type(transformer).__name__)
     if isinstance(getattr(transformer, "n_features_in_", None), int | np.integer):
         schema = read_schema(transformer)
     is_one_to_one = isinstance(transformer, OneToOneFeatureMixin | FunctionTransformer)
-    return Foreign(schema, 0, transformer, is_one_to_one)
+    return Foreign(schema, 0, transformer, is_one_to_one, reason=reason)
 
 
 def _read_plain(transformer: BaseEstimator) -> list[Step]:
@@ -317,17 +314,32 @@ def _read_column_transformer(transformer: ColumnTransformer) -> Step:
 
 
 def _read_union(union: FeatureUnion) -> Step:
-    parts = [(name, part) for name, part in union.transformer_list if not _is_word(part, "drop")]
-    fitted = next((part for _, part in parts if hasattr(part, "n_features_in_")), None)
+    fitted = next((part for _, part in union_parts(union) if hasattr(part, "n_features_in_")), None)
     if fitted is None:
         raise _NotPlainError
-    schema, branches = replace(read_schema(fitted), owner="FeatureUnion"), []
-    for name, part in parts:
+    return _join_branches(
+        union, read_schema(fitted), lambda part: len(part.get_feature_names_out())
+    )
+
+
+def read_union_on(union: FeatureUnion, schema: Schema, X: Any) -> Step:
+    """Convert a union whose parts do not say how many columns they give, by trying rows ``X``."""
+    step = _join_branches(union, schema, lambda part: part.transform(copy.deepcopy(X)).shape[1])
+    return replace(step, output=_read_output(union, step.width))
+
+
+def union_parts(union: FeatureUnion) -> list[tuple[str, Any]]:
+    return [(name, part) for name, part in union.transformer_list if not _is_word(part, "drop")]
+
+
+def _join_branches(union: FeatureUnion, schema: Schema, width_of: Callable[[Any], int]) -> Step:
+    branches = []
+    for name, part in union_parts(union):
         places = np.arange(schema.n_columns, dtype=np.int64)
         if (branch := _read_branch(union, name, part, places, 0)).width == 0:
-            branch = _read_branch(union, name, part, places, len(part.get_feature_names_out()))
+            branch = _read_branch(union, name, part, places, width_of(part))
         branches.append(branch)
-    return Union(schema, branches, False, False)
+    return Union(replace(schema, owner="FeatureUnion"), branches, False, False)
 
 
 def _read_branch(

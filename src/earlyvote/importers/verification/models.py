@@ -1,9 +1,10 @@
 """Verifying a model, or a part of one, against its original."""
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import singledispatch
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,17 +97,22 @@ def refuse(name: str, cause: str) -> ConversionError:
     return ConversionError(f"Cannot accelerate this {name}: {cause}. {_WAY_OUT}")
 
 
+@contextlib.contextmanager
+def example_rows(model: Model, example: Example, most_rows: int) -> Iterator[Any]:
+    """Yield evenly spaced rows of the example, in a container that the original reads well."""
+    requests = as_dicts(example.rows)
+    rows = read_items(requests.rows if requests and model.columns else example.rows)
+    if (count := count_items(rows)) == 0:
+        raise ValueError("it has no rows.")
+    places = np.linspace(0, count - 1, min(count, most_rows)).round().astype(np.intp)
+    with sampled(places):
+        yield for_original(CompiledModel(model, NUMPY), pick_items(rows, places))
+
+
 def _compare_on_example(conversion: Conversion, example: Example, n_rows: int) -> _Agreed | None:
-    """Compare on evenly spaced rows of the example, in a container that the original reads well."""
-    model, requests = conversion.model, as_dicts(example.rows)
     try:
-        rows = read_items(requests.rows if requests and model.columns else example.rows)
-        if (count := count_items(rows)) == 0:
-            raise ValueError("it has no rows.")
-        wanted = min(count, MOST_ROWS if example.is_given else n_rows)
-        places = np.linspace(0, count - 1, wanted).round().astype(np.intp)
-        with sampled(places):
-            X = for_original(CompiledModel(model, NUMPY), pick_items(rows, places))
+        wanted = MOST_ROWS if example.is_given else n_rows
+        with example_rows(conversion.model, example, wanted) as X:
             return _compare(conversion, X, "the example")
     except ConversionError:
         raise

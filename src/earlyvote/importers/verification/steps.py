@@ -1,7 +1,6 @@
 """Verifying a pipeline's steps. A step that differs from its transformer is replaced by it."""
 
 import copy
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,11 +65,9 @@ def _set_aside_novelties(transformer: Any, findings: Findings) -> None:
 
 
 def _set_aside(transformer: Any, cause: str, findings: Findings) -> None:
-    keep_own_code(transformer)
-    note = f"{name_with_release(transformer)} {cause}, so it runs its own code"
-    if note not in findings.notes:
-        findings.note(note)
-        warnings.warn(f"{note}. That is slower: upgrade earlyvote.", stacklevel=2)
+    finding = f"{name_with_release(transformer)} {cause}"
+    keep_own_code(transformer, finding)
+    findings.note(f"{finding}, so it runs its own code")
 
 
 def _compare(transformer: Any, steps: Sequence[Step], findings: Findings) -> bool | None:

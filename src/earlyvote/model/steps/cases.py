@@ -5,8 +5,7 @@ column holds either a constant or the cell itself. That covers encoders, imputer
 discretisers and selectors. Unlike scikit-learn's steps, these keep each column's own dtype.
 """
 
-import importlib.util
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,10 +16,7 @@ from numpy.typing import NDArray
 from earlyvote.inputs.blanks import ALL_NAN
 from earlyvote.inputs.categories import Categories
 from earlyvote.inputs.column import NUMBER_KINDS, Column
-from earlyvote.inputs.containers import Columns, frame_library, is_sparse
-from earlyvote.inputs.frames import as_frame, split_columns
 from earlyvote.inputs.numbers import Cell, CellError, is_missing, locator, to_floats
-from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import NUMBER, UNKNOWN, UNUSED, ColumnSpec, most_particular
 from earlyvote.model.steps.base import Step
 from earlyvote.model.steps.formulas import (
@@ -32,6 +28,7 @@ from earlyvote.model.steps.formulas import (
     Trace,
     holds_numbers,
 )
+from earlyvote.model.steps.frames import as_output, passed_on, read_columns, typed_for
 from earlyvote.model.steps.operations import NO_INFINITY, NO_NAN, Floats, Op, Operation
 from earlyvote.support.aliases import Record
 
@@ -197,19 +194,6 @@ class ByCase(Step):
     def with_blanks(self, given: Sequence[ColumnSpec], later: Sequence[ColumnSpec]) -> Step:
         return replace(self, later=later if len(later) == self.width else ())
 
-    def _read(self, X: Any) -> tuple[list[Column], Sequence[int]]:
-        """Return the input columns in their fitted order, and the position of each in ``X``."""
-        X = X.toarray() if is_sparse(X) else X
-        rows, frame = read_rows(X, self.schema), as_frame(X)
-        places = rows.places or range(self.schema.n_columns)
-        if frame is None:
-            is_list = not hasattr(X, "shape") and rows.n_rows
-            return split_columns(np.asarray(X, object) if is_list else rows.X), places
-        self.schema.check_shape((rows.n_rows, len(frame.names)))
-        if frame.names != list(places) and set(frame.names) == set(places):
-            raise ValueError("X has its numbered columns in another order. Sort them.")
-        return [frame.columns[place] for place in places], places
-
     def _find_cases(self, column: Column, place: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
         """Return each cell's case, and the cells. Raise `CellError` if one is not accepted."""
         cases, names = self.cases[place], self.schema.names
@@ -237,40 +221,22 @@ class ByCase(Step):
         return self._transform(X)
 
     def _transform(self, X: Any) -> Any:
-        columns, made = self._read(X)[0], []
+        columns, made = read_columns(X, self.schema)[0], []
         needed = {outcome.source for outcome in self.outcomes if not outcome.passes_all}
         needed |= {place for place, cases in enumerate(self.cases) if not cases.accepted.all()}
         found = {place: self._find_cases(columns[place], place) for place in sorted(needed)}
-        has_pandas = importlib.util.find_spec("pandas") is not None
         for outcome, after in zip(self.outcomes, self.later or [UNKNOWN] * self.width, strict=True):
             column = columns[outcome.source]
-            if outcome.passes_all and after.kind == "unused" and column.kind == "other":
-                # A column of dates that is dropped later would keep the steps from being fused.
-                cells: Any = np.full(len(column.native), np.nan)
-            elif outcome.passes_all:
-                cells = _own_cells(column)
-            else:
-                cells = _new_cells(outcome, column, *found[outcome.source])
-            is_label = outcome.passes_all or (outcome.labels is not None and not outcome.dtype)
-            # Only pandas has a dtype for numeric categories.
-            is_typed = column.kind == "category" or (after.typed and not column.is_pandas)
-            if has_pandas and is_label and is_typed and isinstance(cells, np.ndarray):
-                cells = _as_categorical(cells, column)
-            made.append(cells)
-        names: list[Hashable] = [outcome.name for outcome in self.outcomes]
-        if not has_pandas:
-            return Columns(names, made) if self.output else np.column_stack(made)
-        import pandas
-
-        index = X.index if frame_library(X) == "pandas" else None
-        # An explicit dtype keeps objects as they are.
-        series = (pandas.Series(cells, dtype=cells.dtype) for cells in made)
-        frame = pandas.DataFrame(dict(zip(names, series, strict=True)))
-        frame = frame if index is None else frame.set_axis(index)
-        return frame if self.output else frame.to_numpy()
+            if outcome.passes_all:
+                made.append(passed_on(column, after))
+                continue
+            cells = _new_cells(outcome, column, *found[outcome.source])
+            is_label = outcome.labels is not None and not outcome.dtype
+            made.append(typed_for(after, cells, column) if is_label else cells)
+        return as_output([outcome.name for outcome in self.outcomes], made, X, bool(self.output))
 
     def fuse(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
-        columns = [columns[place] for place in self._read(X)[1]]
+        columns = [columns[place] for place in read_columns(X, self.schema)[1]]
         indices: dict[int, Indexed] = {}
 
         def index(place: int) -> Indexed:
@@ -320,14 +286,6 @@ def _spec_for(cases: Cases) -> ColumnSpec:
     return UNKNOWN if cases.edges is None else NUMBER
 
 
-def _own_cells(column: Column) -> Any:
-    """Return a column's cells as the array that pandas holds them in, or would."""
-    if column.is_pandas:
-        return column.native.to_numpy() if column.is_numpy else column.native.array
-    is_time = column.type_name in ("datetime", "duration")
-    return np.asarray(column.native) if is_time else column.numbers(np.float64)
-
-
 def _new_cells(
     outcome: Outcome, column: Column, found: NDArray[np.intp], cells: NDArray[Any]
 ) -> NDArray[Any]:
@@ -349,18 +307,6 @@ def _new_cells(
     with np.errstate(all="ignore"):
         cast = made.astype(dtype)
     return cast if dtype.kind == "f" or (cast == made).all() else made
-
-
-def _as_categorical(cells: NDArray[Any], column: Column) -> Any:
-    """Return a pandas ``Categorical``. The input's categories keep their codes."""
-    import pandas
-
-    known = column.factorise().values[:-1] if column.kind == "category" else []
-    values, index = Column(cells).factorise()
-    present = dict.fromkeys(value for value in (*known, *values) if not is_missing(value))
-    places = {value: code for code, value in enumerate(present)}
-    codes = np.array([-1 if is_missing(value) else places[value] for value in values], np.intp)
-    return pandas.Categorical.from_codes(codes[index], pandas.Index(list(present)))
 
 
 def _is_text(formula: Formula) -> bool:

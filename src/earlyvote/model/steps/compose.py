@@ -163,7 +163,8 @@ class ByColumn(Step):
 
     def _wrap(self, branch: Branch, X: Any) -> Any:
         """Wrap a branch's result in the output frame, unless a function or foreign step made it."""
-        keeps_container = bool(branch.steps) and branch.steps[-1].kind in ("elementwise", "foreign")
+        own_code = "elementwise", "expressions", "foreign"
+        keeps_container = bool(branch.steps) and branch.steps[-1].kind in own_code
         return X if self.output is None or is_sparse(X) or keeps_container else self.output.wrap(X)
 
     def _gives_sparse(self, parts: list[Any]) -> bool:

@@ -4,7 +4,7 @@ The steps around a foreign step are still converted.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -53,6 +53,8 @@ class Foreign(_Opaque):
     """Whether output column i comes from input column i, provided that the widths are equal."""
     takes_series: bool = False
     """Whether the transformer takes its one column as a 1-D vector, as a text vectoriser does."""
+    reason: str = field(default="", kw_only=True, metadata={"stored": False})
+    """Why it was not converted, if that is more than the lack of an importer."""
 
     @property
     def is_foreign(self) -> bool:
