@@ -19,6 +19,7 @@ BENCHMARKS = [
         "limits",
         "vectors",
         "pipelines",
+        "steps",
         "learned",
         "fitted_neighbours",
     ),
