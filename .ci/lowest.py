@@ -7,8 +7,10 @@ from pathlib import Path
 # Besides our dependencies, the libraries whose tables and models we read.
 ALSO_LOWEST = {
     "catboost",
+    "category-encoders",
     "chardet",
     "duckdb",
+    "feature-engine",
     "lightgbm",
     "pandas",
     "polars",

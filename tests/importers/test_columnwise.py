@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from lightgbm import LGBMClassifier
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import VotingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
@@ -327,6 +328,58 @@ def test_integers_stay_integers_for_a_later_steps_own_code():
     fast, X = ev.accelerate(model), X.head(30)
     for rows in (X, as_polars(X), X.to_dict("records")):
         np.testing.assert_allclose(fast.predict_proba(rows), model.predict_proba(X), rtol=1e-9)
+
+
+def hasher():
+    """It always runs its own code, and tells pandas's NA from NaN, and 2 from 2.0."""
+    return ce.HashingEncoder(cols=LABELS, max_process=1)
+
+
+class OwnBooster(LGBMClassifier):
+    def predict_proba(self, X):
+        return super().predict_proba(X)
+
+
+def banded(X):
+    return X.assign(job=np.sqrt(X.job).round().astype("string"))
+
+
+WITH_A_RECORD = {
+    "leave one out": lambda: make_pipeline(ce.LeaveOneOutEncoder(cols=LABELS), booster()),
+    "ordered target": lambda: make_pipeline(ce.CatBoostEncoder(cols=LABELS), booster()),
+    "first": lambda: make_pipeline(hasher(), booster()),
+    "in a branch": lambda: make_pipeline(make_column_transformer((hasher(), LABELS)), booster()),
+    "after a converted step": lambda: make_pipeline(
+        imputation.MeanMedianImputer(), hasher(), booster()
+    ),
+    "after a function": lambda: make_pipeline(
+        FunctionTransformer(lambda X: X.assign(debt=np.log(X.debt))), hasher(), booster()
+    ),
+    "in a member": lambda: VotingClassifier(
+        [("a", make_pipeline(hasher(), OwnBooster(**booster().get_params())))], voting="soft"
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [*((name, "string[python]") for name in WITH_A_RECORD), ("first", object)]
+)
+def test_dicts_get_the_dtypes_that_an_encoder_recorded(name, dtype):
+    X, y = make_rows(120, gaps=True)
+    X = X.astype({"job": dtype})
+    model = WITH_A_RECORD[name]().fit(X, y ^ X.job.isna())
+    X = X[:30]
+    rows = X.astype(object).where(X.notna(), None).to_dict("records")
+    fast = ev.accelerate(model, example=rows if name == "after a converted step" else None)
+    np.testing.assert_allclose(fast.predict_proba(rows), model.predict_proba(X), rtol=1e-9)
+
+
+def test_a_later_encoders_dtype_gives_way_if_an_earlier_step_fails_on_it():
+    X, y = make_rows(120, gaps=True)
+    X = X.assign(job=X.debt)
+    model = make_pipeline(FunctionTransformer(banded), hasher(), booster()).fit(X, y)
+    found = ev.accelerate(model).predict_proba(X[:20].to_dict("records"))
+    np.testing.assert_allclose(found, model.predict_proba(X[:20]), rtol=1e-9)
 
 
 def test_dates_that_are_dropped_later_are_fused():

@@ -23,11 +23,16 @@ from earlyvote.inputs.cell_types import (
     make_column,
     shared_type,
     type_of,
+    types_in,
 )
 from earlyvote.inputs.containers import Columns
 from earlyvote.inputs.requests import Requests, as_pandas, read_requests
 from earlyvote.inputs.schema import UNKNOWN, ColumnSpec, with_names
+from earlyvote.model.model import Model
 from earlyvote.model.steps.base import Step, wants_of
+
+_INNER_ESTIMATORS = "steps", "transformers_", "transformer_list"
+"""Where a ``Pipeline``, a ``ColumnTransformer`` and a ``FeatureUnion`` list their named parts."""
 
 
 class Group(NamedTuple):
@@ -55,10 +60,10 @@ class Group(NamedTuple):
 
 class Form(NamedTuple):
     rows: Any
-    has_cast_integers: bool = False
-    """Whether integers were cast to floats, after the code failed on them.
+    depends_on_batch: bool = False
+    """Whether a row might not get these dtypes alone.
 
-    One row can cause that.
+    For example, integers become floats if the code fails on them, and one row can cause that.
     """
 
 
@@ -116,6 +121,48 @@ def later_columns(steps: Sequence[Step], last: Sequence[ColumnSpec]) -> dict[Any
     return {spec.name: spec for spec in later if spec.name is not None}
 
 
+def recorded_types(model: Model) -> dict[str, str]:
+    """Return the training dtypes that the foreign code stored, as category_encoders does.
+
+    They stand in for those of an example. An earlier step without such a record may have changed
+    the dtypes. Only "string" is kept then, since its missing value, pandas's NA, is not NaN.
+    """
+    parts = (part for step in model.steps for part in step.parts())
+    chains: list[Any] = [[getattr(part, "transformer", None) for part in parts]]
+    members = getattr(getattr(model.scorer, "ensemble", None), "members", ())
+    for owner in (*members, getattr(model.scorer, "last", None)):
+        chains.append([*chains[0], getattr(owner, "model", None)])
+    found: dict[str, str] = {}
+    for chain in chains:
+        sees_input = True
+        for estimator in _innermost(chain):
+            own = _types_stored_by(estimator)
+            found = {name: own[name] for name in own if sees_input or own[name] == "string"} | found
+            sees_input &= bool(own)
+    return found
+
+
+def _innermost(estimators: Sequence[Any]) -> Iterator[Any]:
+    """Yield the estimators in order, with each pipeline or union replaced by its parts."""
+    for estimator in estimators:
+        lists = (getattr(estimator, name, None) for name in _INNER_ESTIMATORS)
+        inner = next((own for own in lists if isinstance(own, list)), None)
+        if inner and type(estimator).__module__.startswith(("sklearn.", "imblearn.")):
+            yield from _innermost([entry[1] for entry in inner])
+        elif not (estimator is None or isinstance(estimator, str)):
+            yield estimator
+
+
+def _types_stored_by(estimator: Any) -> dict[str, str]:
+    libraries = (kind.__module__.partition(".")[0] for kind in type(estimator).__mro__)
+    if "category_encoders" not in libraries or not hasattr(estimator, "feature_dtypes_in_"):
+        return {}
+    import pandas  # Already loaded, by category_encoders.
+
+    pairs = zip(estimator.feature_names_in_, estimator.feature_dtypes_in_, strict=True)
+    return types_in(pandas.DataFrame({name: pandas.Series(dtype=dtype) for name, dtype in pairs}))
+
+
 def guess_columns(keys: Sequence[Any], later: Collection[Any]) -> Iterator[list[ColumnSpec]]:
     """Yield guesses at the columns that a first step without names was fitted on.
 
@@ -146,14 +193,14 @@ def frames_for(
     # If a converted step learned None in a column, keep that spelling of its missing cells.
     kept = {spec.name for spec in specs if spec.knows_none}
     tables = []
-    for types, has_cast_integers in _candidate_types(cells, fitted, group.seen, later):
+    for types, depends_on_batch in _candidate_types(cells, fitted, group.seen, later):
         columns = [
             make_column(cells[name], types[name]) if name in types and name not in kept else column
             for name, column in zip(table.column_names, table.columns, strict=True)
         ]
         frame = as_pandas(Columns(table.column_names, columns), specs, infers_times=False)
-        yield Form(frame, has_cast_integers)
-        if not has_cast_integers:
+        yield Form(frame, depends_on_batch)
+        if not depends_on_batch:
             tables.append(Columns(table.column_names, columns))
     if importlib.util.find_spec("polars"):
         yield from (Form(_as_polars(table)) for table in tables)
@@ -165,7 +212,7 @@ def _candidate_types(
     seen: Mapping[Any, str],
     later: Mapping[Any, ColumnSpec],
 ) -> Iterator[tuple[dict[Any, str], bool]]:
-    """Yield each guess at the columns' dtypes, with its `Form.has_cast_integers`.
+    """Yield each guess at the columns' dtypes, with its `Form.depends_on_batch`.
 
     Dtypes that are known from the example are not varied.
     """

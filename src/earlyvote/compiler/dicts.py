@@ -6,7 +6,7 @@ grouped by the types of their cells, and each group is offered in the forms of `
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from earlyvote.inputs.joining import join_results, join_tables
 from earlyvote.inputs.numbers import CellError, sampled
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.requests import Requests, read_requests
-from earlyvote.inputs.schema import UNKNOWN
+from earlyvote.inputs.schema import UNKNOWN, ColumnSpec
 from earlyvote.runtime.outputs import RAW_SCORES, Output, Result
 from earlyvote.runtime.runner import Runner
 from earlyvote.support.threads import check_n_jobs
@@ -50,6 +50,7 @@ class DictPlan(Plan):
         """Both plans take tables. ``runner`` is the reference's, and takes every column."""
         self._inputs, self._model, self._runner = inputs, inputs.model, runner
         self._then, self._reference = then, reference
+        self._types = self._model.example_types or dict_forms.recorded_types(self._model)
 
     def run(self, X: Any, output: Output[Result], n_jobs: int | None) -> Result:
         whole, then = Group.whole(X), self._then
@@ -79,7 +80,7 @@ class DictPlan(Plan):
         if len(whole.rows) == 1 or children_split_them or dict_forms.takes_dicts(steps):
             return [whole]
         names = inputs.untyped_names if inputs.has_names else whole.keys
-        groups = dict_forms.split_by_types(whole, names, model.example_types)
+        groups = dict_forms.split_by_types(whole, names, self._types)
         if len(groups) > 1 and inputs.has_names and not inputs.hands_rows_on:
             # An error about a row's keys must number the rows of the whole batch.
             read_requests(Requests(whole.rows, by_name=True), model.columns, respells=False)
@@ -104,13 +105,13 @@ class DictPlan(Plan):
         if self._model.steps and not dict_forms.holds_columns(group.given):
             output = _expecting(len(group.rows), output)
         errors: list[tuple[Any, Exception]] = []
-        for form, has_cast_integers in self.forms(group):
+        for form, depends_on_batch in self.forms(group):
             try:
                 result = plan.run(form, output, n_jobs)
             except _wrong_form_errors() as error:
                 errors.append((form, error))
             else:
-                is_as_alone = len(group.rows) == 1 or not has_cast_integers
+                is_as_alone = len(group.rows) == 1 or not depends_on_batch
                 return Run(group, len(errors), result, is_as_alone)
         as_frames = [error for form, error in errors if frame_library(form)]
         if as_frames and as_frames[0] is not errors[0][1]:
@@ -125,22 +126,34 @@ class DictPlan(Plan):
         fitted, holds_columns = model.example_types, dict_forms.holds_columns(group.given)
         picks_columns = bool(steps) and not (steps[0].is_foreign and steps[0].kind != "by_column")
         takes_table = picks_columns or not (steps or inputs.hands_rows_on)
-        if not takes_table and (holds_columns or not (steps or fitted)):
+        if not takes_table and (holds_columns or not (steps or self._types)):
             yield Form(group.given)
         elif not (takes_table or inputs.has_names or fitted):
             yield Form(list(group.rows))
         later = {} if takes_table else dict_forms.later_columns(steps, model.scorer.columns)
         if inputs.has_names or takes_table:
-            names = inputs.untyped_names
-            yield from dict_forms.frames_for(group, model.columns, names, fitted, later)
+            yield from self._frames(group, model.columns, inputs.untyped_names, later)
         elif not (holds_columns or dict_forms.takes_dicts(steps)):
             known = [UNKNOWN._replace(name=name) for name in fitted if name in group.keys]
             for specs in [known] if known else dict_forms.guess_columns(group.keys, later):
                 names = [spec.name for spec in specs]
                 with contextlib.suppress(ValueError):  # Dicts need not all have the same keys.
-                    yield from dict_forms.frames_for(group, specs, names, fitted, later)
+                    yield from self._frames(group, specs, names, later)
         if fitted and not (takes_table or inputs.has_names or holds_columns):
             yield Form(list(group.rows))
+
+    def _frames(
+        self,
+        group: Group,
+        specs: Sequence[ColumnSpec],
+        names: Sequence[Any],
+        later: Mapping[Any, ColumnSpec],
+    ) -> Iterator[Form]:
+        yield from dict_forms.frames_for(group, specs, names, self._types, later)
+        if self._types and not self._model.example_types:
+            # A later step may have recorded those dtypes, and an earlier one may fail on them.
+            for form in dict_forms.frames_for(group, specs, names, {}, later):
+                yield Form(form.rows, depends_on_batch=True)
 
     def _check_shared_frame(self, whole: Group, groups: list[Group]) -> None:
         """Refuse dicts whose scores in one frame differ from those that they get alone."""
