@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 
 import earlyvote as ev
+from earlyvote.compiler.lower import CompiledModel
 from earlyvote.tools.tables import decoding
 
 SAVERS = {
@@ -62,6 +64,21 @@ def test_probabilities_are_the_originals_to_the_last_bit(run, files, people, pip
         np.testing.assert_array_equal(shares, pipeline.predict_proba(people))
     people[:0].to_csv("none.csv", index=False)
     assert run("predict model.ev none.csv --proba").out == ",".join(["prediction", *names]) + "\n"
+
+
+@pytest.mark.parametrize(("confidence", "n_passes"), [(1.0, 1), (0.6, 2)])
+def test_labels_share_the_probabilities_pass_if_the_rule_is_exact(
+    run, people, pipeline, monkeypatch, confidence, n_passes
+):
+    noisy = clone(pipeline).fit(people, np.random.default_rng(0).permutation(people["label"]))
+    (fast := ev.accelerate(noisy, confidence=confidence)).save("model.ev")
+    people.assign(region="EU").to_parquet("rows.parquet")
+    expected = fast.predict(rows := pd.read_parquet("rows.parquet"))
+    assert (expected == noisy.predict(rows)).all() == (confidence == 1)
+    passes, plain = [], CompiledModel.run
+    monkeypatch.setattr(CompiledModel, "run", lambda *given: passes.append(1) or plain(*given))
+    printed = as_frame(run("predict model.ev rows.parquet --proba").out)
+    assert (printed["prediction"].tolist(), len(passes)) == (expected.tolist(), n_passes)
 
 
 def test_formulas_are_escaped_unless_raw(run, files):
@@ -117,7 +134,7 @@ def test_memory_does_not_follow_the_rows(run, monkeypatch):
     X = pd.DataFrame({"a": [0.5, 1.5], "b": [1, 2]})
     ev.accelerate(RandomForestClassifier(3, random_state=0).fit(X, [0, 1])).save("model.ev")
     peaks = []
-    for n_rows in (20_000, 20_000, 200_000):  # The first run also loads the kernels.
+    for n_rows in (200_000, 20_000, 200_000):  # The first run also loads the kernels.
         Path("rows.csv").write_text("a,b\n" + "0.5,1\n" * n_rows)
         tracemalloc.start()
         code = run("predict model.ev rows.csv -o out.csv").code

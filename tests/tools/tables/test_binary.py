@@ -62,6 +62,25 @@ def test_parquet_rows_are_counted_across_chunks(tmp_path, monkeypatch):
         read(path, numbers("a"))
 
 
+@pytest.mark.parametrize("kind", [pa.string(), pa.dictionary(pa.int32(), pa.string())])
+def test_parquet_categories_are_read_from_their_dictionary(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(parquet, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(parquet, "_FEWEST_GROUP_ROWS", 100)
+    # The first chunk's dictionary already lists "new", which only the second chunk holds.
+    cells = ["b", " a", None, "a ", "B"] * 60 + ["new"] + ["a"] * 399
+    ids = [f"row {number}" for number in range(700)]
+    table = pa.table({"c": pa.array(cells).cast(kind), "id": ids})
+    pq.write_table(table, path := tmp_path / "rows.parquet", row_group_size=400)
+    wanted = [ColumnSpec("c", "category", ("a", "b"))]
+    expected = ["b", "a", None, "a", "b"] * 60 + cells[300:]
+    with pytest.warns(UserWarning, match="Row 301, column 'c' holds 'new'"):
+        assert read(path, wanted) == [[cell] for cell in expected]
+    with path.open("rb") as file:
+        (opened := parquet.ParquetTable(file)).keep_encoded([0, 1])
+        first = next(opened.chunks([0, 1]))
+    assert [column.is_text for column in first.columns] == [False, True]
+
+
 def test_a_sheets_own_numbers_need_no_decimal_mark(tmp_path, monkeypatch):
     monkeypatch.setattr(workbook, "CHUNK_CELLS", 1)
     rows = [["Title"], [], [None, "a", "id"], *[[None, 1.234, "007"]] * 20, [], [None, "2,5", 8.0]]

@@ -1,5 +1,6 @@
 import csv
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -48,3 +49,17 @@ def test_the_name_gives_the_format(tmp_path, name):
     is_parquet, delimiter = name.endswith("parquet"), "\t" if name.endswith("TSV") else ","
     frame = pd.read_parquet(path) if is_parquet else pd.read_csv(path, sep=delimiter)
     assert frame.to_dict("list") == {"n": [-1, 2], "label": ["a, b"] * 2}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_floats_are_written_as_python_prints_them(tmp_path, dtype):
+    random = np.random.default_rng(0)
+    edges = np.array([*10.0 ** np.arange(-8, 23), 0, np.inf, np.nan], dtype)
+    numbers = [edges, np.nextafter(edges, dtype(0)), random.random(3000), random.random(500) ** 20]
+    numbers.append(random.normal(size=3000) * 10.0 ** random.integers(-9, 19, 3000))
+    numbers = np.concatenate([*numbers, -edges]).astype(dtype)
+    columns = [pa.array(numbers, mask=np.arange(len(numbers)) % 50 == 49), pa.array(numbers)]
+    with open_output(str(path := tmp_path / "out.csv"), ["a", "b"], False) as write:
+        write(columns)
+    rows = zip(*(column.to_pylist() for column in columns), strict=True)
+    assert path.read_text().split()[1:] == [f"{'' if a is None else a},{b}" for a, b in rows]

@@ -3,7 +3,7 @@
 import warnings
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from earlyvote.loading import load
 from earlyvote.model.scorers.trees import TreeScorer
-from earlyvote.predictor import NO_SCORE, Predictor, model_of
+from earlyvote.predictor import NO_SCORE, Predictor, compiled_of, model_of
+from earlyvote.runtime.outputs import RAW_SCORES
 from earlyvote.tools import facts
 from earlyvote.tools.cli.best_rows import find_best_rows
 from earlyvote.tools.cli.parser import UsageError, check_search
@@ -111,6 +112,11 @@ class _Answers:
             self._others["predict_proba"] = [f"probability_{label}" for label in labels]
         if given.score or facts.task_of(model) == "outlier detector":
             self._others["decision_function"] = ["score"]
+        self._shares_scores = (
+            bool(self._others)
+            and not (given.members or given.base_margin)
+            and _follows_from_scores(model, self._others)
+        )
         no_numbers = np.empty(0, facts.no_answers(model).dtype)
         self.no_rows = {
             name: pa.array(no_numbers) if labels is None else labels[:0]
@@ -123,16 +129,19 @@ class _Answers:
 
     def columns(self, call: Callable[[Callable[..., Any]], Any]) -> list[Any]:
         """Return one chunk's columns. ``call`` runs one of the model's methods on its rows."""
-        by_output, work = self._decide(call) if self._decides else self._predict(call)
+        if self._shares_scores:
+            by_output, others = self._score_once(call)
+        else:
+            by_output, work = self._decide(call) if self._decides else self._predict(call)
+            others = [call(getattr(self._model, method)) for method in self._others]
         for tally, indices in zip(self._tallies, by_output, strict=False):
             tally += np.bincount(indices, minlength=len(tally))
         columns = [
             pa.array(cells) if labels is None else pa.DictionaryArray.from_arrays(cells, labels)
             for cells, labels in zip(by_output, self._labels, strict=True)
         ]
-        for method in self._others:
-            numbers = _by_column(call(getattr(self._model, method))).astype(np.float64)
-            columns += map(pa.array, numbers)
+        for numbers in others:
+            columns += map(pa.array, _by_column(numbers).astype(np.float64, copy=False))
         return [*columns, pa.array(work, pa.int64())] if self._shows_work else columns
 
     @property
@@ -154,12 +163,35 @@ class _Answers:
 
     def _predict(self, call: Callable[[Any], Any]) -> tuple[list[NDArray[Any]], NDArray[Any]]:
         """Return each output's numbers or label indices, and each row's number of members."""
-        answers = _by_column(call(self._model.predict))
-        by_output = [
+        by_output = self._by_output(call(self._model.predict))
+        return by_output, np.full(len(by_output[0]), self._model.rule_.n_members)
+
+    def _score_once(self, call: Callable[[Any], Any]) -> tuple[list[NDArray[Any]], list[Any]]:
+        """Return each output's numbers or label indices, and the other methods' results."""
+        model, compiled = model_of(self._model), compiled_of(self._model)
+        scores = call(lambda X: compiled.run(X, RAW_SCORES, self._model.n_jobs))
+        # A head may overwrite the scores that it gets.
+        others = [model.head.methods[method](scores.copy()) for method in self._others]
+        if self._decides:
+            return [model.class_head.winners(scores)], others
+        return self._by_output(model.head.answers(scores)), others
+
+    def _by_output(self, answers: Any) -> list[NDArray[Any]]:
+        return [
             cells if labels is None else _indices_in(labels, cells)
-            for cells, (_, labels) in zip(answers, self._outputs, strict=True)
+            for cells, (_, labels) in zip(_by_column(answers), self._outputs, strict=True)
         ]
-        return by_output, np.full(answers.shape[1], self._model.rule_.n_members)
+
+
+def _follows_from_scores(model: object, methods: Iterable[str]) -> bool:
+    """Whether the raw scores from every member give both the labels and these methods' results.
+
+    They do not if the rule's early exit may change a label.
+    """
+    if not isinstance(model, Predictor) or model.rule_.kind not in ("exact", "full"):
+        return False
+    parts = model_of(model)
+    return parts.scorer.kind != "staged" and all(name in parts.head.methods for name in methods)
 
 
 def _check_offsets(model: object, n_columns: int) -> None:

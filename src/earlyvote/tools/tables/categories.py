@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from earlyvote.inputs.numbers import is_missing
@@ -91,8 +93,26 @@ class CategoryReader:
 
 def distinct_texts(column: FileColumn) -> tuple[list[str], NDArray[np.integer]]:
     """Return the column's distinct texts, and each cell's index among them, or -1 for null."""
-    coded = column.text().dictionary_encode()
-    return coded.dictionary.to_pylist(), np.asarray(coded.indices.fill_null(-1))
+    distinct, picks = distinct_cells(column)
+    coded = distinct.text().dictionary_encode()
+    if len(coded.dictionary) < len(distinct.cells):  # Some differed only in surrounding spaces.
+        picks = np.append(coded.indices.fill_null(-1), -1)[picks]
+    return coded.dictionary.to_pylist(), picks
+
+
+def distinct_cells(column: FileColumn) -> tuple[FileColumn, NDArray[np.integer]]:
+    """Like `distinct_texts`, but return the cells as they are stored, in order of appearance."""
+    cells = column.cells
+    if pa.types.is_dictionary(cells.type):  # Its dictionary may list the values of other chunks.
+        coded = cells.indices.dictionary_encode()
+        distinct = cells.dictionary.take(coded.dictionary)
+    else:
+        try:
+            coded = cells.dictionary_encode()
+        except pa.ArrowNotImplementedError:
+            coded = column.text().dictionary_encode()
+        distinct = coded.dictionary
+    return replace(column, cells=distinct, stored=None), np.asarray(coded.indices.fill_null(-1))
 
 
 def loose_key(text: str, decimal: str | None) -> Any:

@@ -64,10 +64,15 @@ class FeatureReader:
         self._has_warned, self.skips_blank_rows = False, not table.has_nulls
 
     def __iter__(self) -> Iterator[Batch]:
-        chunks = self._table.chunks([*self._places, *self._carried])
+        places = [*self._places, *self._carried]
         # If the model does not give a column's type, infer the type from the whole file.
         if any(map(_is_unlisted, self._wanted)):
-            chunks = iter([join_chunks(chunks)])
+            chunks = iter([join_chunks(self._table.chunks(places))])
+        else:
+            used = zip(self._places, (s for s in self._wanted if s.kind != "unused"), strict=True)
+            categories = {place for place, spec in used if spec.kind == "category"}
+            self._table.keep_encoded(categories - set(self._carried))
+            chunks = self._table.chunks(places)
         for chunk in chunks:
             if len(chunk.rows):
                 carried = chunk.columns[len(self._places) :]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from earlyvote.inputs.hashing import hash_cell
-from earlyvote.tools.tables.categories import distinct_texts, loose_key
+from earlyvote.tools.tables.categories import distinct_cells, loose_key
 from earlyvote.tools.tables.table import FileColumn, TableError
 
 _LARGEST = 2**64
@@ -21,14 +21,11 @@ class HashedReader:
 
     def read(self, column: FileColumn) -> Any:
         """Return a pandas Categorical of text. Nulls stay missing, and the model refuses them."""
-        if column.is_text:
-            coded = column.cells.dictionary_encode()
-            texts, picks = coded.dictionary.to_pylist(), np.asarray(coded.indices.fill_null(-1))
-            values = list(map(self._as_learned, texts))
-        else:  # A typed column holds numbers or booleans, unless it is dictionary-encoded text.
-            texts, picks = distinct_texts(column)
-            is_text = hasattr(column.cells.type, "index_type")
-            values = [self._as_learned(t) if is_text else self._digits(t) or t for t in texts]
+        distinct, picks = distinct_cells(column)
+        if distinct.is_text:
+            values = list(map(self._as_learned, distinct.cells.to_pylist()))
+        else:
+            values = [self._digits(text) or text for text in distinct.text().to_pylist()]
         if "" in values and self._has_all and hash_cell("") not in self._known:
             row = column.rows[np.argmax(picks == values.index(""))]
             raise TableError(

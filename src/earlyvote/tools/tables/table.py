@@ -35,7 +35,7 @@ class FileColumn:
 
     name: str
     cells: pa.Array
-    """Text, unless the file format has types."""
+    """Text, unless the file format has types. See also `TableFile.keep_encoded`."""
     rows: NDArray[np.int64]
     """Each cell's row number, as a spreadsheet would show it."""
     stored: pa.Array | None = None
@@ -89,6 +89,12 @@ class TableFile(ABC):
     """Whether the format has real nulls. If so, "NA" is ordinary text and blank rows are kept."""
     late_names: Collection[str] = ()
     """Columns that are missing from ``names`` because they first appeared in a later chunk."""
+
+    def keep_encoded(self, places: Collection[int]) -> None:  # noqa: B027
+        """Allow `chunks` to return the text at these indices as Arrow dictionaries.
+
+        That saves work if the file stores each distinct text only once.
+        """
 
     @abstractmethod
     def chunks(self, places: Sequence[int]) -> Iterator[FileChunk]:

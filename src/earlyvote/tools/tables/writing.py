@@ -65,7 +65,11 @@ def _parquet_writer(file: Any, names: list[str], stack: contextlib.ExitStack) ->
         nonlocal writer
         plain = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
         table = pa.table(plain, names)
-        writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(file, table.schema))
+        if writer is None:
+            # Floats seldom repeat, so a dictionary of them would only cost time.
+            coded = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+            writer = pyarrow.parquet.ParquetWriter(file, table.schema, use_dictionary=coded)
+            stack.enter_context(writer)
         writer.write_table(table)
 
     return write
@@ -103,8 +107,8 @@ def _lines(columns: list[Any], delimiter: str, raw: bool) -> bytes:
         return b""
     # In a single column, quote empty cells: CSV readers skip blank lines.
     lines = _with_ending(columns[-1], "\n", raw, blank='""' if len(columns) == 1 else "")
-    if before := [_with_ending(column, delimiter, raw) for column in columns[:-1]]:
-        lines = pc.binary_join_element_wise(*before, lines, "")
+    if before := [_cells(column, raw) for column in columns[:-1]]:
+        lines = pc.binary_join_element_wise(*before, lines, delimiter)
     # A new Arrow array stores its strings end to end, so its buffer is the finished text.
     ends = np.frombuffer(lines.buffers()[1], np.int32, len(lines) + 1, 4 * lines.offset)
     return bytes(lines.buffers()[2][ends[0] : ends[-1]])
@@ -121,8 +125,12 @@ def _with_ending(column: Any, end: str, raw: bool, blank: str = "") -> Any:
 
 
 def _cells(column: Any, raw: bool) -> Any:
+    if pa.types.is_dictionary(column.type):
+        return _cells(column.dictionary, raw).take(column.indices)
     if pa.types.is_integer(column.type):
         return column.cast(pa.string()).fill_null("")
+    if column.type in (pa.float32(), pa.float64()):
+        return _float_cells(column.cast(pa.float64()))
     if not (column.type in (pa.string(), pa.large_string()) or pa.types.is_temporal(column.type)):
         # Use Python's spelling. Arrow would write True as true and 1.0 as 1, and fail on a UUID.
         column = pa.array([None if cell is None else str(cell) for cell in column.to_pylist()])
@@ -134,3 +142,22 @@ def _cells(column: Any, raw: bool) -> Any:
         doubled = pc.replace_substring(text, '"', '""')
         text = pc.if_else(special, pc.binary_join_element_wise('"', doubled, '"', ""), text)
     return text
+
+
+def _float_cells(column: Any) -> Any:
+    """Spell floats as Python does. Python itself is called only where Arrow's spelling differs.
+
+    Both write the fewest digits that identify the number. But Arrow drops the ".0" of a whole
+    number, and has other limits for switching to an exponent.
+    """
+    numbers = np.asarray(column)
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(numbers)
+        differs = ~((sizes >= 1e-4) & (sizes < 1e9)) | (sizes == np.floor(sizes))
+    differs &= np.asarray(column.is_valid())
+    if not differs.any():
+        return column.cast(pa.string()).fill_null("")
+    bits, picks = np.unique(numbers[differs].view(np.int64), return_inverse=True)
+    spelled = pa.array(list(map(repr, bits.view(np.float64).tolist()))).take(picks)
+    text = pc.if_else(differs, None, column).cast(pa.string()).fill_null("")
+    return pc.replace_with_mask(text, pa.array(differs), spelled)
