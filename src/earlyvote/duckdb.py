@@ -1,10 +1,11 @@
 """Predicting inside DuckDB queries, through functions that take Arrow batches."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from earlyvote.support.extras import install_command
 from earlyvote.tools.batch_method import unwrapped
@@ -96,22 +97,14 @@ def _cell_type(method: QueryMethod) -> "pa.DataType":
 
 
 def _function(name: str, method: QueryMethod, cell: "pa.DataType") -> Callable[..., Any]:
-    """Return what DuckDB calls for each batch of rows."""
+    """Return what DuckDB calls for each batch of rows.
 
-    @lru_cache(16)  # Batches are small, so the columns are found once for each type of row.
-    def find_columns(row_type: "pa.StructType") -> tuple[list[str], list[int | None]]:
-        # In some releases, the fields of row(a, b) all have the empty name.
-        present = [field.name or f"field {place + 1}" for place, field in enumerate(row_type)]
-        present = _as_spelled(present, method.needed or [])
-        chosen = method.choose(present)
-        places = [present.index(column) if is_read else None for column, is_read in chosen]
-        for field in (row_type[place] for place in places if place is not None):
-            if pa.types.is_nested(field.type):
-                raise refuse_nested(field.name, field.type)
-        return [column for column, _ in chosen], places
+    A batch has at most 2,048 rows, so whatever depends only on the rows' type is done once.
+    """
+    reader_for = lru_cache(16)(partial(_row_reader, method))
 
     def answer(*arguments: Any) -> "pa.Array":
-        if len(arguments) != 1 or not pa.types.is_struct(arguments[0].type):
+        if len(arguments) != 1 or not isinstance(arguments[0].type, pa.StructType):
             given = ", ".join(str(argument.type) for argument in arguments)
             raise TypeError(
                 f"{name} takes one whole row, but got ({given[:100]}). Pass a table's alias that "
@@ -119,17 +112,51 @@ def _function(name: str, method: QueryMethod, cell: "pa.DataType") -> Callable[.
                 "struct_pack(a, b, ...)."
             )
         (rows,) = arguments
-        names, places = find_columns(rows.type)
-        fields, zeros = rows.flatten(), pa.array(np.zeros(len(rows), np.float32))
-        table = pa.table([zeros if p is None else _with_type(fields[p]) for p in places], names)
-        answers = method.answer(table, names)
-        cells = pa.array(answers.ravel(), cell)
+        names, read = reader_for(rows.type)
+        answers = method.answer(read(rows), names)
+        cells = _as_arrow(answers.ravel(), cell)
         if answers.ndim == 1:
             return cells
-        offsets = np.arange(0, answers.size + 1, answers.shape[1], dtype=np.int32)
-        return pa.ListArray.from_arrays(offsets, cells)
+        return pa.ListArray.from_arrays(_list_offsets(*answers.shape), cells)
 
     return answer
+
+
+def _row_reader(
+    method: QueryMethod, row_type: "pa.StructType"
+) -> tuple[list[str], Callable[["pa.ChunkedArray"], Any]]:
+    """Return the model's column names, and a function that takes those columns from structs."""
+    # In some releases, the fields of row(a, b) all have the empty name.
+    present = [field.name or f"field {place + 1}" for place, field in enumerate(row_type)]
+    present = _as_spelled(present, method.needed or [])
+    chosen = method.choose(present)
+    names = [column for column, _ in chosen]
+    places = [present.index(column) if is_read else None for column, is_read in chosen]
+    fields = [row_type[place] for place in places if place is not None]
+    for field in fields:
+        if pa.types.is_nested(field.type):
+            raise refuse_nested(field.name, field.type)
+    needs_changes = [field.name for field in fields if field.type != pa.null()] != names
+
+    def read(rows: "pa.ChunkedArray") -> Any:
+        # A record batch is the cheaper container, but the user's own code expects a table.
+        if not (needs_changes or method.runs_own_code) and rows.num_chunks == 1:
+            return pa.RecordBatch.from_struct_array(rows.chunk(0)).select(places)
+        columns, zeros = rows.flatten(), _as_arrow(np.zeros(len(rows), np.float32), pa.float32())
+        return pa.table([zeros if p is None else _with_type(columns[p]) for p in places], names)
+
+    return names, read
+
+
+def _as_arrow(cells: NDArray[Any], kind: "pa.DataType") -> "pa.Array":
+    if cells.dtype.kind in "fiu":  # Numbers need no conversion.
+        return pa.Array.from_buffers(kind, len(cells), [None, pa.py_buffer(cells)])
+    return pa.array(cells, kind)
+
+
+@lru_cache(8)
+def _list_offsets(n_rows: int, width: int) -> "pa.Array":
+    return pa.array(np.arange(0, n_rows * width + 1, width, dtype=np.int32))
 
 
 def _as_spelled(present: list[str], needed: list[str]) -> list[str]:

@@ -13,8 +13,9 @@ from earlyvote.support.jit.decorators import inlined
 from earlyvote.support.jit.simd import pointer, read_at
 
 _VIEW_BYTES, _MOST_INLINE = 16, 12
-_LAYOUTS = {"string": 4, "large_string": 8, "string_view": _VIEW_BYTES}
-"""Arrow's text types, each with the size in bytes of one cell's offset or view."""
+_STRING, _LARGE_STRING, _STRING_VIEW = 13, 34, 39
+_LAYOUTS = {_STRING: 4, _LARGE_STRING: 8, _STRING_VIEW: _VIEW_BYTES}
+"""The IDs of Arrow's text types, each with the size in bytes of one cell's offset or view."""
 # Polars needs PyArrow to expose its buffers. That import is too slow for fewer rows than this.
 _FEWEST_FOR_ARROW = 1024
 
@@ -34,7 +35,7 @@ class Chunk(NamedTuple):
 
 
 def arrow_text(column: Column) -> Callable[[int, int], Any] | None:
-    """Return a function from ``(start, stop)`` to those rows as a chunked Arrow array.
+    """Return a function from ``(start, stop)`` to those rows as an Arrow array, chunked or not.
 
     Return None if the column is not text in Arrow's layout, or is a small Polars column.
     """
@@ -48,9 +49,10 @@ def arrow_text(column: Column) -> Callable[[int, int], Any] | None:
     if column.is_pandas:
         is_arrow = getattr(native.dtype, "storage", None) == "pyarrow"
         native = native.array.__arrow_array__() if is_arrow else None
-    if not hasattr(native, "chunks") or str(native.type) not in _LAYOUTS:
+    if native is None or native.type.id not in _LAYOUTS:
         return None
-    return lambda start, stop: native.slice(start, stop - start)
+    n_rows = len(native)
+    return lambda start, stop: native if stop - start == n_rows else native[start:stop]
 
 
 def _polars_text(series: Any, start: int, stop: int) -> Any:
@@ -67,20 +69,20 @@ def _polars_text(series: Any, start: int, stop: int) -> Any:
 def each_chunk(chunked: Any) -> Iterator[tuple[Chunk, slice]]:
     """Yield each chunk with the slice of rows that it covers. The caller keeps the array alive."""
     done = 0
-    for array in chunked.chunks:
-        if len(array) == 0:
+    for array in getattr(chunked, "chunks", (chunked,)):
+        if (n_rows := len(array)) == 0:
             continue
         validity, cells, *texts = array.buffers()
         buffers = [(0, 0) if text is None else (text.address, text.size) for text in texts]
         chunk = Chunk(
-            _LAYOUTS[str(array.type)],
+            _LAYOUTS[array.type.id],
             array.offset,
             0 if validity is None else validity.address,
             cells.address,
             np.array(buffers, np.int64).reshape(-1, 2),
         )
-        yield chunk, slice(done, done + len(array))
-        done += len(array)
+        yield chunk, slice(done, done + n_rows)
+        done += n_rows
 
 
 @inlined

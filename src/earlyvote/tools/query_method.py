@@ -37,6 +37,8 @@ class QueryMethod(BatchMethod):
         The names of the columns that the model reads. None means all that a table has, in order.
     respells : bool
         Whether an underscore in those names may stand for a space, as in LightGBM's.
+    runs_own_code : bool
+        Whether some step, member or stage was not converted, and so may see the table itself.
     cells : ndarray
         Values of the type that the result's cells have, from which a system can take its own type.
     """
@@ -61,6 +63,7 @@ class QueryMethod(BatchMethod):
         # scikit-learn warns if it is given names that it was not fitted with.
         self._takes_array = has_unknown and not has_names
         runs_own_code = has_unknown or (is_predictor and _runs_own_code(model_of(model)))
+        self.runs_own_code = runs_own_code or not is_predictor
         self._may_want_pandas = runs_own_code and all(map(find_spec, ("pandas", "pyarrow")))
 
     def _mark(self, names: list[str]) -> list[tuple[str, bool]]:
