@@ -1,5 +1,6 @@
 """Counting and selecting rows of any kind (tables, images, texts) without converting them."""
 
+import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,7 +39,8 @@ def read_items(X: Any) -> Any:
 def read_table(X: RowsLike, schema: Schema, keep_frames: bool) -> Any:
     """Check the columns, and return the same values as an array or a CSR matrix.
 
-    With ``keep_frames``, a frame is returned as it is, unless it is an Arrow table.
+    With ``keep_frames``, a frame is returned as it is. scikit-learn cannot read the names of an
+    Arrow table, so that becomes a pandas frame if the model has names, and otherwise an array.
     """
     rows, library = read_rows(X, schema), frame_library(X)
     if rows.names is None:
@@ -46,9 +48,14 @@ def read_table(X: RowsLike, schema: Schema, keep_frames: bool) -> Any:
     X = in_plain_layout(X, keeps_dictionaries=False) if library == "pyarrow" else X
     if keep_frames and library != "pyarrow":
         return X
-    if (frame := as_frame(X)) and frame.holds_numbers:
-        return as_one_array(X)
-    return as_array(X, schema.n_columns)
+    frame = as_frame(X)
+    if frame and keep_frames and schema.names and importlib.util.find_spec("pandas"):
+        import pandas
+
+        if frame.holds_numbers:
+            return pandas.DataFrame(as_one_array(X), columns=frame.names, copy=False)
+        return frame.native.to_pandas(ignore_metadata=True)
+    return as_one_array(X) if frame and frame.holds_numbers else as_array(X, schema.n_columns)
 
 
 def count_items(X: Any) -> int:

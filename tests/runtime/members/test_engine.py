@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import softmax
+from sklearn.ensemble import RandomForestClassifier, VotingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 import earlyvote as ev
@@ -157,3 +159,13 @@ def test_values_are_looked_at_once_not_by_each_member(monkeypatch):
     assert skipped == [True, True]
     with pytest.raises(ValueError, match="infinity"):
         ev.accelerate(members).predict([[np.inf]])
+
+
+def test_members_get_the_names_of_an_arrow_stream():
+    pa = pytest.importorskip("pyarrow")
+    table = pa.table({"a": np.arange(40.0), "b": np.arange(40) % 3})
+    frame, labels = table.to_pandas(), np.arange(40) > 25
+    members = [("forest", RandomForestClassifier(3)), ("linear", LogisticRegression())]
+    model = VotingClassifier(members, voting="soft").fit(frame, labels)
+    found = ev.accelerate(model).predict_proba(table.to_reader())  # A warning would fail the test.
+    np.testing.assert_allclose(found, model.predict_proba(frame))
