@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -203,3 +204,22 @@ def test_a_search_reaches_the_stages_and_groups_reach_the_folds():
 def test_labels_that_no_frozen_stage_knows_warn():
     with pytest.warns(UserWarning, match=r"No stage knows the labels \['z'\]"):
         Cascade([FrozenEstimator(GaussianNB().fit(X, y))]).fit(X, np.where(y == "a", "z", y))
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+def test_a_booster_gets_its_categories_from_any_frame(library):
+    pl, module = pytest.importorskip("polars"), pytest.importorskip(library)
+    if library == "lightgbm":
+        booster = partial(module.LGBMClassifier, verbose=-1, min_data_per_group=5)
+    else:
+        booster = partial(module.XGBClassifier, enable_categorical=True)
+    random = np.random.default_rng(0)
+    table = pl.DataFrame({"x": random.normal(size=200), "c": random.choice([*"cab"], 200)})
+    frame = table.to_pandas().astype({"c": "category"})
+    labels = (frame["x"] + 2 * (frame["c"] == "b") > random.normal(1, size=200)).to_numpy(int)
+    stages = [booster(n_estimators=n, learning_rate=0.3, n_jobs=1) for n in (3, 9)]
+    cascade = ev.CascadeClassifier(stages, [0.7], [1, 3]).fit(frame, labels)
+    assert set(cascade.decide(frame).stage) == {0, 1}
+    for rows in (table, table.cast({"c": pl.Categorical}), table.to_arrow()):
+        assert_array_equal(cascade.predict_proba(rows), cascade.predict_proba(frame))
+        assert_array_equal(cascade.predict(rows), cascade.predict(frame))

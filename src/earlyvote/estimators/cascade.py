@@ -19,8 +19,10 @@ from earlyvote.compiler.cascades import cascade_engine
 from earlyvote.compiler.lower import CompiledModel
 from earlyvote.estimators.knn import TwoStageKNNClassifier, read_knn, write_knn
 from earlyvote.estimators.stage_records import write_estimator
+from earlyvote.importers.own_code import package_of
 from earlyvote.importers.wrappers import bare, unwrap
 from earlyvote.inputs.items import count_items, read_items
+from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.model.cascade.layout import RowLayout
 from earlyvote.model.cascade.stages import FittedEstimator
 from earlyvote.model.rules.cascade import ExitRule
@@ -317,8 +319,18 @@ class CascadeClassifier(Versioned, ClassifierMixin, BaseEstimator):
 
 
 def _compile(estimators: Sequence[Any], classes: NDArray[Any]) -> CascadeEngine:
-    *early, last = (FittedEstimator(estimator, classes) for estimator in estimators)
+    *early, last = (FittedEstimator(own, classes, _typed_columns(own)) for own in estimators)
     return cascade_engine(Cascade(RowLayout(), early, last), CompiledModel)
+
+
+def _typed_columns(estimator: object) -> list[ColumnSpec]:
+    """Return the columns of a booster that was fitted on the dtype "category", or else none."""
+    if package_of(type(unwrap(estimator)[0])) not in ("lightgbm", "xgboost"):
+        return []
+    from earlyvote.importers.dispatch import learned_columns  # It is slow to import.
+
+    columns = learned_columns([estimator])
+    return columns if any(spec.typed for spec in columns) else []
 
 
 def _with_shape(X: RowsLike) -> Any:

@@ -157,6 +157,8 @@ class FittedEstimator(Stage):
     estimator: Any
     classes: NDArray[Any]
     """Sorted. The estimator's own ``classes_`` may lack some of them."""
+    learned_columns: Sequence[ColumnSpec] = ()
+    """As for `MemberScorer`, if the estimator reads categories only from pandas's dtype."""
 
     @property
     def methods(self) -> frozenset[str]:
