@@ -66,13 +66,17 @@ def _parquet_writer(file: Any, names: list[str], stack: contextlib.ExitStack) ->
         plain = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
         table = pa.table(plain, names)
         if writer is None:
-            # Floats seldom repeat, so a dictionary of them would only cost time.
-            coded = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+            coded = [name for name in names if _suits_dictionary(table[name])]
             writer = pyarrow.parquet.ParquetWriter(file, table.schema, use_dictionary=coded)
             stack.enter_context(writer)
         writer.write_table(table)
 
     return write
+
+
+def _suits_dictionary(column: Any) -> bool:
+    """A dictionary of floats only costs time, unless they repeat as a forest's shares do."""
+    return column.type != pa.float64() or len(column[:4096].unique()) <= 1024
 
 
 def _write_json_lines(file: Any, names: list[str], columns: list[Any]) -> None:
