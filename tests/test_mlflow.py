@@ -18,7 +18,7 @@ from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA
+from sklearn.decomposition import IncrementalPCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -89,7 +89,7 @@ def test_requirements_are_pinned_and_name_no_package_that_a_stranger_could_own()
 
 
 def test_a_failure_leaves_nothing_and_overwrites_nothing(tmp_path):
-    opaque = make_pipeline(PCA(), RandomForestClassifier(3)).fit(NUMBERS, FLAGS)
+    opaque = make_pipeline(IncrementalPCA(), RandomForestClassifier(3)).fit(NUMBERS, FLAGS)
     with pytest.raises(TypeError, match="allow_skops"):
         flavour.save_model(ev.accelerate(opaque), "model")
     with pytest.raises(TypeError, match="Pass the result of earlyvote.accelerate"):

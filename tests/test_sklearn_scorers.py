@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.decomposition import PCA
+from sklearn.decomposition import PCA, IncrementalPCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import make_pipeline
@@ -28,7 +28,7 @@ def test_scorers_give_the_originals_score(name):
     assert scorer(fast, FRAME[100:], Y[100:]) == scorer(model, FRAME[100:], Y[100:])
 
 
-@pytest.mark.parametrize("steps", [[], [StandardScaler()], [PCA(2)]], ids=str)
+@pytest.mark.parametrize("steps", [[], [StandardScaler()], [PCA(2)], [IncrementalPCA(2)]], ids=str)
 def test_the_columns_are_the_users_own(steps):
     fast = ev.accelerate(make_pipeline(*steps, forest()).fit(FRAME, Y), confidence=1.0)
     for predictor in (fast, pickle.loads(pickle.dumps(fast))):

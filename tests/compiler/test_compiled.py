@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import preprocessing as pre
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA
+from sklearn.decomposition import IncrementalPCA
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
@@ -128,14 +128,14 @@ def by_index(frame):
 @pytest.mark.parametrize(
     "steps",
     [
-        [by_column(sparse_threshold=0), PCA(4), pre.StandardScaler()],
+        [by_column(sparse_threshold=0), IncrementalPCA(4), pre.StandardScaler()],
         [pre.FunctionTransformer(by_index), by_column(remainder="passthrough")],
         [
             by_column(pre.TargetEncoder()).set_output(transform="pandas"),
             pre.FunctionTransformer(by_index),
         ],
         [make_column_transformer((CountVectorizer(), "job"), (SimpleImputer(), NUMBERS))],
-        [by_column(numbers=after_imputing(make_union(PCA(1), pre.StandardScaler())))],
+        [by_column(numbers=after_imputing(make_union(IncrementalPCA(1), pre.StandardScaler())))],
     ],
     ids=["between", "first", "needs the index", "takes a series", "in a union"],
 )

@@ -14,7 +14,7 @@ from lightgbm import LGBMRegressor
 from numpy.testing import assert_array_equal
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA
+from sklearn.decomposition import IncrementalPCA
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -131,7 +131,7 @@ def test_a_step_that_works_in_place_does_not_hide_a_refused_value(as_dict):
 
 def test_a_plan_keeps_working_if_two_threads_made_its_parts():
     """From Python 3.12, each thread may compute a `cached_property`, and the last one is kept."""
-    model = make_pipeline(PCA(2), RandomForestRegressor(3)).fit(WHOLE, TARGET)
+    model = make_pipeline(IncrementalPCA(2), RandomForestRegressor(3)).fit(WHOLE, TARGET)
     fast = ev.accelerate(model)
     expected = fast.predict(WHOLE)
     del compiled_of(fast)._tail
@@ -166,7 +166,9 @@ def test_signatures_that_requests_make_up_are_not_kept_for_ever():
     assert first() is None
 
 
-@pytest.mark.parametrize("steps", [[], [StandardScaler()], [PCA()], [PCA(), StandardScaler()]])
+@pytest.mark.parametrize(
+    "steps", [[], [StandardScaler()], [IncrementalPCA()], [IncrementalPCA(), StandardScaler()]]
+)
 def test_a_predictor_is_freed_as_soon_as_it_is_dropped(steps):
     model = make_pipeline(*steps, boosting()).fit(WHOLE, TARGET)
     fast = ev.accelerate(model)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA
+from sklearn.decomposition import IncrementalPCA
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.pipeline import make_pipeline
@@ -54,13 +54,13 @@ def test_after_plain_steps(is_loaded, column, value, tmp_path):
     ("column", "value"), [("age", np.nan), ("debt", np.nan), ("rent", np.inf), ("town", "York")]
 )
 def test_beside_and_through_steps_that_are_not_ours(column, value):
-    others = (FunctionTransformer(np.sqrt), ["debt"]), (PCA(1), ["constant", "rent"])
+    others = (FunctionTransformer(np.sqrt), ["debt"]), (IncrementalPCA(1), ["constant", "rent"])
     with pytest.raises(ValueError, match=f"row 41, column '{column}'"):
         ev.accelerate(fit(by_column(*others))).predict(spoilt(column, value))
 
 
 def test_a_column_that_mixes_several_says_whose_it_is():
-    fast = ev.accelerate(fit(by_column((PCA(1), ["debt", "rent"]))))
+    fast = ev.accelerate(fit(by_column((IncrementalPCA(1), ["debt", "rent"]))))
     with pytest.raises(ValueError, match="row 41, column 3 of the output of ColumnTransformer"):
         fast.predict(spoilt("rent", 1e300))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.decomposition import PCA
+from sklearn.decomposition import IncrementalPCA
 from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -163,9 +163,9 @@ def test_a_projection_is_kept(tmp_path):
     [
         (
             lambda: ev.accelerate(
-                make_pipeline(StandardScaler(), PCA(3), small_forest()).fit(X, y)
+                make_pipeline(StandardScaler(), IncrementalPCA(3), small_forest()).fit(X, y)
             ),
-            "PCA",
+            "IncrementalPCA",
         ),
         (
             lambda: ev.accelerate(

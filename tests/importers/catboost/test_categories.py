@@ -17,7 +17,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.preprocessing import SplineTransformer, StandardScaler
 
 import earlyvote as ev
 from earlyvote.inputs.column import Column
@@ -292,7 +292,7 @@ def _pipeline(step):
     [
         make("Classifier", cat_features=CATEGORIES, max_ctr_complexity=3),
         _pipeline(StandardScaler()),
-        _pipeline(Normalizer()),
+        _pipeline(SplineTransformer()),
         CalibratedClassifierCV(_pipeline(StandardScaler()), cv=2),
     ],
     ids=["alone", "pipeline", "foreign step", "calibrated"],

@@ -51,7 +51,7 @@ def make_models():
     from sklearn.base import clone
     from sklearn.calibration import CalibratedClassifierCV
     from sklearn.compose import make_column_transformer
-    from sklearn.decomposition import PCA
+    from sklearn.decomposition import IncrementalPCA
     from sklearn.impute import MissingIndicator, SimpleImputer
     from sklearn.linear_model import LogisticRegression
     from sklearn.naive_bayes import GaussianNB
@@ -94,7 +94,7 @@ def make_models():
         "gradient": ("two", ensemble.GradientBoostingClassifier(n_estimators=5), {}),
         "adaboost": ("three", ensemble.AdaBoostClassifier(n_estimators=6), {}),
         "pipeline": ("table", make_pipeline(by_column, forest()), {}),
-        "other-pipeline": ("three", make_pipeline(PCA(3), forest()), {}),
+        "other-pipeline": ("three", make_pipeline(IncrementalPCA(3), forest()), {}),
         "networks": ("three", ensemble.BaggingClassifier(network, 5, random_state=0), {}),
         "bagging": ("three", ensemble.BaggingClassifier(GaussianNB(), 9, max_features=4), {}),
         "voting": ("three", ensemble.VotingClassifier(voters, weights=[1, 2, 2]), {}),

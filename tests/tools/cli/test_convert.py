@@ -10,7 +10,7 @@ import pytest
 import skops.io
 import xgboost
 from sklearn.base import clone
-from sklearn.decomposition import PCA
+from sklearn.decomposition import IncrementalPCA
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.pipeline import make_pipeline
 
@@ -76,7 +76,9 @@ def test_calibration_on_a_files_rows(run, files, people, pipeline, monkeypatch):
 
 def test_skops_parts_need_leave_on_both_sides(run, files, people):
     X = people[["height cm", "floor"]]
-    model = make_pipeline(PCA(), RandomForestClassifier(5, random_state=0)).fit(X, people["label"])
+    model = make_pipeline(IncrementalPCA(), RandomForestClassifier(5, random_state=0)).fit(
+        X, people["label"]
+    )
     joblib.dump(model, "original")
     for line in ("convert original --confidence 1 -o m.ev", "predict m.ev rows.csv"):
         code, _, err = run(line)
