@@ -30,6 +30,7 @@ from earlyvote.model.scorers.members import MemberScorer
 from earlyvote.model.steps.base import run_steps, split_counters
 from earlyvote.model.steps.counters import Counters
 from earlyvote.model.steps.foreign import Foreign
+from earlyvote.model.steps.linear import has_row_sums
 from earlyvote.runtime.outputs import RAW_SCORES
 from earlyvote.support.aliases import RowsLike
 
@@ -90,10 +91,12 @@ def with_original_steps(model: Model) -> Model:
     Nothing is known of the columns in front of a foreign step, so the rows cannot be given a clean
     form. The original may then misread a missing value that our steps read correctly. Those steps
     are verified one by one, so a comparison of the whole model can do without them.
+
+    The same goes for a pipeline with a `RowSum`, whose last bit may cross a tree's threshold.
     """
     model = replace(model, scorer=model.scorer.with_children(with_original_steps))
     pipeline, counters = split_counters(model.steps)
-    if not any(step.is_foreign for step in pipeline):
+    if not (any(step.is_foreign for step in pipeline) or has_row_sums(pipeline)):
         return model
     whole = Foreign(pipeline[0].schema, pipeline[-1].width, _InTurn(model.originals), False)
     return replace(model, steps=[whole, *counters])

@@ -7,8 +7,10 @@ from earlyvote.model.steps.counters import Counters
 from earlyvote.model.steps.encoders import Lookup, OneHot
 from earlyvote.model.steps.expressions import Expressions
 from earlyvote.model.steps.foreign import Foreign
+from earlyvote.model.steps.linear import Normalise, Projection
 from earlyvote.model.steps.missing import Flags, Impute
-from earlyvote.model.steps.numeric import Bins, Elementwise, Power, Scale
+from earlyvote.model.steps.numeric import Binarise, Bins, Elementwise, Power, Quantiles, Scale
+from earlyvote.model.steps.polynomial import Polynomial
 from earlyvote.storage.fields import (
     FLAG,
     FLOAT,
@@ -166,6 +168,46 @@ STEPS: list[Kind[Step]] = [
         keywords=Many(TEXT, tuple),  # The names of its keyword arguments.
         arguments=Many(Scalar(int, float, type(None)), tuple),  # Their values.
         validates=FLAG,  # Whether the rows are first validated, as in FunctionTransformer.
+    ),
+    Kind(
+        Binarise,
+        **EVERY_STEP,
+        threshold=FLOAT,  # A value above this becomes 1, and any other 0.
+        narrow=FLAG,  # Whether the threshold is first rounded to the rows' precision.
+    ),
+    Kind(
+        Quantiles,
+        **EVERY_STEP,
+        quantiles=Array("float64", ndim=2),  # A row for each column, ascending.
+        levels=Array("float64"),  # The uniform output at each quantile.
+        normal=FLAG,  # Whether the output is then mapped to a normal distribution.
+        narrow=FLAG,  # Whether the outer quantiles are compared in the rows' precision.
+        takes_negative_entries=FLAG,  # Whether a sparse matrix may have negative entries.
+    ),
+    Kind(
+        Polynomial,
+        **EVERY_STEP,
+        least_degree=Count(1),
+        most_degree=Count(),
+        interaction_only=FLAG,  # Whether a term has each column at most once.
+        has_bias=FLAG,  # Whether a column of ones comes first.
+        order=Choice("C", "F"),  # The output's memory order.
+    ),
+    # A PCA or a TruncatedSVD: (X @ weights - offsets) / scales. A row's products are added from
+    # left to right, with fused multiply-adds if the rows are dense.
+    Kind(
+        Projection,
+        **EVERY_STEP,
+        weights=Array(*FLOAT_TYPES, ndim=2),
+        offsets=Maybe(Array(*FLOAT_TYPES)),
+        scales=Maybe(Array(*FLOAT_TYPES)),
+        widens=FLAG,  # Whether rows of any dtype but float32 first become float64.
+    ),
+    Kind(
+        Normalise,
+        **EVERY_STEP,
+        norm=Choice("l1", "l2", "max"),
+        in_order=FLAG,  # Whether a dense row is summed from left to right, or in NumPy's order.
     ),
     # A step of category_encoders or feature-engine. It has `cases` for each input column, and
     # `outcomes` for each output column.

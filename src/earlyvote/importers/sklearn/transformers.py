@@ -23,6 +23,7 @@ from sklearn.utils.fixes import parse_version
 from earlyvote.importers.columnwise.libraries import is_known_step, read_known_step
 from earlyvote.importers.importer import read_schema
 from earlyvote.importers.own_code import cause_of_keeping, is_patched, keeps_own_code
+from earlyvote.importers.sklearn import numeric
 from earlyvote.inputs.blanks import Blanks
 from earlyvote.inputs.categories import learned_values
 from earlyvote.inputs.containers import is_sparse
@@ -63,6 +64,7 @@ def _read_chain(transformers: Sequence[Any], n_inputs: int, n_outputs: int) -> l
                 schema = Schema(n_inputs, None, schema.owner)
             width = following.n_columns if following else n_outputs
             step = replace(step, schema=schema, n_outputs=width)
+        step = numeric.with_order_of_fit(step, steps[:place])
         steps[place], n_inputs = with_names_for(step, following), step.width
     return steps
 
@@ -82,6 +84,8 @@ def _read_steps(transformer: Any) -> list[Step]:
         steps = _read_plain(transformer)
         output = _read_output(transformer, steps[-1].width) if steps else None
         return [*steps[:-1], *(replace(last, output=output) for last in steps[-1:])]
+    except numeric.NotReproducibleError as error:
+        return [_as_foreign(transformer, str(error))]
     except (TypeError, ValueError, AttributeError):
         pass  # It cannot be converted, refuses the rows that probe it, or lacks a fitted field.
     except Exception as error:  # The transformer's own code is called, and may raise anything.
@@ -380,4 +384,5 @@ _READERS: dict[type, Callable[[Any], Step]] = {
     preprocessing.OneHotEncoder: _read_encoder,
     preprocessing.OrdinalEncoder: _read_encoder,
     preprocessing.TargetEncoder: _read_encoder,
+    **numeric.READERS,
 }

@@ -23,13 +23,16 @@ from earlyvote.model.steps.base import Step
 from earlyvote.model.steps.cases import ByCase
 from earlyvote.model.steps.compose import ByColumn
 from earlyvote.model.steps.encoders import Lookup, OneHot
+from earlyvote.model.steps.linear import RowSum
 from earlyvote.model.steps.missing import Flags, Impute
-from earlyvote.model.steps.numeric import Bins, Elementwise, Power, Scale
+from earlyvote.model.steps.numeric import Binarise, Bins, Elementwise, Power, Quantiles, Scale
+from earlyvote.model.steps.polynomial import Polynomial
 
 Cells: TypeAlias = dict[int, NDArray[Any]]
 """For some columns, (n_rows,) values: floats, or objects for categories. NaN is missing."""
 
 _MISSING_SHARE = 0.1
+_MOST_FILLED_COLUMNS = 256
 _INVERSES = {"subtract": np.add, "add": np.subtract, "divide": np.multiply, "multiply": np.divide}
 
 
@@ -173,6 +176,42 @@ def _for_bins(step: Bins, later: Cells, n_rows: int, random: Generator) -> Cells
     for column, edges in enumerate(step.edges):
         on_edges = random.choice(edges, n_rows) if len(edges) else any_numbers(n_rows, random)
         cells[column] = np.nextafter(on_edges, on_edges + random.integers(-1, 2, n_rows))
+    return cells
+
+
+def _some_columns(step: Step, random: Generator) -> list[int]:
+    """Return all the input columns, or a sample if the input is wide, and so probably sparse."""
+    n_columns = step.schema.n_columns
+    return sorted(random.choice(n_columns, min(n_columns, _MOST_FILLED_COLUMNS), False).tolist())
+
+
+@_step_cells.register
+def _for_products(step: RowSum | Polynomial, later: Cells, n_rows: int, random: Generator) -> Cells:
+    """These steps cannot be inverted, and refuse missing values."""
+    return {column: any_numbers(n_rows, random) for column in _some_columns(step, random)}
+
+
+@_step_cells.register
+def _for_threshold(step: Binarise, later: Cells, n_rows: int, random: Generator) -> Cells:
+    near = np.nextafter(step.threshold, [-np.inf, step.threshold, np.inf])
+    values = [*near, step.threshold - 1, step.threshold + 1]
+    return {
+        column: random.choice(values, n_rows) for column in later or _some_columns(step, random)
+    }
+
+
+@_step_cells.register
+def _for_quantiles(step: Quantiles, later: Cells, n_rows: int, random: Generator) -> Cells:
+    """Put values on quantiles, between them and beyond them. Missing values stay missing."""
+    cells: Cells = {}
+    for column in later or _some_columns(step, random):
+        known = step.quantiles[column]
+        first, second = random.choice([*known, known[0] - 1, known[-1] + 1], (2, n_rows))
+        values = first + (second - first) * random.random(n_rows) * random.integers(2, size=n_rows)
+        values[:2] = known[0], known[-1]
+        if column in later:
+            values[later[column] != later[column]] = np.nan
+        cells[column] = values
     return cells
 
 

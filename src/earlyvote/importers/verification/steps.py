@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+from sklearn.frozen import FrozenEstimator
 
 from earlyvote.importers.own_code import keep_own_code
 from earlyvote.importers.sklearn.transformers import read_pipeline
@@ -23,6 +25,7 @@ from earlyvote.inputs.containers import is_sparse
 from earlyvote.inputs.numbers import is_missing
 from earlyvote.inputs.schema import NUMBER, with_names
 from earlyvote.model.steps.base import Step, run_steps, wants_of
+from earlyvote.model.steps.linear import RowSum, has_row_sums
 
 _ROWS, _MOST_CELLS = 64, 1 << 18
 _MOST_CATEGORIES = 256
@@ -85,6 +88,12 @@ def _compare(transformer: Any, steps: Sequence[Step], findings: Findings) -> boo
         }
     with quietly():
         cells = input_cells(steps, later, n_rows, random)
+        if has_row_sums(steps) and _inner_transformers(transformer):
+            # A later step may magnify a sum's last bits. So verify each sum by itself, and the
+            # rest bit for bit with the original's sums.
+            if not _mark_row_sums(marked := copy.deepcopy(transformer), findings):
+                return False
+            steps = read_pipeline([marked], None)
         for tables in made_tables(specs, cells, n_rows, random, has_steps=True):
             for X in tables:
                 try:
@@ -93,7 +102,11 @@ def _compare(transformer: Any, steps: Sequence[Step], findings: Findings) -> boo
                         ours = run_steps(steps, X)
                 except RefusedRowsError:  # The next table has plainer values.
                     continue
-                if _are_same(ours, theirs):
+                if len(steps) == 1 and isinstance(steps[0], RowSum):
+                    is_same = _are_close(transformer, steps[0], X)
+                else:
+                    is_same = _are_same(ours, theirs)
+                if is_same:
                     parts = (part for step in steps for part in step.parts())
                     names = (part.schema.owner for part in parts if part.kind != "foreign")
                     findings.parts |= dict.fromkeys(names)
@@ -101,6 +114,39 @@ def _compare(transformer: Any, steps: Sequence[Step], findings: Findings) -> boo
                 # A difference proves nothing if the transformer's own output varies between calls.
                 return False if _are_same(transformer.transform(X), theirs) else None
     return None
+
+
+def _mark_row_sums(transformer: Any, findings: Findings) -> bool:
+    """Verify each `RowSum` inside a transformer, and then mark it to run its own code."""
+    for part in _inner_transformers(transformer):
+        if _inner_transformers(part):
+            if not _mark_row_sums(part, findings):
+                return False
+        elif has_row_sums(steps := read_pipeline([part], None)):
+            if _compare(part, steps, findings) is False:
+                return False
+            keep_own_code(part.estimator if isinstance(part, FrozenEstimator) else part, "verified")
+    return True
+
+
+def _are_close(transformer: Any, step: RowSum, X: Any) -> bool:
+    """Whether both differ only as another order of summing can, on ``X`` and on a sparse copy."""
+    for rows in (X, X if is_sparse(X) else csr_matrix(np.asarray(X, np.float64))):
+        try:
+            with asking_original():
+                theirs = transformer.transform(copy.deepcopy(rows))
+        except RefusedRowsError:  # With set_output, a sparse result is refused.
+            continue
+        ours = step.transform(rows)
+        if is_sparse(ours) != is_sparse(theirs) or ours.shape != theirs.shape:
+            return False
+        ours, theirs = (Y.toarray() if is_sparse(Y) else np.asarray(Y) for Y in (ours, theirs))
+        if (
+            ours.dtype != theirs.dtype
+            or not (abs(ours - theirs) <= step.rounding_bound(rows)).all()
+        ):
+            return False
+    return True
 
 
 def _are_same(ours: Any, theirs: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,8 +13,24 @@ from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.numbers import Cell, CellError, locator, refuse_non_finite, to_floats
 from earlyvote.inputs.schema import NUMBER, ColumnSpec
 from earlyvote.model.steps.base import Step, one_hot, read_floats, read_matrix
-from earlyvote.model.steps.formulas import Formula, NotFusableError, Trace, column_types, rounded
-from earlyvote.model.steps.operations import NO_INFINITY, NO_NAN, NOT_HUGE, ROUND, Op, Operation
+from earlyvote.model.steps.formulas import (
+    Formula,
+    NotFusableError,
+    Tabled,
+    Trace,
+    column_types,
+    rounded,
+)
+from earlyvote.model.steps.matrices import FINITE, cell_of, checked, read_numbers
+from earlyvote.model.steps.operations import (
+    NO_INFINITY,
+    NO_NAN,
+    NOT_HUGE,
+    ROUND,
+    Join,
+    Op,
+    Operation,
+)
 
 _OPERATIONS = {"subtract": np.subtract, "divide": np.divide, "multiply": np.multiply, "add": np.add}
 _KEYWORDS = {
@@ -24,6 +40,8 @@ _KEYWORDS = {
     "nan_to_num": {"nan", "posinf", "neginf"},
 }
 """The supported elementwise NumPy functions that are not ufuncs, with their allowed keywords."""
+_MARGIN = 1e-7
+"""For normal output, a value this close to an outer quantile counts as beyond it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -294,3 +312,170 @@ class Bins(_Columnwise):
             else:
                 fused += trace.count(binned, size).one_hot(np.arange(size), range(size))
         return fused
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Binarise(_Columnwise):
+    """A ``Binarizer``. Its output has the dtype of its input."""
+
+    kind = "binarise"
+    threshold: float
+    narrow: bool
+    """Whether the threshold is first rounded to the input's precision."""
+
+    def fits(self) -> bool:
+        return bool(np.isfinite(self.threshold))
+
+    def _threshold_for(self, dtype: np.dtype[Any]) -> float:
+        return _in_precision(self.threshold, dtype) if self.narrow else self.threshold
+
+    def _transform(self, X: Any) -> Any:
+        X = checked(read_numbers(X, self.schema), self.schema)
+        threshold = self._threshold_for(X.dtype)
+        if not is_sparse(X):
+            return (X.astype(np.float64, copy=False) > threshold).astype(X.dtype)
+        if self.threshold < 0:
+            raise ValueError(
+                f"{self.schema.owner} takes no sparse input with a threshold below 0, which would "
+                "turn every absent entry into 1. Pass X.toarray()."
+            )
+        X = X.copy()
+        X.data[:] = X.data.astype(np.float64, copy=False) > threshold
+        X.eliminate_zeros()
+        return X
+
+    def fuse(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
+        threshold = self._threshold_for(column_types(result)[0])
+        is_above = Operation(Op.BIN, detail=np.array([np.nextafter(threshold, np.inf)]))
+        return [formula.then(*FINITE, is_above) for formula in columns]
+
+
+@np.errstate(all="ignore")
+def _in_precision(value: float, dtype: np.dtype[Any]) -> float:
+    return float(dtype.type(value)) if dtype.kind == "f" else value
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Quantiles(_Columnwise):
+    """A ``QuantileTransformer``."""
+
+    kind = "quantiles"
+    quantiles: NDArray[np.float64]
+    """(n_columns, n_quantiles), ascending in each row."""
+    levels: NDArray[np.float64]
+    """(n_quantiles,): the share of the training values that lie below each quantile."""
+    normal: bool
+    """Whether the output has a normal distribution, and not a uniform one."""
+    narrow: bool
+    """Whether the outer quantiles are rounded to the input's precision for comparisons."""
+    takes_negative_entries: bool
+    """Whether sparse input may be negative, as with ``ignore_implicit_zeros``."""
+
+    def fits(self) -> bool:
+        return (
+            self.levels.ndim == 1
+            and len(self.levels) > 0
+            and self.quantiles.shape == (self.width, len(self.levels))
+            and all(
+                np.isfinite(points).all() and (points[..., 1:] >= points[..., :-1]).all()
+                for points in (self.quantiles, self.levels)
+            )
+        )
+
+    @np.errstate(all="ignore")
+    def _transform(self, X: Any) -> Any:
+        X = read_floats(X, self.schema)
+        if not is_sparse(X):
+            for place in range(self.width):
+                X[:, place] = self._level_of(place, X.dtype, X[:, place])
+            return self._to_normal(X.dtype, X) if self.normal else X
+        X = X.tocsc()
+        X.sum_duplicates()
+        if not self.takes_negative_entries and len(entries := np.flatnonzero(X.data < 0)):
+            raise CellError(
+                "In X,",
+                cell_of(X, int(entries[0])),
+                f" is negative, but {self.schema.owner} takes only non-negative sparse matrices. "
+                "Pass X.toarray(), or fit with ignore_implicit_zeros=True.",
+            )
+        for place in np.flatnonzero(np.diff(X.indptr)).tolist():
+            values = X.data[X.indptr[place] : X.indptr[place + 1]]
+            values[:] = self._level_of(place, X.dtype, values)
+        if self.normal:
+            X.data = self._to_normal(X.dtype, X.data)
+        return X
+
+    def _bounds(self, place: int, dtype: np.dtype[Any]) -> list[float]:
+        bounds: list[float] = self.quantiles[place, [0, -1]].tolist()
+        return [_in_precision(bound, dtype) for bound in bounds] if self.narrow else bounds
+
+    def _points(self, place: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Return the (2, n_quantiles) points to interpolate between, and their mirror image.
+
+        On a repeated quantile, the first give the highest level and the second the lowest.
+        """
+        points = np.stack([self.quantiles[place], self.levels])
+        return points, -points[:, ::-1]
+
+    def _level_of(self, place: int, dtype: np.dtype[Any], column: NDArray[Any]) -> NDArray[Any]:
+        """Return a column's uniform output."""
+        x, (low, high) = column.astype(np.float64), self._bounds(place, dtype)
+        points, mirrored = self._points(place)
+        levels = 0.5 * (np.interp(x, *points) - np.interp(-x, *mirrored))
+        if self.normal:
+            given, margin = column.astype(dtype, copy=False), dtype.type(_MARGIN)
+            is_low = (given - margin).astype(np.float64) < low
+            is_high = (given + margin).astype(np.float64) > high
+        else:
+            is_low, is_high = x == low, x == high
+        levels[is_high], levels[is_low], levels[x != x] = 1, 0, np.nan
+        return np.asarray(levels, dtype)
+
+    @cached_property
+    def _normal_limits(self) -> tuple[float, float]:
+        from scipy.special import ndtri
+
+        least = _MARGIN - np.spacing(1)
+        return float(ndtri(least)), float(ndtri(1 - least))
+
+    def _to_normal(self, dtype: np.dtype[Any], levels: NDArray[Any]) -> NDArray[Any]:
+        limited = _normal_quantile(dtype)(levels).astype(np.float64).clip(*self._normal_limits)
+        return np.asarray(limited, dtype)
+
+    def fuse(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
+        # A sparse entry can become a stored zero, which a formula cannot tell from an absent one.
+        if is_sparse(X) or len(self.levels) == 1:
+            raise NotFusableError
+        dtype, last = column_types(result)[0], []
+        if self.normal:  # The columns share one operation, and so one call.
+            last.append(Operation(Op.CALL, detail=_normal_quantile(dtype)))
+            last.append(Operation(Op.CLIP, *self._normal_limits))
+        return [
+            self._fuse_level(place, formula.then(NO_INFINITY), dtype, trace).then(*last)
+            for place, formula in enumerate(columns)
+        ]
+
+    def _fuse_level(self, place: int, x: Formula, dtype: np.dtype[Any], trace: Trace) -> Formula:
+        if isinstance(x, Tabled):
+            return x.then(Operation(Op.CALL, detail=partial(self._level_of, place, dtype)))
+        x, rounding = trace.join(Join.COPY, x), [ROUND] * (dtype == np.float32)
+        (low, high), (points, mirrored) = self._bounds(place, dtype), self._points(place)
+        upper = x.then(Operation(Op.INTERPOLATE, detail=points))
+        lower = x.then(Operation(Op.MULTIPLY, -1.0), Operation(Op.INTERPOLATE, detail=mirrored))
+        level = trace.join(Join.SUBTRACT, upper, lower).then(Operation(Op.MULTIPLY, 0.5), *rounding)
+        if self.normal:
+            below, above = (
+                x.then(Operation(op, rounded(_MARGIN, dtype)), *rounding)
+                for op in (Op.SUBTRACT, Op.ADD)
+            )
+            is_low, is_high = trace.join(Join.LESS, below, low), trace.join(Join.LESS, high, above)
+        else:
+            is_low, is_high = x.then(Operation(Op.FLAG, low)), x.then(Operation(Op.FLAG, high))
+        return trace.join(Join.WHERE, is_low, 0.0, trace.join(Join.WHERE, is_high, 1.0, level))
+
+
+def _normal_quantile(dtype: np.dtype[Any]) -> Callable[[NDArray[Any]], NDArray[Any]]:
+    """Return the normal distribution's quantile function, for levels that came in this dtype."""
+    from scipy.special import ndtri
+
+    return ndtri if dtype == np.float64 else partial(_call_as, ndtri, dtype)
