@@ -9,7 +9,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from earlyvote.compiler.columns import compile_columns
 from earlyvote.compiler.gather import ColumnGatherer
-from earlyvote.importers.tracing.graph import UntraceableError
+from earlyvote.importers.graphs.graph import UntraceableError
 from earlyvote.importers.tracing.trace import own_code_of, trace
 from earlyvote.importers.tracing.variations import check_trace
 from earlyvote.importers.verification.record import quietly

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from earlyvote.importers.tracing.dates import as_count, as_time, count_of, read_dates, with_times
-from earlyvote.importers.tracing.graph import BOOLEAN, OBJECT, Graph, Value, is_time
+from earlyvote.importers.graphs.dates import as_count, as_time, count_of, read_dates, with_times
+from earlyvote.importers.graphs.graph import BOOLEAN, OBJECT, Graph, Value, is_time
 from earlyvote.inputs.column import NUMBER_KINDS, Column
 from earlyvote.inputs.dates import DateReader
 from earlyvote.inputs.numbers import is_missing

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas
 
+from earlyvote.importers.graphs.dates import SECOND, DateParts, as_count
+from earlyvote.importers.graphs.graph import Graph, Value, as_python
 from earlyvote.importers.tracing import columns
-from earlyvote.importers.tracing.dates import SECOND, DateParts, as_count
-from earlyvote.importers.tracing.graph import Graph, Value, as_python
 from earlyvote.importers.tracing.symbols import (
     COMPARISONS,
     EVERY_ROW,

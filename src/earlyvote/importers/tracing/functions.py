@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import validation
 
+from earlyvote.importers.graphs.graph import Graph, Value, as_python
 from earlyvote.importers.tracing import columns
-from earlyvote.importers.tracing.graph import Graph, Value, as_python
 from earlyvote.importers.tracing.symbols import Array, RowCount, Symbol, Table, each
 
 

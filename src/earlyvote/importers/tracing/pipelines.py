@@ -11,9 +11,9 @@ from sklearn.pipeline import FeatureUnion
 from earlyvote.compiler.engines import NUMPY
 from earlyvote.compiler.lower import CompiledModel
 from earlyvote.importers.foreign_steps import has_foreign_steps, is_users_own
+from earlyvote.importers.graphs.graph import UntraceableError
 from earlyvote.importers.own_code import keeps_own_code
 from earlyvote.importers.sklearn.transformers import read_union_on, union_parts
-from earlyvote.importers.tracing.graph import UntraceableError
 from earlyvote.importers.tracing.trace import own_code_of, schema_of, trace
 from earlyvote.importers.tracing.variations import check_trace
 from earlyvote.importers.verification.models import MOST_ROWS, Example, example_rows

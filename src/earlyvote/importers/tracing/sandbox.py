@@ -24,8 +24,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import validation
 
+from earlyvote.importers.graphs.graph import Graph
 from earlyvote.importers.tracing.functions import ColumnStacker, find_graph, symbolic_functions
-from earlyvote.importers.tracing.graph import Graph
 from earlyvote.importers.tracing.symbols import Symbol
 
 _BUILTINS = """abs all any bool dict enumerate filter float frozenset getattr hasattr int isinstance

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from earlyvote.importers.graphs.graph import OBJECT, Graph, Value, as_python
 from earlyvote.importers.tracing import columns
-from earlyvote.importers.tracing.graph import OBJECT, Graph, Value, as_python
 
 OPERATORS = {
     "add": "add",

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import FunctionTransformer
 
+from earlyvote.importers.graphs.graph import Graph, UntraceableError, Value, as_python
 from earlyvote.importers.own_code import is_patched
 from earlyvote.importers.tracing.columns import input_value
 from earlyvote.importers.tracing.functions import check_array
-from earlyvote.importers.tracing.graph import Graph, UntraceableError, Value, as_python
 from earlyvote.importers.tracing.sandbox import Sandbox
 from earlyvote.importers.tracing.symbols import Array, Table
 from earlyvote.inputs.containers import frame_library, is_instance

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from earlyvote.importers.tracing.graph import UntraceableError
+from earlyvote.importers.graphs.graph import UntraceableError
 from earlyvote.importers.verification.record import RefusedRowsError, asking_original
 from earlyvote.inputs.column import Column
 from earlyvote.inputs.frames import split_columns

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from earlyvote.importers.tracing.graph import FLOAT, Graph, Value, is_time
+from earlyvote.importers.graphs.graph import FLOAT, Graph, Value, is_time
 from earlyvote.inputs.dates import DAY, DateReader
 
 SECOND = 1e6

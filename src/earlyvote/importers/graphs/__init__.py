@@ -1,0 +1,1 @@
+"""Building the nodes of an `Expressions` step, for the tracer and for skrub."""
