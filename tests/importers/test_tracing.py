@@ -29,6 +29,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 import earlyvote as ev
 from earlyvote.compiler.reference import Stepwise
+from earlyvote.inputs.spelled import pandas_reads_numbers_exactly
 from earlyvote.predictor import compiled_of, model_of
 from earlyvote.runtime import outputs
 from earlyvote.support.jit.background import waiting_for_kernels
@@ -462,3 +463,24 @@ def test_times_in_utc_are_traced_and_other_zones_are_not():
         fast = ev.accelerate(model, example=train)
         assert is_traced(fast) == (zone == "UTC")
         assert_array_equal(fast.predict(test), answers(model, test))
+
+
+@pytest.mark.parametrize(
+    ("read", "odd"),
+    [
+        (lambda text: text.astype(float), " 1e3"),
+        (lambda text: text.astype("float32"), "1_0"),
+        (lambda text: pd.to_numeric(text, errors="coerce"), "1_0"),
+    ],
+)
+def test_numbers_are_read_from_text(read, odd, tmp_path, monkeypatch):
+    def spelled(X):
+        return pd.DataFrame({"debt": X.debt.round(1).map(str, "ignore").mask(X.age < 22, odd)})
+
+    step = FunctionTransformer(lambda X: X.assign(debt=read(X.debt) * 2))
+    model, X = fit(step, X=spelled(TRAIN)), spelled(TEST).mask(TEST.age > 65, "-1")
+    fast = ev.accelerate(model, example=spelled(TRAIN))
+    if "to_numeric" in read.__code__.co_names and not pandas_reads_numbers_exactly():
+        assert not is_traced(fast)
+    else:
+        check_everywhere(model, fast, X, tmp_path, monkeypatch)

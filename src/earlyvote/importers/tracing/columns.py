@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from earlyvote.importers.graphs.dates import as_count, as_time, count_of, read_dates, with_times
-from earlyvote.importers.graphs.graph import BOOLEAN, OBJECT, Graph, Value, is_time
+from earlyvote.importers.graphs.graph import BOOLEAN, FLOAT, OBJECT, Graph, Value, is_time
 from earlyvote.inputs.column import NUMBER_KINDS, Column
 from earlyvote.inputs.dates import DateReader
 from earlyvote.inputs.numbers import is_missing
+from earlyvote.inputs.spelled import pandas_reads_numbers_exactly
 
 
 def input_value(graph: Graph, place: int, column: Column) -> Value:
@@ -163,9 +164,27 @@ def astype(graph: Graph, value: Value, dtype: Any) -> Value:
         graph.refuse(f"converts a column to the dtype {dtype}")
     if dtype.kind == "M" and np.datetime_data(dtype)[0] in ("us", "ns"):
         return to_datetime(graph, value)
+    if dtype.kind == "f" and value.kind == "label":
+        value = _from_text(graph, value, "python", coerces=False)
     if dtype.kind not in "fiub" or value.kind != "number":
         graph.refuse(f"converts a column of {value.kind}s to {dtype}")
     return graph.compute("astype", value, dtype=dtype)
+
+
+def to_numeric(graph: Graph, value: Value, errors: str = "raise") -> Value:
+    if value.kind == "number":
+        return value
+    if errors not in ("raise", "coerce") or not pandas_reads_numbers_exactly():
+        graph.refuse("reads numbers from text")
+    return _from_text(graph, value, "pandas", errors == "coerce")
+
+
+def _from_text(graph: Graph, value: Value, library: str, coerces: bool) -> Value:
+    if value.column is None or value.kind != "label":
+        graph.refuse("reads numbers from text that is not an unchanged input column")
+    nulls = [""] * (library == "pandas")
+    node = graph.add("parse", values=[value.column, library, coerces, False, *nulls])
+    return Value(node, "number", FLOAT)
 
 
 def _as_text(graph: Graph, value: Value, dtype: Any) -> Value:

@@ -171,9 +171,7 @@ def _cut(graph: Graph, x: Any, bins: Any, *arguments: Any, **options: Any) -> An
 
 
 def _to_numeric(graph: Graph, arg: Any, errors: str = "raise") -> Any:
-    if arg._values[0].kind != "number":
-        graph.refuse("reads numbers from text")
-    return arg.copy()
+    return each(partial(columns.to_numeric, errors=errors), arg)
 
 
 def _to_datetime(graph: Graph, arg: Any, **options: Any) -> Any:

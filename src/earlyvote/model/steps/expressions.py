@@ -1,7 +1,7 @@
 """A step whose output columns are expressions over its input columns.
 
-It stands for a user's own function or class, which was traced, and it holds no code: only a list of
-nodes from a fixed set (see `nodes`).
+It stands for a user's own function or class, which was traced, or for one of skrub's. It holds no
+code: only a list of nodes from a fixed set (see `nodes`).
 """
 
 from collections import Counter
@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.inputs.blanks import Blanks
 from earlyvote.inputs.column import Column
 from earlyvote.inputs.numbers import Cell, CellError, locator
 from earlyvote.inputs.schema import NUMBER, UNKNOWN, UNUSED, ColumnSpec, most_particular
@@ -26,7 +27,14 @@ from earlyvote.model.steps.frames import (
     read_columns,
 )
 from earlyvote.model.steps.node_formulas import NodeFuser, Operand
-from earlyvote.model.steps.nodes import READERS, Node, RefusedValueError, compute, read
+from earlyvote.model.steps.nodes import (
+    CELL_READERS,
+    READERS,
+    Node,
+    RefusedValueError,
+    compute,
+    read,
+)
 from earlyvote.model.steps.operations import Join
 from earlyvote.support.aliases import Record
 
@@ -99,7 +107,7 @@ class Expressions(Step):
                 spec = old if old.kind == "category" else ColumnSpec(None, "category")
                 wanted[node.values[0]] = spec._replace(values=spec.values if spec.typed else values)
             elif node.op in READERS and node.op != "cells":
-                spec = UNKNOWN if node.op == "date" else NUMBER
+                spec = _spec_for(node, tuple(told_apart[place]))
                 wanted[node.values[0]] = most_particular(wanted[node.values[0]], spec)
         return wanted
 
@@ -180,6 +188,14 @@ class Expressions(Step):
         nodes = [Node(**own) for own in record["nodes"]]
         results = [Result(**own) for own in record["results"]]
         return super().from_record({**record, "nodes": nodes, "results": results}, read_step)
+
+
+def _spec_for(reader: Node, told_apart: tuple[Any, ...]) -> ColumnSpec:
+    if reader.op == "label" and any(isinstance(value, str) for value in told_apart):
+        is_polars = reader.values[1] == "polars"
+        blanks = Blanks.learned(saw_none=is_polars, saw_nan=not is_polars)
+        return ColumnSpec(None, "category", told_apart).with_blanks(blanks)
+    return UNKNOWN if reader.op in CELL_READERS else NUMBER
 
 
 @np.errstate(all="ignore")

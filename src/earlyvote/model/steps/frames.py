@@ -45,10 +45,21 @@ def passed_on(column: Column, after: ColumnSpec) -> Any:
     if column.is_pandas:
         cells = column.native.to_numpy() if column.is_numpy else column.native.array
     elif column.type_name in ("datetime", "duration"):
-        cells = np.asarray(column.native)
+        cells = _with_zone(np.asarray(column.native), column.native)
     else:
         cells = column.numbers(np.float64)
     return typed_for(after, cells, column)
+
+
+def _with_zone(times: NDArray[Any], native: Any) -> Any:
+    """Give times in UTC the zone of the Polars or Arrow column that they come from."""
+    dtype = getattr(native, "dtype", None) or native.type
+    zone = getattr(dtype, "time_zone", None) or getattr(dtype, "tz", None)
+    if zone is None or not has_pandas():
+        return times
+    import pandas
+
+    return pandas.DatetimeIndex(times).tz_localize("UTC").tz_convert(zone).array
 
 
 def typed_for(after: ColumnSpec, cells: Any, column: Column) -> Any:

@@ -13,7 +13,8 @@ import numpy as np
 
 from earlyvote.inputs.column import Column
 from earlyvote.inputs.dates import DateReader
-from earlyvote.inputs.numbers import CellError, locator
+from earlyvote.inputs.numbers import CellError, is_missing, locator
+from earlyvote.inputs.spelled import LabelReader, NumberReader, typed_factors
 from earlyvote.model.steps.formulas import (
     REFUSED,
     Coder,
@@ -65,6 +66,8 @@ _CHAINS = {
 _SWAPPED = {"greater": Join.LESS, "greater_equal": Join.LESS_EQUAL}
 _ARITHMETIC = "add", "subtract", "multiply", "divide"
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,15}")
+_STAND_IN = -1.2345678901234567e-300
+"""A `_Parser` returns this for the number -1, which the program would take for `REFUSED`."""
 
 
 class Operand(NamedTuple):
@@ -85,13 +88,21 @@ class NodeFuser:
 
     def read(self, node: Node, formula: Formula) -> Formula:
         """Fuse a node that reads the input column whose formula is given."""
-        if node.op == "date":
+        if node.op == "label":
+            return Number(
+                Labels(partial(self._encode_labels, formula, LabelReader(*node.values[1:])))
+            )
+        if node.op in ("date", "parse"):
             is_bare = isinstance(formula, Number) and set(map(id, formula.operations)) <= {
                 id(NOT_HUGE)
             }
             if not (is_bare and isinstance(formula, Number) and isinstance(formula.source, Source)):
                 raise NotFusableError
-            return Number(Parsed(formula.source, _DateCoder(DateReader(*node.values[1:]))))
+            if node.op == "date":
+                return Number(Parsed(formula.source, _Parser(DateReader(*node.values[1:]))))
+            return Number(Parsed(formula.source, _Parser(NumberReader(*node.values[1:])))).then(
+                Operation(Op.FILL, _STAND_IN, float(REFUSED))
+            )
         if node.op == "flag":
             self._require(formula.then(Operation(Op.SUBTRACT, 0.5), _ABSOLUTE), 0.5)
             return self._trace.join(Join.COPY, formula)
@@ -214,6 +225,37 @@ class NodeFuser:
     ) -> Indexed:
         return self._trace.encode(formula, lambda c: code_of(label_of(c)), [*keys, *known], size)
 
+    def _encode_labels(
+        self,
+        formula: Formula,
+        reader: LabelReader,
+        code_of: Callable[[Any], int],
+        known: list[Hashable],
+        size: int,
+    ) -> Indexed:
+        """Encode the text that a "label" gives."""
+
+        def index_of(cell: Any) -> int:
+            # pandas may have widened an integer to suit its row, and "1.0" is not "1".
+            if isinstance(cell, float) and cell == cell:
+                return REFUSED
+            try:
+                return code_of(reader.read_cell(cell))
+            except ValueError:
+                return REFUSED
+
+        texts = [value for value in known if isinstance(value, str)]
+        indexed = self._trace.encode(formula, index_of, [*texts, *reader.nulls], size)
+        if (coder := indexed.code.coder) is None:
+            raise NotFusableError
+        # The table for Arrow text gives one code to all text that it does not list. That is wrong
+        # if white space, which cannot all be listed, has another code than an unknown label.
+        unknown = "?" * (1 + max(len(text) for text in ("", *coder) if isinstance(text, str)))
+        is_typed = indexed.code.number.source.kind in ("text", "category")
+        if not is_typed or coder[" " * len(unknown)] != coder[unknown]:
+            coder.read_column = partial(_code_labels, coder)
+        return indexed
+
     def _encode_text(
         self,
         node: Node,
@@ -271,23 +313,35 @@ def _call_on_columns(node: Node, dtypes: Sequence[Any], columns: Floats) -> Any:
     return compute(node, list(map(np.ascontiguousarray, columns, dtypes)))
 
 
-class _DateCoder(Coder):
-    """Maps a cell to its date. A date is seldom seen twice, so none is kept."""
+def _code_labels(coder: Coder, column: Column) -> Floats:
+    try:
+        values, index = typed_factors(column)
+    except TypeError:  # A cell is not hashable.
+        return np.full(len(column.native), float(REFUSED))
+    return np.array([coder[np.nan if is_missing(v) else v] for v in values], float).take(index)
 
-    def __init__(self, reader: DateReader) -> None:
+
+class _Parser(Coder):
+    """Maps a cell to its date or number. Such a cell is seldom seen twice, so none is kept."""
+
+    def __init__(self, reader: DateReader | NumberReader) -> None:
         self._reader, self.read_column = reader, self._read_all
+        self._minus_one = _STAND_IN if isinstance(reader, NumberReader) else REFUSED
 
     def refuse_nulls(self) -> None:
-        """Every kind of null is a missing date."""
+        """Every kind of null is a missing value."""
 
     def __missing__(self, value: Hashable) -> Any:
         try:
-            return self._reader.read_cell(value)
+            number = self._reader.read_cell(value)
         except ValueError:
             return REFUSED
+        return self._minus_one if number == REFUSED else REFUSED if number == _STAND_IN else number
 
     def _read_all(self, column: Column) -> Floats:
         try:
-            return self._reader.read_column(column, locator(None))
-        except CellError:
+            numbers = self._reader.read_column(column, locator(None))
+        except (CellError, TypeError):  # The second is for a cell that is not hashable.
             return np.full(len(column.native), float(REFUSED))
+        others = np.where(numbers == _STAND_IN, REFUSED, numbers)
+        return np.where(numbers == REFUSED, self._minus_one, others)

@@ -14,11 +14,18 @@ from numpy.typing import NDArray
 from earlyvote.inputs.column import NUMBER_KINDS, Column
 from earlyvote.inputs.dates import DateReader
 from earlyvote.inputs.numbers import CellError, Locate, is_missing, to_floats
+from earlyvote.inputs.spelled import LIBRARIES, LabelReader, NumberReader
 from earlyvote.model.steps.operations import first_day_of, month_of
 from earlyvote.support.aliases import NUMBER_TYPES
 
-READERS = "cells", "number", "flag", "date"
-"""The operations that read the input column ``values[0]``. A date's `DateReader` follows it."""
+CELL_READERS: dict[str, Callable[..., DateReader | LabelReader | NumberReader]] = {
+    "date": DateReader,
+    "label": LabelReader,
+    "parse": NumberReader,
+}
+"""The operations whose ``values[1:]`` are the arguments of a reader."""
+READERS = "cells", "number", "flag", *CELL_READERS
+"""The operations that read the input column ``values[0]``."""
 UFUNCS = frozenset(
     """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil copysign cos cosh
     deg2rad degrees divide equal exp exp2 expm1 fabs float_power floor floor_divide fmax fmin fmod
@@ -47,13 +54,8 @@ class Node(NamedTuple):
         if self.op in UFUNCS:
             return len(self.inputs) == int(getattr(np, self.op).nin)
         if self.op in READERS:
-            are_right = types[1:] in _DATE_TYPES if self.op == "date" else len(types) == 1
-            return (
-                are_right
-                and types[0] is int
-                and 0 <= self.values[0] < n_columns
-                and not self.inputs
-            )
+            has_column = types[:1] == (int,) and 0 <= self.values[0] < n_columns
+            return has_column and not self.inputs and self._has_arguments(types[1:])
         if self.op not in _OPERATIONS or len(self.inputs) != _OPERATIONS[self.op][0]:
             return False
         if self.op in ("map", "replace"):
@@ -63,6 +65,14 @@ class Node(NamedTuple):
         if self.op == "round":
             return types == (int,) and abs(self.values[0]) <= 22
         return len(types) == (self.op == "constant") and (self.op != "astype" or bool(self.dtype))
+
+    def _has_arguments(self, types: tuple[type, ...]) -> bool:
+        """Whether one of `READERS` has the right values after its column."""
+        if self.op not in ("label", "parse"):
+            return types in _DATE_TYPES if self.op == "date" else not types
+        first = (str, bool) if self.op == "label" else (str, bool, bool)
+        are_right = types[: len(first)] == first and set(types[len(first) :]) <= {str}
+        return are_right and self.values[1] in (*LIBRARIES, "python")
 
     @property
     def keys(self) -> tuple[Any, ...]:
@@ -98,8 +108,8 @@ class RefusedValueError(ValueError):
 
 def read(node: Node, column: Column, locate: Locate) -> NDArray[Any]:
     """Run one of `READERS`. ``locate`` takes a row, and 0."""
-    if node.op == "date":
-        return DateReader(*node.values[1:]).read_column(column, locate)
+    if node.op in CELL_READERS:
+        return CELL_READERS[node.op](*node.values[1:]).read_column(column, locate)
     if node.op == "cells":
         values, index = column.factorise()
         return np.fromiter((np.nan if is_missing(v) else v for v in values), object).take(index)
