@@ -22,7 +22,7 @@ from sklearn.utils.fixes import parse_version
 
 from earlyvote.importers.columnwise.libraries import is_known_step, read_known_step
 from earlyvote.importers.importer import read_schema
-from earlyvote.importers.own_code import cause_of_keeping, is_patched, keeps_own_code
+from earlyvote.importers.own_code import cause_of_keeping, is_patched, keeps_own_code, package_of
 from earlyvote.importers.sklearn import numeric
 from earlyvote.inputs.blanks import Blanks
 from earlyvote.inputs.categories import learned_values
@@ -81,6 +81,11 @@ def _read_steps(transformer: Any) -> list[Step]:
     try:
         if is_known_step(transformer) and not keeps_own_code(transformer):
             return [read_known_step(transformer)]
+        if package_of(type(transformer)) == "skrub":
+            from earlyvote.importers import skrub  # Few models need it.
+
+            if skrub.is_table_step(transformer):
+                return skrub.read_table_step(transformer, _read_chain)
         steps = _read_plain(transformer)
         output = _read_output(transformer, steps[-1].width) if steps else None
         return [*steps[:-1], *(replace(last, output=output) for last in steps[-1:])]

@@ -4,6 +4,7 @@ The scorer proposes values for its columns. Then each step, from the last to the
 input that would produce those values.
 """
 
+import datetime
 import itertools
 from collections.abc import Sequence
 from functools import singledispatch
@@ -14,6 +15,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from earlyvote.importers.verification.tree_paths import along_paths
+from earlyvote.inputs.dates import DateReader
 from earlyvote.model.model import Model, Scorer
 from earlyvote.model.scorers.ensembles import Combination, SideBySide
 from earlyvote.model.scorers.neighbours import NeighbourScorer
@@ -23,8 +25,11 @@ from earlyvote.model.steps.base import Step
 from earlyvote.model.steps.cases import ByCase
 from earlyvote.model.steps.compose import ByColumn
 from earlyvote.model.steps.encoders import Lookup, OneHot
+from earlyvote.model.steps.expressions import Expressions
+from earlyvote.model.steps.foreign import Foreign
 from earlyvote.model.steps.linear import RowSum
 from earlyvote.model.steps.missing import Flags, Impute
+from earlyvote.model.steps.nodes import CELL_READERS, Node
 from earlyvote.model.steps.numeric import Binarise, Bins, Elementwise, Power, Quantiles, Scale
 from earlyvote.model.steps.polynomial import Polynomial
 
@@ -241,6 +246,53 @@ def _for_encoder(step: Lookup | OneHot, later: Cells, n_rows: int, random: Gener
         others = [np.nan] * int(takes_nan) + ["(unknown)"] * int(takes_unknown and is_text)
         cells[column] = each_in_turn([*known, *others] or [None], n_rows, random)
     return cells
+
+
+@_step_cells.register
+def _for_expressions(step: Expressions, later: Cells, n_rows: int, random: Generator) -> Cells:
+    """Pass ``later`` back, but make dates and text for the columns that are read as those."""
+    cells = _step_cells.dispatch(Step)(step, later, n_rows, random)
+    for node in step.nodes:
+        if node.op in CELL_READERS:
+            values = _spelled_cells(node, cells.get(node.values[0]), n_rows, random)
+            values[random.random(n_rows) < _MISSING_SHARE] = np.nan
+            cells[node.values[0]] = values
+    return cells
+
+
+@_step_cells.register
+def _for_foreign(step: Foreign, later: Cells, n_rows: int, random: Generator) -> Cells:
+    """If a skrub column of dates refused its cells, the columns beside it would go unverified."""
+    if step.schema.owner != "ToDatetime":
+        return _step_cells.dispatch(Step)(step, later, n_rows, random)
+    reader = Node("date", values=(0, *DateReader()))
+    return {0: _spelled_cells(reader, None, n_rows, random)}
+
+
+def _spelled_cells(
+    node: Node, later: NDArray[Any] | None, n_rows: int, random: Generator
+) -> NDArray[Any]:
+    """Return (n_rows,) objects for one of `CELL_READERS`. Some are text that means missing."""
+    cells: list[Any]
+    if node.op == "date":
+        _, form, zones, coerces = node.values
+        zone = datetime.UTC if zones == "required" or "%z" in (form or "") else None
+        start, nulls = datetime.datetime(1970, 1, 1, tzinfo=zone), ["?"] * bool(coerces and form)
+        counts = random.integers(-(10**11), 2 * 10**12, n_rows).tolist()
+        times = [start + datetime.timedelta(milliseconds=count) for count in counts]
+        cells = [time.strftime(form) for time in times] if form else times
+    elif node.op == "parse":
+        numbers = any_numbers(n_rows, random) if later is None or later.dtype == object else later
+        cells, nulls = list(map(repr, numbers.tolist())), list(node.values[4:])
+    else:
+        has_labels = later is not None and later.dtype == object
+        cells = list(later if has_labels else each_in_turn("abc", n_rows, random))  # type: ignore[arg-type]
+        nulls = [*node.values[3:], " "] if node.values[3:] else []
+    values = np.fromiter(cells, object, n_rows)
+    if nulls:
+        is_null = random.random(n_rows) < _MISSING_SHARE
+        values[is_null] = each_in_turn(nulls, n_rows, random)[is_null]
+    return values
 
 
 @_step_cells.register

@@ -41,6 +41,8 @@ def made_tables(
         makers.insert(0 if is_first else 1, _as_frame)
         if any(spec.values and not spec.typed for spec in specs):
             makers.append(_as_typed_frame)
+    if is_named and has_steps and "polars" in sys.modules:  # skrub takes only its fit's library.
+        makers.append(_as_polars)
     for make in makers:
         yield map(partial(make, specs), _simplified(specs, columns, random))
 
@@ -109,6 +111,14 @@ def _typed(values: NDArray[Any]) -> NDArray[Any]:
 def _as_typed_frame(specs: Sequence[ColumnSpec], columns: list[NDArray[Any]]) -> Any:
     """Return a frame with categorical dtypes, which a later model in a combination may need."""
     return _as_frame([spec._replace(typed=bool(spec.values)) for spec in specs], columns)
+
+
+def _as_polars(specs: Sequence[ColumnSpec], columns: list[NDArray[Any]]) -> Any:
+    import polars
+
+    cells = ([None if is_missing(cell) else cell for cell in own.tolist()] for own in columns)
+    pairs = zip(specs, cells, strict=True)
+    return polars.DataFrame([polars.Series(spec.name, own, strict=False) for spec, own in pairs])
 
 
 def _as_frame(specs: Sequence[ColumnSpec], columns: list[NDArray[Any]]) -> Any:

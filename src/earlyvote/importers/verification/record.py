@@ -15,6 +15,7 @@ from earlyvote.support.jit.background import without_kernels
 
 _LIBRARY_NAMES = {importer.library.module: importer.library.name for importer in IMPORTERS}
 _LIBRARY_NAMES |= {"category_encoders": "category_encoders", "feature_engine": "feature-engine"}
+_LIBRARY_NAMES |= {"skrub": "skrub"}
 
 
 class ConversionError(TypeError, ValueError):

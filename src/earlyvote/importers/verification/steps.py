@@ -21,7 +21,7 @@ from earlyvote.importers.verification.record import (
     name_with_release,
     quietly,
 )
-from earlyvote.inputs.containers import is_sparse
+from earlyvote.inputs.containers import frame_library, is_sparse
 from earlyvote.inputs.numbers import is_missing
 from earlyvote.inputs.schema import NUMBER, with_names
 from earlyvote.model.steps.base import Step, run_steps, wants_of
@@ -57,6 +57,8 @@ def _inner_transformers(transformer: Any) -> list[Any]:
         getattr(transformer, name, ()) for name in ("transformers_", "transformer_list", "steps")
     )
     parts = [entry[1] for entries in lists if isinstance(entries, list) for entry in entries]
+    if isinstance(by_column := getattr(transformer, "transformers_", None), dict):  # As in skrub.
+        parts += by_column.values()
     return [part for part in parts if hasattr(part, "transform")]
 
 
@@ -159,7 +161,12 @@ def _are_same(ours: Any, theirs: Any) -> bool:
             ours.indices, theirs.indices
         )
         return in_place and _are_equal(ours.data, theirs.data)
-    return _are_equal(np.asarray(ours), np.asarray(theirs))
+    return _are_equal(_as_array(ours), _as_array(theirs))
+
+
+def _as_array(table: Any) -> NDArray[Any]:
+    """Polars cannot put dates and numbers into one array by itself."""
+    return np.array(table.rows(), object) if frame_library(table) == "polars" else np.asarray(table)
 
 
 def _are_equal(ours: NDArray[Any], theirs: NDArray[Any]) -> bool:
