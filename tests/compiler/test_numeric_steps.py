@@ -102,10 +102,16 @@ def forms_of(X):
     return *arrays, named(narrow), pl.from_pandas(named(narrow)), X.tolist()
 
 
+@pytest.fixture
+def any_blas(monkeypatch):
+    """Convert every projection. Otherwise that depends on how this processor's BLAS rounds."""
+    monkeypatch.setattr(numeric, "_if_as_steady", lambda transformer, step: step)
+
+
 @pytest.mark.filterwarnings("ignore:'ignore_implicit_zeros' takes effect", "ignore::RuntimeWarning")
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("transformer", EXACT + SUMS, ids=str)
-def test_dense_rows_match(transformer, dtype):
+def test_dense_rows_match(transformer, dtype, any_blas):
     fitted = clone(transformer).fit(FITTED.astype(dtype))
     step = step_of(fitted)
     assert not step.is_foreign
@@ -148,7 +154,7 @@ def test_norms_match_on_the_container_of_the_fit(norm, dtype):
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("fit_on", [np.asarray, named])
 @pytest.mark.parametrize("transformer", [*SUMS[:3], PCA(21), TruncatedSVD(9)], ids=str)
-def test_a_row_has_one_value(transformer, fit_on, dtype):
+def test_a_row_has_one_value(transformer, fit_on, dtype, any_blas):
     X = numbers(61, 0, 70).astype(dtype)
     step = step_of(clone(transformer).fit(fit_on(X)))
     expected = step.transform(X)
@@ -325,6 +331,7 @@ def test_noise_or_one_component_keeps_its_own_code_if_blas_sums_differently(
         linear, "project_table", lambda *given: project_table(*given[:3], False) * 3
     )
     assert step_of(fitted).is_foreign == (n_components != 4)
+    assert "float32" in step_of(PCA(4).fit(flags.astype(np.float32))).reason
 
 
 @pytest.mark.parametrize("is_nested", [False, True])

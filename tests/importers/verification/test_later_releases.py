@@ -125,7 +125,7 @@ def test_a_step_that_differs_runs_its_own_code_for_ever(monkeypatch, tmp_path):
         "transform",
         rows=lambda rows: getattr(rows, "replace", lambda _: rows)(swapped),
     )
-    with pytest.warns(UserWarning, match=r"OneHotEncoder \(scikit-learn \d.*runs its own code"):
+    with pytest.warns(UserWarning, match=r"own code.*\n- OneHotEncoder \(scikit-learn \d"):
         fast = ev.accelerate(model)
     assert "uncompiled: OneHotEncoder" in repr(fast)
     assert "the parts StandardScaler" in repr(fast)

@@ -133,7 +133,7 @@ def _if_as_steady(transformer: PCA | TruncatedSVD, step: Projection) -> Step:
     On a batch, the step must match the original about as often as the original's own results for
     single rows do. A component without variance holds nothing but rounding errors, on which trees
     do split. If there is one, the step must match nearly always. So must a single component, which
-    BLAS computes by another routine.
+    BLAS computes by another routine, and float32, whose last bit often decides a split.
     """
     if step.schema.n_columns > _MOST_PROBED_COLUMNS:
         return step
@@ -147,9 +147,10 @@ def _if_as_steady(transformer: PCA | TruncatedSVD, step: Projection) -> Step:
     our_share, own_share = np.mean(ours == batch[:, some]), np.mean((singly == batch)[:, some])
     energies = np.square(transformer.singular_values_, dtype=np.float64)
     has_noise = energies.min() <= energies.max() * 16 * np.finfo(weights.dtype).eps
-    is_delicate = has_noise or step.width == 1
+    is_delicate = has_noise or step.width == 1 or weights.dtype == np.float32
     if our_share < (0.95 if is_delicate else own_share - _SAMPLING_ERROR):
-        cause = "has a component without variance" if has_noise else "has only one component"
+        cause = "has only one component" if step.width == 1 else "was fitted on float32"
+        cause = "has a component without variance" if has_noise else cause
         raise NotReproducibleError(
             f"it {cause}, and " * is_delicate + "earlyvote cannot match its rounding"
         )
