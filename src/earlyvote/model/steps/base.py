@@ -87,6 +87,15 @@ class Step(ABC):
     def source(self, column: int) -> int | None:
         """Return the input column that an output column is made from, if there is just one."""
 
+    def lineage(self, names: Sequence[str]) -> list[tuple[Sequence[int], str | None]]:
+        """Return, for each output column, the input columns that it reads and its name, if known.
+
+        ``names`` has a name for each input column. Explanations use the result. By default, a
+        column without one `source` counts as made from every input column.
+        """
+        sources, every = map(self.source, range(self.width)), range(len(names))
+        return [(every if source is None else (source,), None) for source in sources]
+
     @abstractmethod
     def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
         """Return a spec for each input column, given the specs ``later`` for the output columns."""
