@@ -5,6 +5,7 @@ from .estimators.cascade import CascadeClassifier
 from .estimators.early_vote import EarlyVoteClassifier, EarlyVoteRegressor
 from .estimators.knn import TwoStageKNNClassifier
 from .loading import load
+from .model.explanation import Explanation, Reasons
 from .model.rules.agreement import agreement_probability
 from .model.rules.rule import ClassChanges, Rule
 from .model.rules.table import StoppingTable
@@ -34,10 +35,12 @@ __all__ = [
     "Decision",
     "EarlyVoteClassifier",
     "EarlyVoteRegressor",
+    "Explanation",
     "IFNRelief",
     "InfoFuzzyNetwork",
     "PollResult",
     "Predictor",
+    "Reasons",
     "Relief",
     "Report",
     "Rule",

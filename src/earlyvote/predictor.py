@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from sklearn.utils import Tags
 
     from earlyvote.calibration.audit import Audit
+    from earlyvote.compiler.explainer import Explainer
     from earlyvote.model.cascade.columns import Fetch
+    from earlyvote.model.explanation import Explanation
     from earlyvote.model.scorers.cascade import Cascade
 
 NO_SCORE = (
@@ -321,6 +323,44 @@ class Predictor:
         wanted = check_ranking("k", k, rule.largest if largest is None else largest)
         return self._compiled.run(X, outputs.best_rows(groups, wanted, rule.ranking), self.n_jobs)
 
+    def explain(self, X: RowsLike, background: RowsLike | None = None) -> "Explanation":
+        """Return a tree model's exact SHAP values, for each of the columns that it was fitted on.
+
+        They explain a boosted model's margin, before any link; a forest's number or probability;
+        and an IsolationForest's mean depth. For two classes, that is the score of ``classes_[1]``.
+        Every tree counts, whatever the rule. Other kinds of model raise a TypeError.
+
+        Parameters
+        ----------
+        X : rows
+            As for `predict`.
+        background : rows, optional
+            With these, the values are interventional: an absent feature takes its value from each
+            background row in turn. Without, they are path-dependent, as the libraries' own are.
+
+        Returns
+        -------
+        Explanation
+
+        Examples
+        --------
+        >>> import earlyvote
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> tree = DecisionTreeRegressor().fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 2, 6, 8])
+        >>> why = earlyvote.accelerate(tree).explain([[1, 0]])
+        >>> why.base_values, why.values.round(9)
+        (array([4.]), array([[ 3., -1.]]))
+        >>> why.top(1).names
+        array([['x0']], dtype=object)
+        """
+        return self._explainer.explain(X, background, self.n_jobs)
+
+    @cached_property
+    def _explainer(self) -> "Explainer":
+        from earlyvote.compiler.explainer import Explainer  # Most models are never explained.
+
+        return Explainer(self._compiled, self._rule.boundary)
+
     def audit(
         self,
         X: RowsLike,
@@ -422,6 +462,11 @@ def model_of(predictor: Predictor) -> Model:
 
 def compiled_of(predictor: Predictor) -> CompiledModel:
     return predictor._compiled
+
+
+def explainer_of(predictor: Predictor) -> "Explainer":
+    """It knows an explanation's names and shape without any rows. Raises as `explain` would."""
+    return predictor._explainer
 
 
 def provenance_of(predictor: Predictor) -> Provenance:

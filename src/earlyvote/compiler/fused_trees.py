@@ -1,7 +1,7 @@
 """Rewriting trees for fewer columns: drop unused ones, and merge one-hot ones into a category."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,14 +25,27 @@ class Layout(NamedTuple):
     off: NDArray[np.float64]
 
 
-def fold_trees(trees: TreeEnsemble, layout: Layout) -> TreeEnsemble:
+@dataclass(frozen=True, eq=False, repr=False)
+class FoldedTrees(TreeEnsemble):
+    """Trees that keep their `Layout`, since an explanation is by the original columns."""
+
+    layout: Layout = field(kw_only=True)
+
+
+def _folded(trees: TreeEnsemble, layout: Layout, **changes: Any) -> FoldedTrees:
+    kept = {own.name: getattr(trees, own.name) for own in fields(TreeEnsemble)}
+    changes["n_features"] = layout.width
+    return FoldedTrees(**kept | changes, layout=layout)
+
+
+def fold_trees(trees: TreeEnsemble, layout: Layout) -> FoldedTrees:
     """Return the trees for the new columns. Rows reach the same leaves, so scores are identical."""
     splits, left = trees.splits()
     column, feature = trees.feature[splits], trees.feature.copy()
     feature[splits] = layout.place[column]
     is_folded = layout.category[column] > 0
     if not is_folded.any():
-        return replace(trees, n_features=layout.width, feature=feature)
+        return _folded(trees, layout, feature=feature)
 
     children = np.zeros((len(feature), 2), np.int64)
     children[splits] = np.column_stack([left, left + 1])
@@ -53,9 +66,9 @@ def fold_trees(trees: TreeEnsemble, layout: Layout) -> TreeEnsemble:
     listed = np.append(trees.categories, layout.category[column[matters]])
     new_owners = np.argsort(order)[owners]
     starts = np.append(0, np.cumsum(np.bincount(new_owners, minlength=len(order))))
-    return replace(
+    return _folded(
         trees,
-        n_features=layout.width,
+        layout,
         feature=feature[order],
         threshold=threshold[order],
         missing_right=missing_right[order],

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.readers.base import Reader, ReadFew
 from earlyvote.runtime.errors import DeclinedError
-from earlyvote.runtime.outputs import Output, Result
+from earlyvote.runtime.outputs import FewRows, Output, Result
 from earlyvote.runtime.runner import Runner
 from earlyvote.support.jit.errors import StillCompilingError
 from earlyvote.support.threads import check_n_jobs
@@ -76,6 +76,8 @@ class KernelPlan(Plan):
                 block: NDArray[Any] | None = self._few(X, direct.most_rows)
                 if block is not None and (found := direct.run(block)) is not None:
                     return output.finish(found)
+            if (most := output.few_rows) and self._few and (few := self._few(X, most)) is not None:
+                return output.compute(self._feed.runner, FewRows(few, len(few)), None)
             return output.compute(self._feed.runner, self._feed.rows(X), check_n_jobs(n_jobs))
         except (DeclinedError, StillCompilingError):
             pass  # The reference runs outside the handler, so that its errors stand alone.

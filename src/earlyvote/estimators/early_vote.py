@@ -22,6 +22,7 @@ from earlyvote.calibration.audit import Audit
 from earlyvote.calibration.bounds import rows_needed
 from earlyvote.calibration.budget import Budget
 from earlyvote.inputs.items import count_items, pick_items, read_items
+from earlyvote.model.explanation import Explanation
 from earlyvote.model.heads.head import Task
 from earlyvote.model.rules.choose import RuleOptions
 from earlyvote.model.rules.rule import Rule
@@ -61,6 +62,18 @@ class Wrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
             Pass ``estimator_`` to compare with the answers that its own code gives.
         """
         return self._fitted().audit(X, max_rows, random_state, original=original)
+
+    def explain(self, X: RowsLike, background: RowsLike | None = None) -> Explanation:
+        """Return a tree model's exact SHAP values, as `Predictor.explain` does.
+
+        Parameters
+        ----------
+        X : array, list of rows, data frame or sparse matrix
+            The rows, in any form that the original accepts.
+        background : rows, optional
+            Typical rows, for interventional values in place of path-dependent ones.
+        """
+        return self._fitted().explain(X, background)
 
     def save(self, path: PathLike, *, allow_skops: bool = False) -> None:
         """Save ``predictor_``, as `Predictor.save` does.

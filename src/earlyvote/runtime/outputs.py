@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -30,6 +30,15 @@ class Output(Generic[Result]):
     finish: Callable[[NDArray[Any]], Result] | None = None
     """Makes the same result from what the `DirectCall` for ``rule`` returns, if that suffices."""
     rule: StopRule | None = None
+    few_rows: int = 0
+    """Up to this many rows, a plan may give ``compute`` `FewRows`, which are quicker to read."""
+
+
+class FewRows(NamedTuple):
+    """A small request, as the block that a `DirectCall` takes. It may hold refused values."""
+
+    block: NDArray[Any]
+    n_rows: int
 
 
 class Compiled(Protocol):

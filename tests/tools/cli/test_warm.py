@@ -2,7 +2,9 @@ import os
 
 import pytest
 
+import earlyvote as ev
 from tests.helpers import run_python
+from tests.importers.catboost import support as cat
 from tests.storage.damage import FIXTURES
 from tests.storage.models import NAMES
 
@@ -62,3 +64,20 @@ with event.install_recorder("numba:compile") as recorder:
 print(len(recorder.buffer))
 """
     assert run_python("-c", code, NUMBA_CACHE_DIR=str(tmp_path)).strip() == "0"
+
+
+def test_it_reaches_the_kernels_of_explain(tmp_path):
+    model = cat.make("Regressor", iterations=2).fit(*cat.numbers())
+    ev.accelerate(model).save(path := tmp_path / "model.ev")
+    code = f"""
+import earlyvote, numpy
+from earlyvote.runtime.explain import background, engine, leaf_tables, quadrature
+from earlyvote.tools.cli.main import main
+kernels = background._explain, engine._pay_out, leaf_tables._look_up, quadrature._explain
+assert main(["warm", {str(path)!r}]) == 0
+print([len(kernel.signatures) for kernel in kernels])
+fast, X = earlyvote.load({str(path)!r}), numpy.zeros((5000, 5), "f4")
+fast.explain(X), fast.explain(X, X[:9])
+print([len(kernel.signatures) for kernel in kernels])
+"""
+    assert run_python("-c", code).splitlines()[1:] == ["[1, 1, 1, 1]"] * 2

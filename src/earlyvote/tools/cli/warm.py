@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.compiler.explainer import why_not_explained
 from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.loading import load
-from earlyvote.predictor import Predictor, compiled_of, model_of
+from earlyvote.predictor import Predictor, compiled_of, explainer_of, model_of
 from earlyvote.support.aliases import RowsLike
 from earlyvote.support.jit.background import waiting_for_kernels
 from earlyvote.support.jit.cache import check_saved, writable_folder
@@ -60,6 +61,15 @@ def _call_every_method(model: Any, wanted: Sequence[ColumnSpec], number: float) 
     if request and isinstance(model, Predictor):
         for method in methods:
             method(request)
+    if isinstance(model, Predictor):
+        _explain(model, next(_synthetic_rows(wanted, np.full((1, len(wanted)), number))))
+
+
+def _explain(model: Predictor, row: RowsLike) -> None:
+    """Compile the kernels of `explain`, if the model has it. They are the same for all rows."""
+    if why_not_explained(model_of(model)) is None and explainer_of(model).has_cover:
+        model.explain(row)
+        model.explain(row, background=row)
 
 
 def _first_category(spec: ColumnSpec, otherwise: float) -> Any:
