@@ -21,6 +21,7 @@ BENCHMARKS = [
         "pipelines",
         "steps",
         "learned",
+        "explanations",
         "fitted_neighbours",
     ),
     *("members", "neighbours", "cascades", "relief", "command_line", "clusters", "queries"),
