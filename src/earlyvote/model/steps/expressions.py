@@ -89,6 +89,13 @@ class Expressions(Step):
         reads = self._reads[self.results[column].node]
         return min(reads) if len(reads) == 1 else None
 
+    def lineage(self, names: Sequence[str]) -> list[tuple[Sequence[int], str | None]]:
+        # No tree splits on a constant, so any column can stand as its source.
+        return [
+            (sorted(self._reads[result.node]) or [0], str(result.name) if self.output else None)
+            for result in self.results
+        ]
+
     def wants(self, later: Sequence[ColumnSpec]) -> list[ColumnSpec]:
         wanted = [UNUSED] * self.schema.n_columns
         told_apart: list[dict[Any, None]] = [{} for _ in self.nodes]  # For each node of text.
