@@ -1,6 +1,7 @@
 # The public names. `__init__.py` reads this file, and imports each name on first use.
 from .acceleration import accelerate
 from .calibration.audit import Audit
+from .calibration.online_status import OnlineStatus
 from .estimators.cascade import CascadeClassifier
 from .estimators.early_vote import EarlyVoteClassifier, EarlyVoteRegressor
 from .estimators.knn import TwoStageKNNClassifier
@@ -9,6 +10,7 @@ from .model.explanation import Explanation, Reasons
 from .model.rules.agreement import agreement_probability
 from .model.rules.rule import ClassChanges, Rule
 from .model.rules.table import StoppingTable
+from .online_predictor import OnlinePredictor, online
 from .predictor import Predictor
 from .runtime.members.polls import PollResult, apoll, poll
 from .runtime.ranking import TopK
@@ -38,6 +40,8 @@ __all__ = [
     "Explanation",
     "IFNRelief",
     "InfoFuzzyNetwork",
+    "OnlinePredictor",
+    "OnlineStatus",
     "PollResult",
     "Predictor",
     "Reasons",
@@ -56,6 +60,7 @@ __all__ = [
     "complexity_index",
     "efficiency_ratio",
     "load",
+    "online",
     "performance_index",
     "poll",
 ]

@@ -304,6 +304,50 @@ def accelerate(
     return finish(CompiledModel(parts).run_reference(read_items(calibration), output, n_jobs))
 
 
+def import_original(
+    model: object,
+    example: RowsLike | None,
+    lists: tuple[Any, Any, Any, Any],
+    batch_size: int | None,
+    decision_threshold: float | None,
+    bands: ArrayLike | None,
+) -> Predictor | OpaqueClassifier:
+    """Read a model as `accelerate` does, but fit nothing. ``lists`` holds the `ListOptions`.
+
+    A predictor is returned with its own rule, unless an option changes how it is read. Any other
+    converted model gets the exact rule.
+    """
+    from earlyvote.importers.clean_form import with_example_types
+    from earlyvote.importers.dispatch import ListOptions, refuse_list_options
+    from earlyvote.importers.mlflow_folders import opened
+    from earlyvote.importers.verification.models import Example
+
+    model, options = opened(model), ListOptions(*lists)
+    if isinstance(earlier := _predictor_in(model), Predictor):
+        if all(option is None for option in (example, batch_size, decision_threshold, bands)):
+            refuse_list_options(options, "Predictor")
+            return earlier
+        model, bands = earlier, earlier.rule_.bands if bands is None else bands
+    check_decision_threshold(decision_threshold)
+    edges, exact = None if bands is None else check_edges(bands), RuleOptions.checked(1.0)
+    _check_score_option(edges, None, decision_threshold, exact)
+    rows = None if example is None else Example(example, is_given=True)
+    reading = _Reading(options, check_batch_size(batch_size), decision_threshold, rows)
+    converted = _convert(model, reading, may_learn=edges is None, has_budget=True)
+    if not isinstance(converted, tuple):
+        return converted
+    parts = with_example_types(converted.model, example, replaces=example is not None)
+    if edges is not None:
+        if not parts.head.has_score:
+            raise ValueError(NO_SCORE.format("bands"))
+        parts = parts.in_bands(edges)
+    rule = full_rule(parts.scorer.n_members, getattr(parts.head, "threshold", None))
+    if parts.can_stop:
+        rule = choose_rule(parts.info, exact)
+    rule = replace(rule, bands=None if edges is None else tuple(edges.tolist()))
+    return Predictor(parts, rule, converted.n_jobs, converted.provenance)
+
+
 def _predictor_in(model: object) -> object:
     """Return the ``predictor_`` of a fitted earlyvote estimator, or any other model unchanged."""
     is_ours = type(model).__module__ == "earlyvote"

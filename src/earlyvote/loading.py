@@ -23,7 +23,7 @@ def load(path: PathLike, n_jobs: int | None = None, *, allow_skops: bool = False
 
     Returns
     -------
-    Predictor, TwoStageKNNClassifier or CascadeClassifier
+    Predictor, OnlinePredictor, TwoStageKNNClassifier or CascadeClassifier
 
     Raises
     ------
@@ -36,6 +36,10 @@ def load(path: PathLike, n_jobs: int | None = None, *, allow_skops: bool = False
 def _build(record: Record, n_jobs: int | None, allow_skops: bool) -> Any:
     if record["kind"] == "predictor":
         return read_predictor(record, n_jobs, allow_skops)
+    if record["kind"] == "online":
+        from earlyvote.online_predictor import read_online
+
+        return read_online(record, n_jobs, allow_skops)
     from earlyvote.estimators.cascade import read_cascade  # It imports scikit-learn.
 
     return read_cascade(record, n_jobs, allow_skops)

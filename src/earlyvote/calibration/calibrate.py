@@ -19,13 +19,14 @@ from earlyvote.calibration.bounds import rows_needed
 from earlyvote.calibration.budget import Budget
 from earlyvote.calibration.copies import refuse_copies
 from earlyvote.calibration.freshness import Checked, check_freshness
-from earlyvote.calibration.gates import make_gates
+from earlyvote.calibration.gates import Gates, make_gates
 from earlyvote.calibration.guards import find_scarce
 from earlyvote.calibration.row_test import RowTest, last_to_pass
 from earlyvote.calibration.shaping import base_boundary, shape_family
 from earlyvote.calibration.stand_ins import make_stand_ins
 from earlyvote.inputs.items import pick_items, read_items
 from earlyvote.model.rules.choose import RuleOptions, choose_rule
+from earlyvote.model.rules.ensemble_info import EnsembleInfo
 from earlyvote.model.rules.rule import Rule
 from earlyvote.runtime.runner import Runner
 from earlyvote.support.aliases import Random, RowsLike
@@ -55,23 +56,50 @@ def calibrate(
 
     ``X`` is the output of the model's steps.
     """
-    X, info, engine, classes = (
-        read_items(X),
-        runner.model.info,
-        runner.engine,
-        runner.model.class_head.classes,
-    )
+    X, info, classes = read_items(X), runner.model.info, runner.model.class_head.classes
     exact = choose_rule(info, options._replace(confidence=1.0))
-    gates = make_gates(base_boundary(info, options, exact.boundary.order), info)
-    has_gates = len(gates.asked) if info.has_bands else np.isfinite(gates.limits).any()
-    has_choice = info.n_classes > 1 and has_gates
-    X, change_weight, notes = check_freshness(runner, X, n_jobs) if has_choice else Checked(X)
+    gates = gates_to_calibrate(info, options, exact)
+    X, change_weight, notes = Checked(X) if gates is None else check_freshness(runner, X, n_jobs)
     full, _, final_scores = runner.decide(X, exact.boundary, n_jobs, with_scores=True)
-    learning, testing = split_calibration(full, classes, budget, options.random)
-    if not has_choice:
+    split = split_calibration(full, classes, budget, options.random)
+    if gates is None:
         return replace(exact, notes=("There is nothing to calibrate.",))
 
     refuse_copies(final_scores)
+    settings = budget, options, exchangeable, n_jobs, change_weight
+    rule, n_tested = fit_and_test(runner, X, full, split, gates, exact, *settings)
+    if rule is None:
+        tested = f"{n_tested:,} test rows" + ", and to protect each class" * budget.guards_classes
+        return replace(exact, notes=(warn_of_no_boundary(budget, tested), *notes))
+    return replace(rule, notes=(*rule.notes, *notes))
+
+
+def gates_to_calibrate(info: EnsembleInfo, options: RuleOptions, exact: Rule) -> Gates | None:
+    """Return the points at which a row could exit early, or None if there are none."""
+    gates = make_gates(base_boundary(info, options, exact.boundary.order), info)
+    has_gates = len(gates.asked) if info.has_bands else np.isfinite(gates.limits).any()
+    return gates if info.n_classes > 1 and has_gates else None
+
+
+def fit_and_test(
+    runner: Runner,
+    X: RowsLike,
+    full: NDArray[np.intp],
+    split: tuple[NDArray[np.intp], NDArray[np.intp]],
+    gates: Gates,
+    exact: Rule,
+    budget: Budget,
+    options: RuleOptions,
+    exchangeable: bool,
+    n_jobs: int | None,
+    change_weight: float = 1.0,
+) -> tuple[Rule | None, int]:
+    """Return the last candidate to pass its test, if any, and the number of test rows.
+
+    ``full`` (n_rows,) holds the full model's class indices. ``split`` is as `split_calibration`
+    returns it.
+    """
+    info, classes, (learning, testing) = runner.model.info, runner.model.class_head.classes, split
     n_traced = 2 if info.has_bands else info.n_classes
     learning = np.sort(learning[: _LEARNING_CELLS // (info.n_members * n_traced)])
     if len(learning) >= _FEWEST_LEARNING_ROWS:
@@ -84,17 +112,13 @@ def calibrate(
     scarce = find_scarce(np.bincount(labels, minlength=len(classes)), budget)
     if budget.guards_classes and len(scarce):
         stand_ins = make_stand_ins(runner, rows, gates, scarce, options.random, n_jobs)
-    traces = gates.trace(engine.running_scores(rows, gates.base, n_jobs))
+    traces = gates.trace(runner.engine.running_scores(rows, gates.base, n_jobs))
     test = RowTest(traces, labels, classes, budget, stand_ins, change_weight=change_weight)
     boundaries = (np.minimum(gates.origins + leads, gates.limits) for leads in family)
     if (limits := last_to_pass(boundaries, test.passes)) is None:
-        tested = (
-            f"{len(testing):,} test rows" + ", and to protect each class" * budget.guards_classes
-        )
-        return replace(exact, notes=(warn_of_no_boundary(budget, tested), *notes))
+        return None, len(testing)
     boundary, rule = gates.rule(limits), test.describe(exact, limits, len(full))
-    boundary = boundary.with_checks(info.useful_checks(boundary))
-    return replace(rule, boundary=boundary, notes=(*rule.notes, *notes))
+    return replace(rule, boundary=boundary.with_checks(info.useful_checks(boundary))), len(testing)
 
 
 def split_calibration(

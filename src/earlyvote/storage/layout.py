@@ -92,4 +92,14 @@ MODEL.add(
     n_features=Maybe(N_COLUMNS),
     names=NAMES,
 )
+MODEL.add(
+    "online",  # An OnlinePredictor. Its account and its rows are never stored.
+    predictor=MODEL,  # The original, with the rule or the first stage that was learned.
+    # The arguments of `online`: `max_disagreement`, `cost`, the `confidence` of the bound, and
+    # whether a refit `guards_classes`.
+    max_disagreement=FLOAT,
+    confidence=FLOAT,
+    guards_classes=FLAG,
+    cost=Maybe(FLOAT),
+)
 MODEL.add("skops", skops=BYTES)  # A cascade's stage that cannot be converted, as a skops file.

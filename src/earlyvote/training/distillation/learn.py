@@ -80,19 +80,19 @@ class _NoStageError(Exception):
 
 def learn_stage(last: Original, X: Any, wishes: Wishes) -> tuple[Model, Rule]:
     """Distil a first stage for the original. If none saves time, warn, and return no stage."""
-    X, layout = read_calibration(X, *_columns_of(last), wishes.costly_columns)
+    X, layout = read_calibration(X, *columns_of(last), wishes.costly_columns)
     n_left = np.inf if wishes.max_queries is None else wishes.max_queries
     X = _sample(X, wishes)
     # The progress bar shows only on a terminal.
     with tqdm(desc="Asking the original", unit=" rows", leave=False, disable=None) as bar:
         teacher = Teacher(stage_engine(last, CompiledModel), wishes.n_jobs, n_left, bar.update)
-        cost = wishes.cost or _estimate_cost(last, layout)
+        cost = wishes.cost or cost_of(last, layout)
         try:
             cascade, rule = _learn(teacher, layout, X, cost, wishes, bar)
         except _NoStageError as error:
             fetched = ", and every row is fetched" * bool(layout.costly)
             note = f"The original runs alone{fetched}: {' '.join(error.args)}"
-            cascade, rule = Cascade(layout, [None], last), _exact_rule(last, note)
+            cascade, rule = Cascade(layout, [None], last), exact_rule(last, note)
     if cascade.early[0] is None:
         warnings.warn(rule.notes[0], stacklevel=4)
     return Model(cascade, cascade.head), rule
@@ -105,10 +105,10 @@ def original_alone(model: object) -> tuple[Model, Rule]:
     if not specs:
         raise TypeError(f"This {last.name} does not say how many columns it takes.")
     cascade = Cascade(TableLayout(specs, (), by_name), [None], last)
-    return Model(cascade, cascade.head), _exact_rule(last)
+    return Model(cascade, cascade.head), exact_rule(last)
 
 
-def _columns_of(last: Original) -> tuple[list[ColumnSpec], bool]:
+def columns_of(last: Original) -> tuple[list[ColumnSpec], bool]:
     """Return what is known about the original's columns, and whether it finds them by name."""
     if not isinstance(last, ImportedClassifier):
         return foreign_columns(last.model)
@@ -118,13 +118,13 @@ def _columns_of(last: Original) -> tuple[list[ColumnSpec], bool]:
     return model.columns, is_any_order or any(map(picks_by_name, model.steps[:1]))
 
 
-def _estimate_cost(last: Original, layout: TableLayout) -> float:
+def cost_of(last: Original, layout: TableLayout) -> float:
     if layout.costly:
         return _FETCH_COST
     return _UNKNOWN_COST if (cost := estimate_cost(last.model)) is None else cost
 
 
-def _exact_rule(last: Stage, *notes: str) -> Rule:
+def exact_rule(last: Stage, *notes: str) -> Rule:
     return Rule("exact", 1.0, notes, gap_rule(np.inf), threshold=last.decision_threshold)
 
 
@@ -144,6 +144,26 @@ def _sample(X: Any, wishes: Wishes) -> Any:
     )
 
 
+def most_learning_rows(layout: TableLayout) -> int:
+    return min(_MOST_LEARNING_ROWS, _MOST_LEARNING_CELLS // len(layout.specs))
+
+
+def why_no_stage(
+    last: Stage, layout: TableLayout, cost: float, n_learning: int, n_testing: int
+) -> str | None:
+    """Return why no stage is worth training, or None if one may be."""
+    if len(last.classes) == 1:
+        return "it has only one class."
+    if cost < _LEAST_GAIN * network_cost([len(layout.seen), *SMALL, len(last.classes)]):
+        return f"at about {cost:.2g} µs a row, no stage is quicker. If it is slower, pass cost=."
+    if n_learning < _FEWEST_LEARNING_ROWS:
+        return (
+            f"the test needs {n_testing:,} of the calibration rows, which leaves too few to "
+            "learn a stage from. Pass a few thousand rows."
+        )
+    return None
+
+
 def _learn(
     teacher: Teacher, layout: TableLayout, X: Any, cost: float, wishes: Wishes, bar: Any
 ) -> tuple[Cascade[TableLayout], Rule]:
@@ -151,20 +171,11 @@ def _learn(
     budget, random, last = wishes.budget, wishes.random, teacher.original.stage
     labels = teacher.labels(X) if count_items(X) else np.empty(0, np.intp)
     learning, testing = split_calibration(labels, last.classes, budget, random, _LEARNING_SHARE)
-    n_learning = min(_MOST_LEARNING_ROWS, _MOST_LEARNING_CELLS // len(layout.specs))
+    n_learning = most_learning_rows(layout)
     learning, testing = np.sort(learning[:n_learning]), np.union1d(testing, learning[n_learning:])
 
-    if len(last.classes) == 1:
-        raise _NoStageError("it has only one class.")
-    if cost < _LEAST_GAIN * network_cost([len(layout.seen), *SMALL, len(last.classes)]):
-        raise _NoStageError(
-            f"at about {cost:.2g} µs a row, no stage is quicker. If it is slower, pass cost=."
-        )
-    if len(learning) < _FEWEST_LEARNING_ROWS:
-        raise _NoStageError(
-            f"the test needs {len(testing):,} of the calibration rows, which leaves too few to "
-            "learn a stage from. Pass a few thousand rows."
-        )
+    if reason := why_no_stage(last, layout, cost, len(learning), len(testing)):
+        raise _NoStageError(reason)
     # ``random`` is a Generator or a RandomState, and both have ``permutation``.
     seeded = np.random.RandomState(random.permutation(1 << 16)[:4])
     rows, testing_rows = pick_items(X, learning), pick_items(X, testing)
@@ -236,5 +247,5 @@ def calibrate_gap(
     boundary = gap_rule(gap, choose_ceilings(cascade, *tested, gap, budget))
     early = np.where(accepted(boundary, guesses), guesses.leaders, labels)
     seen = ClassCounts.between(early, labels, len(classes))
-    rule = test.describe(_exact_rule(cascade.last), limits, n_rows, seen)
+    rule = test.describe(exact_rule(cascade.last), limits, n_rows, seen)
     return replace(rule, boundary=boundary)

@@ -1,6 +1,7 @@
 """Finding the first stage that makes a row cheapest. The search never sees the testing rows."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,10 +74,15 @@ class Search:
         self._examples = TrainingSet(
             self._features.encode(block)[0], teacher.begin(X, labels[rows])
         )
-        self._synthesiser = Synthesiser(X, layout.seen, block, self._features, random)
+        self._real = X, layout.seen, block
         self._n_real = count_items(X)
         self.refusal: Exception | None = None
         """The exception that the original raised for synthetic rows, if any."""
+
+    @cached_property
+    def _synthesiser(self) -> Synthesiser:
+        """Finding the rows' neighbours is slow, and a teacher without queries needs none."""
+        return Synthesiser(*self._real, self._features, self._random)
 
     def run(self, announce: Callable[[str], object]) -> Candidate:
         """Train several students, and return the one with the lowest total cost.

@@ -1,0 +1,1 @@
+"""Learning early answers from a stream, for `earlyvote.online`."""
