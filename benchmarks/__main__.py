@@ -30,6 +30,7 @@ BENCHMARKS = [
         "freshness",
         "confidence",
         "score_promises",
+        "streams",
         "polls",
         "voting_paper",
         "cascade_paper",

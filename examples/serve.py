@@ -4,8 +4,10 @@ pip install fastapi uvicorn
 EARLYVOTE_MODEL=model.ev uvicorn examples.serve:app
 curl localhost:8000/predict --json '{"row": [5.1, 3.5, 1.4, null]}'
 curl localhost:8000/predict_proba --json '{"row": {"age": 41, "job": "clerk"}}'
+curl localhost:8000/status
 """
 
+import dataclasses
 import math
 import os
 from typing import Any
@@ -53,3 +55,11 @@ def predict_proba(request: Request):
     classes = model.classes_  # With several outputs, this is a list of arrays.
     classes = [own.tolist() for own in classes] if isinstance(classes, list) else classes.tolist()
     return {"classes": classes, "probabilities": answer(model.predict_proba, request)}
+
+
+@app.get("/status")
+def status():
+    """Each worker process has its own account, and reports only the rows that it answered."""
+    if not hasattr(model, "status"):
+        raise HTTPException(404, "Only a model from earlyvote.online has a status.")
+    return dataclasses.asdict(model.status)

@@ -22,7 +22,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 import earlyvote as ev
-from earlyvote.training.distillation import students
+from earlyvote.calibration import families
+from earlyvote.training.distillation import learn, students
 from earlyvote.training.online.buffer import Buffer, as_examples
 from earlyvote.training.online.schedule import Schedule
 
@@ -30,7 +31,9 @@ BUDGET, NAMES = 0.05, list("abcd")
 
 
 @pytest.fixture(autouse=True)
-def quick_students(monkeypatch):
+def quick_fits(monkeypatch):
+    monkeypatch.setattr(families, "_PRICES", 8)
+    monkeypatch.setattr(learn, "GAPS", learn.GAPS[::8])
     monkeypatch.setattr(students, "_LEAST_STEPS", 60)
     monkeypatch.setattr(students, "_MOST_STEPS", 60)
     monkeypatch.setattr(students, "_MOST_ROUNDS", 10)

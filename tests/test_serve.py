@@ -79,3 +79,14 @@ def test_other_kinds_of_answer(serve, kind):
     key, status = ("label", 200) if hasattr(original, "classes_") else ("value", 404)
     assert answer.json() == {key: kinds.dense(original.predict(row))[0].tolist()}
     assert shares.status_code == status
+
+
+def test_an_online_model_shows_its_status(serve, tmp_path):
+    frame, y = models.numbers(200)
+    with serve(original := models.forest().fit(frame, y)) as client:
+        assert client.get("/status").status_code == 404
+    ev.online(ev.load(tmp_path / "model.ev"), max_disagreement=0.01).save(tmp_path / "model.ev")
+    with testclient.TestClient(runpy.run_path(str(ROOT / "examples/serve.py"))["app"]) as client:
+        assert ask_each(client, frame[:9]) == [{"label": y} for y in original.predict(frame[:9])]
+        status = client.get("/status").json()
+    assert (status["n_rows"], status["bound"], status["max_disagreement"]) == (9, 0, 0.01)

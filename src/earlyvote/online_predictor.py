@@ -318,6 +318,12 @@ def predictor_of(live: OnlinePredictor) -> Predictor:
     return Predictor(learned.model, learned.rule, live.n_jobs, live._provenance)
 
 
+def budget_of(live: OnlinePredictor) -> Record:
+    """Return the arguments of `online` that make the same promise."""
+    names = "max_disagreement", "calibration_confidence", "per_class"
+    return dict(zip(names, live._stream.budget, strict=True)) | {"cost": live._cost}
+
+
 def read_online(record: Record, n_jobs: int | None, allow_skops: bool) -> OnlinePredictor:
     if record["predictor"]["kind"] != "predictor":
         raise ValueError("it holds no predictor")

@@ -3,13 +3,13 @@
 import os
 from argparse import Namespace
 
-from earlyvote.loading import load
+from earlyvote.tools.cli.streams import open_saved
 from earlyvote.tools.cli.terminal import print_facts, print_json
 from earlyvote.tools.facts import describe
 
 
 def run(given: Namespace) -> None:
-    facts = describe(load(given.model, allow_skops=given.allow_skops))
+    facts = describe(open_saved(given)[0])
     size = os.path.getsize(given.model)
     if given.json:
         print_json(facts | {"bytes": size})

@@ -160,6 +160,13 @@ def _add_predict(predict: argparse.ArgumentParser) -> None:
         action="store_true",
         help="for a model converted with --bands: add the score itself",
     )
+    predict.add_argument(
+        "--max-disagreement",
+        type=_share,
+        metavar="SHARE",
+        help="learn to stop early while reading, and change at most this share of the labels, "
+        "such as 0.01; needs no calibration file",
+    )
     _add_search(predict, "write only the best rows")
     predict.add_argument(
         "--members",

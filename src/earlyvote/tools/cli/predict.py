@@ -4,6 +4,7 @@ import warnings
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from earlyvote.loading import load
 from earlyvote.model.scorers.trees import TreeScorer
 from earlyvote.predictor import NO_SCORE, Predictor, compiled_of, model_of
 from earlyvote.runtime.outputs import RAW_SCORES
@@ -20,6 +20,7 @@ from earlyvote.tools.cli.best_rows import find_best_rows
 from earlyvote.tools.cli.parser import UsageError, check_search
 from earlyvote.tools.cli.reading import open_rows
 from earlyvote.tools.cli.refusals import ask
+from earlyvote.tools.cli.streams import open_saved, start_stream
 from earlyvote.tools.cli.terminal import print_json, with_progress
 from earlyvote.tools.tables.table import FileColumn
 from earlyvote.tools.tables.writing import open_output, why_unwritable
@@ -32,14 +33,20 @@ def run(given: Namespace) -> None:
     if output and (cause := why_unwritable(output)):
         raise UsageError(cause)
     check_search(given)
-    model = load(given.model, given.jobs, allow_skops=given.allow_skops)
-    summary = (_write_answers if given.top_k is None else _write_best)(model, given, output)
+    model, saved = open_saved(given, given.jobs)
+    live = start_stream(model, saved, given)
+    if given.top_k is None:
+        summary = _write_answers(model, given, output, live)
+    else:
+        summary = _write_best(model, given, output)
+    if live is not None:
+        summary["status"] = asdict(live.status)
     if given.json:
         print_json(summary | {"output": output})
 
 
-def _write_answers(model: Any, given: Namespace, output: str | None) -> dict[str, Any]:
-    answers, id_names = _Answers(model, given), list(dict.fromkeys(given.id))
+def _write_answers(model: Any, given: Namespace, output: str | None, live: Any) -> dict[str, Any]:
+    answers, id_names = _Answers(model, given, live), list(dict.fromkeys(given.id))
     n_ids, n_rows = len(id_names), 0
     with open_rows(given, model, [*id_names, *given.base_margin]) as reader:
         names = _distinct([*reader.carried_names[:n_ids], *answers.no_rows])
@@ -91,7 +98,7 @@ def _write_best(model: Any, given: Namespace, output: str | None) -> dict[str, A
 class _Answers:
     """Computes the output's columns, other than the IDs, as Arrow arrays."""
 
-    def __init__(self, model: Any, given: Namespace) -> None:
+    def __init__(self, model: Any, given: Namespace, live: Any) -> None:
         if given.proba and (cause := facts.why_no_probabilities(model)):
             raise UsageError(f"{cause} Leave --proba out.")
         if given.score and not (
@@ -101,6 +108,7 @@ class _Answers:
         if given.base_margin:
             _check_offsets(model, len(given.base_margin))
         self._model, self._outputs = model, facts.outputs_of(model)
+        self._live = live  # An online predictor that gives the labels, if any.
         is_predictor = isinstance(model, Predictor)
         takes_vote = not is_predictor or model_of(model).gives_one_class
         self._decides, self._shows_work = takes_vote and not given.base_margin, given.members
@@ -156,7 +164,7 @@ class _Answers:
 
     def _decide(self, call: Callable[[Any], Any]) -> tuple[list[NDArray[Any]], NDArray[Any]]:
         """Return each row's class index, and its number of members or its stage."""
-        decision = call(self._model.decide)
+        decision = call((self._live or self._model).decide)
         if isinstance(self._model, Predictor):
             return [decision.class_indices], decision.n_members
         return [np.searchsorted(self._model.classes_, decision.labels)], decision.stage

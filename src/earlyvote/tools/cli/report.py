@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from earlyvote.loading import load
 from earlyvote.tools.cli.convert import MAX_CALIBRATION_ROWS, open_model, original_in
 from earlyvote.tools.cli.parser import UsageError
 from earlyvote.tools.cli.paths import check_paths
 from earlyvote.tools.cli.reading import open_rows, sample_rows
 from earlyvote.tools.cli.refusals import ask
+from earlyvote.tools.cli.streams import open_saved
 from earlyvote.tools.cli.terminal import make_bar, print_facts, print_json, with_progress
 from earlyvote.tools.facts import OutputColumn, outputs_of, top_k_of
 from earlyvote.tools.report.report import Report
@@ -28,7 +28,7 @@ _MAX_ROWS = 20_000
 def run(given: Namespace) -> None:
     if given.original is not None:
         check_paths(Namespace(**vars(given) | {"model": given.original}))
-    model = load(given.model, given.jobs, allow_skops=given.allow_skops)
+    model = open_saved(given, given.jobs)[0]
     outputs = outputs_of(model)
     if len(given.target) not in (0, len(outputs)):
         raise UsageError(

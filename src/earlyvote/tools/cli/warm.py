@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from earlyvote.compiler.explainer import why_not_explained
 from earlyvote.inputs.schema import ColumnSpec
-from earlyvote.loading import load
 from earlyvote.predictor import Predictor, compiled_of, explainer_of, model_of
 from earlyvote.support.aliases import RowsLike
 from earlyvote.support.jit.background import waiting_for_kernels
 from earlyvote.support.jit.cache import check_saved, writable_folder
+from earlyvote.tools.cli.streams import open_saved
 from earlyvote.tools.facts import top_k_of, wanted_columns
 
 _MOST_ROWS, _MOST_CELLS = 1 << 15, 1 << 23
@@ -24,7 +24,7 @@ _MOST_ROWS, _MOST_CELLS = 1 << 15, 1 << 23
 
 @waiting_for_kernels()
 def run(given: Namespace) -> None:
-    model, folder = load(given.model, allow_skops=given.allow_skops), writable_folder()
+    model, folder = open_saved(given)[0], writable_folder()
     wanted = wanted_columns(model)
     if not wanted or any(spec.kind == "unknown" for spec in wanted):
         raise ValueError(

@@ -89,7 +89,7 @@ def pick_examples(examples: Examples, rows: NDArray[np.intp]) -> tuple[Any, NDAr
     return pick_items(examples.X, rows), examples.labels[rows]
 
 
-def _form_of(X: Any) -> Hashable:
+def _form_of(X: Any) -> tuple[Any, ...]:
     """Return a key that is equal for containers that can be joined."""
     if isinstance(X, Mapping):
         return tuple((name, _form_of(part)) for name, part in X.items())
@@ -102,6 +102,10 @@ def _form_of(X: Any) -> Hashable:
 
 def _join(pieces: Sequence[Piece]) -> Piece:
     tables, labels, tickets = zip(*pieces, strict=True)
+    if frame_library(tables[0]) == "pyarrow":
+        import pyarrow
+
+        tables = tuple(map(pyarrow.table, tables))  # Record batches cannot be joined.
     places = np.split(np.arange(sum(map(len, labels))), np.cumsum(list(map(len, labels)))[:-1])
     if isinstance(tables[0], Mapping):
         X: Any = {name: join_tables([t[name] for t in tables], places) for name in tables[0]}

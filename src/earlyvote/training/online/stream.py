@@ -156,7 +156,7 @@ class Stream:
                 is_picked = np.zeros(toss.n_rows, bool)
                 is_picked[picked] = True
                 asked = np.flatnonzero(is_picked | ~is_early)
-                is_sample, n_passed = is_picked[asked], toss.n_rows - np.count_nonzero(is_early)
+                is_sample, n_passed = is_picked[asked], int(np.count_nonzero(~is_early))
             if len(asked):
                 _put(answers, asked, (yield from self._ask(call, X, start, asked, is_sample)))
             is_check = guesses != PASSED_ON
@@ -167,7 +167,7 @@ class Stream:
             raise
         with self._lock:
             caught, overdrawn = self._account.settle(toss, picked[changed])
-            self._schedule.observe(toss.n_rows, int(n_passed), len(picked), len(changed))
+            self._schedule.observe(toss.n_rows, n_passed, len(picked), len(changed))
         call.tab.n_early += toss.n_rows - len(asked)
         call.tally.n_checks += int(np.count_nonzero(is_check))
         call.tally.n_caught += len(changed)
