@@ -77,7 +77,8 @@ class Replay(Learner):
         def guess(X, n_jobs, with_details):
             return [np.where(self._gaps[X] > limits[0], self._leaders[X], PASSED_ON)]
 
-        return Fit(self.model, test.describe(self.rule, limits, len(rows)), guess)
+        passed = np.mean(self._gaps[rows] <= limits[0])
+        return Fit(self.model, test.describe(self.rule, limits, len(rows)), guess, passed)
 
     def online(self, seed: int) -> Predict:
         stream = Stream(self, BUDGET, None, np.random.default_rng([1, seed]))

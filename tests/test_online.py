@@ -303,6 +303,15 @@ def test_the_buffer_is_bounded_and_keeps_rows_with_their_labels():
     assert labels[~np.isnan(lots)].tolist() == list(range(230, 250, 2))
 
 
+def test_one_large_call_does_not_flush_the_buffer(exact):
+    live = start(exact, random_state=None)
+    for n_rows in (65_000, 10):
+        live.predict(rows(n_rows))
+    finish_fits()
+    assert 10_000 < live._stream._buffer.n_rows <= 60_000
+    assert Buffer(60_000).room_for(np.empty((1, 3, 224, 224))) < 100
+
+
 def test_rows_are_copied_before_the_caller_reuses_them(exact):
     live, X = start(exact), rows(100)
     live.predict(X)
@@ -310,10 +319,10 @@ def test_rows_are_copied_before_the_caller_reuses_them(exact):
     assert np.array_equal(as_examples(*live._stream._buffer.snapshot()).X, rows(100))
 
 
-@pytest.mark.parametrize(("n_changed", "n_passed"), [(30, 100), (0, 100), (4, 500)])
+@pytest.mark.parametrize(("n_changed", "n_passed"), [(30, 100), (0, 100), (4, 500), (4, 0)])
 def test_refits_thin_out_until_the_data_shift(n_changed, n_passed):
     schedule = Schedule(0.05, 0.04, has_fit=False)
-    schedule.expect(0.04)
+    schedule.expect(0.04, 0.1)
 
     def review(n_passed, n_changed):
         schedule.observe(1000, n_passed, 100, n_changed)

@@ -122,7 +122,7 @@ class _Answers:
             self._others["decision_function"] = ["score"]
         self._shares_scores = (
             bool(self._others)
-            and not (given.members or given.base_margin)
+            and not (given.members or given.base_margin or live)
             and _follows_from_scores(model, self._others)
         )
         no_numbers = np.empty(0, facts.no_answers(model).dtype)

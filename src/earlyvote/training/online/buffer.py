@@ -1,5 +1,6 @@
 """A bounded buffer of the latest rows that the original has labelled."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.inputs.containers import frame_library
+from earlyvote.inputs.containers import frame_library, is_sparse
 from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.items import pick_items
 from earlyvote.inputs.joining import join_tables
 
 _SMALL_PIECE, _PIECES_TO_MERGE = 16, 32
 """Small pandas frames are merged, since each takes far more memory than its values."""
+_MOST_CELLS = 1 << 25
+_LEAST_PIECES = 4  # Rows leave a piece at a time, so one piece must not fill the buffer.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -36,20 +39,29 @@ class Examples(NamedTuple):
 
 
 class Buffer:
-    """The caller must hold a lock around each method."""
+    """The caller must hold a lock around each method but `room_for`."""
 
     def __init__(self, most_rows: int) -> None:
-        self.most_rows, self.n_rows = most_rows, 0
+        self._most_rows, self.n_rows = most_rows, 0
         self._pieces: deque[Piece] = deque()
         self._n_tickets = self._first_ticket = self._n_small = 0
 
+    def room_for(self, X: Any) -> int:
+        """Return the most rows like these that one call of `add` may be given."""
+        return max(self._capacity(X) // _LEAST_PIECES, 1)
+
+    def _capacity(self, X: Any) -> int:
+        width = 1 if is_sparse(X) else math.prod(getattr(X, "shape", ())[1:])
+        return min(self._most_rows, max(_MOST_CELLS // max(width, 1), 1))
+
     def add(self, X: Any, labels: NDArray[np.intp], is_sample: NDArray[np.bool_]) -> None:
-        """Keep at most ``most_rows`` rows, which nothing else may refer to, and drop the oldest."""
+        """Keep some rows, which nothing else may refer to, and drop the oldest if it is full."""
         tickets = np.where(is_sample, self._n_tickets + np.arange(len(labels)), -1)
         self._n_tickets += len(labels)
         self.n_rows += len(labels)
         self._pieces.append(Piece(X, labels, tickets))
-        while self.n_rows > self.most_rows:
+        capacity = self._capacity(X)
+        while self.n_rows > capacity:
             self.n_rows -= len(self._pieces.popleft().labels)
         self._n_small = self._n_small + 1 if len(labels) < _SMALL_PIECE else 0
         if self._n_small == _PIECES_TO_MERGE:

@@ -26,6 +26,8 @@ class Fit(NamedTuple):
     model: Model
     rule: Rule
     guess: Answer
+    passed: float | None = None
+    """The share of its test rows that it passed on, if known."""
 
 
 class Learner(ABC):

@@ -23,13 +23,13 @@ class Schedule:
         self.n_left = self.period
         """The rows until the next review."""
         self._aim, self._age, self._due = aim, 0, _PERIODS_FOR_A_KEPT_FIT if has_fit else 1
-        self.expect(None)
+        self.expect(None, None)
 
-    def expect(self, disagreement: float | None) -> None:
-        """Start to watch a new fit, which changed this share of its test rows."""
+    def expect(self, disagreement: float | None, passed: float | None) -> None:
+        """Start to watch a new fit, which changed and passed on these shares of its test rows."""
         self._expected = disagreement or 0.0
         self._too_many = self._too_few = 0.0
-        self._usual_passed: float | None = None
+        self._usual_passed = passed
         self._n_picked = self._n_changed = self._n_guessed = self._n_passed = 0
 
     def observe(self, n_rows: int, n_passed: int, n_picked: int, n_changed: int) -> None:
@@ -67,11 +67,12 @@ class Schedule:
             self._too_few - caught + (1 - 1 / _FACTOR) * self._expected * n_picked, 0
         )
         self._n_picked = self._n_changed = 0
-        passes_more = False
+        has_moved = False
         if 2 * self._n_guessed >= self.period:
             passed = self._n_passed / self._n_guessed
             self._n_guessed = self._n_passed = 0
             if self._usual_passed is None:
                 self._usual_passed = passed
-            passes_more = passed > _PASSED_FACTOR * self._usual_passed + _PASSED_MARGIN
-        return passes_more or max(self._too_many, self._too_few) > _EVIDENCE
+            low, high = sorted((passed, self._usual_passed))
+            has_moved = high > _PASSED_FACTOR * low + _PASSED_MARGIN
+        return has_moved or max(self._too_many, self._too_few) > _EVIDENCE

@@ -136,7 +136,8 @@ class StageLearner(Learner):
                     best, least_passed = (cascade, rule), passed
         if best is None or self._cost < found.own_cost + least_passed * self._cost:
             return None
-        return self.adopt(Model(best[0], best[0].head), replace(best[1], bands=self._bands))
+        fit = self.adopt(Model(best[0], best[0].head), replace(best[1], bands=self._bands))
+        return fit and fit._replace(passed=least_passed)
 
 
 def _is_async(model: Any) -> bool:

@@ -186,7 +186,7 @@ class Stream:
         self, call: _Call, X: Any, start: int, rows: NDArray[np.intp], is_sample: NDArray[np.bool_]
     ) -> Steps:
         """Ask the original about some rows, and keep them to learn from."""
-        X, first = pick_items(X, rows), max(len(rows) - self._buffer.most_rows, 0)
+        X, first = pick_items(X, rows), max(len(rows) - self._buffer.room_for(X), 0)
         # The rows are copied first, since the original or the caller may modify them.
         kept = copy.deepcopy(pick_items(X, np.arange(first, len(rows))) if first else X)
         call.asked.append(positions := start + rows)
@@ -228,7 +228,7 @@ class Stream:
                 self._n_fits += 1
                 if fit is not None:
                     self.fit = self._active = fit
-                    self._schedule.expect(fit.rule.disagreement)
+                    self._schedule.expect(fit.rule.disagreement, fit.passed)
         finally:
             self._is_fitting = False
 
