@@ -51,6 +51,12 @@ def test_the_figures_of_the_method():
     assert (round(ledger.balance), round(ledger.charge(0.02))) == (-300, 68)
 
 
+@pytest.mark.parametrize("budget", [0.0001, 0.01, 0.1])
+def test_the_opening_rows_are_in_inverse_proportion_to_the_budget(budget):
+    account = account_after(0, budget)
+    assert [account.is_open(Tab(int(changes / budget))) for changes in (68, 69)] == [False, True]
+
+
 @given(BUDGETS, st.floats(0.5, 0.999))
 def test_the_ledgers_share_the_risk(budget, confidence):
     ledgers = account_after(0, budget, confidence).ledgers
@@ -115,7 +121,7 @@ def test_no_order_of_calls_returns_an_answer_that_the_proof_does_not_cover(budge
     debts = {ledger: Fraction(-ledger.balance) for ledger in account.ledgers}
     tosses, pending, n_returned, n_covered = [], [], 0, 0
     for _ in range(120):
-        n_rows = int(random.choice([1, 3 / budget, 40 / min(budget, 0.02)]))
+        n_rows = int(random.choice([1, 3 / budget, 40 / budget]))
         if random.random() < 0.55:
             if (toss := account.toss(Tab(), n_rows)) is None:
                 account.close(Tab(n_rows))

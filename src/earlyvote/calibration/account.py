@@ -29,9 +29,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_THETAS = 6.0, 1.2, 0.3
-"""Each ledger's θ, as a multiple of the budget."""
-_LARGEST_SCALE = 0.02  # A larger budget keeps this one's θ, or nearly every row would be checked.
+_THETAS = 0.06, 0.012, 0.003
+"""Each ledger's θ. Whatever the budget, they usually check 17%, 4% and 1% of the rows."""
 _USUAL_STAKE, _RETIRING_STAKE = 0.3, 0.9  # Values of b.
 _LEAST_CHARGE = 5.0  # However low the balance, about one row in six is checked at most.
 _CAP_IN_CHARGES = 10  # Savings are capped, which limits the changes that one burst can have.
@@ -109,8 +108,8 @@ class Account:
         self, budget: float, confidence: float, coins: np.random.Generator, least_rate: float = 0.0
     ) -> None:
         self.budget, self._coins, self._least_rate = budget, coins, least_rate
-        risk, scale = (1 - confidence) / len(_THETAS), min(budget, _LARGEST_SCALE)
-        self.ledgers = [Ledger(multiple * scale, risk) for multiple in _THETAS]
+        risk = (1 - confidence) / len(_THETAS)
+        self.ledgers = [Ledger(theta, risk) for theta in _THETAS]
         self.n_rows = self.n_early = 0
 
     def _free(self, ledger: Ledger, tab: Tab) -> float:
