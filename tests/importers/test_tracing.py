@@ -490,7 +490,8 @@ def test_explanations_credit_the_users_columns_and_name_the_mixed_ones():
     model = fit(FunctionTransformer(in_place))
     why = ev.accelerate(model, example=TRAIN).explain(TEST)
     assert why.feature_names == (*TRAIN, "ratio")
-    made = model[0].transform(TEST)
+    with warnings.catch_warnings(action="ignore"):
+        made = model[0].transform(TEST)
     theirs = dict(zip(made, model[-1].predict(made, pred_contrib=True).T, strict=False))
     for ours, name in {"debt": "owed", "kids": "load", "ratio": "ratio"}.items():
         found = why.values[:, why.feature_names.index(ours)]

@@ -32,6 +32,8 @@ def test_every_exported_class_pickles_by_public_names_alone():
     things["class-changes"] = things["calibrated-forest"].rule_.by_class[0]
     things["display"] = ev.TradeOffDisplay(things["curve"])
     things["online"] = ev.online(things["calibrated-forest"], max_disagreement=0.01)
+    things["explanation"] = things["calibrated-forest"].explain(X[:2])
+    things["reasons"] = things["explanation"].top()
     things["status"] = things["online"].status
     public = {f"earlyvote.{name}" for name in ev.__all__ if inspect.isclass(getattr(ev, name))}
     seen = set()
