@@ -99,9 +99,9 @@ def accelerate(
     model : estimator, path or list
         One of the following:
 
-        - A fitted tree model from scikit-learn, XGBoost, LightGBM or CatBoost, a BaggingClassifier
-          or a VotingClassifier. It may be inside a Pipeline, a search such as GridSearchCV, or
-          another wrapper that the manual lists.
+        - A fitted tree model from scikit-learn, XGBoost, LightGBM or CatBoost, a linear model, a
+          BaggingClassifier or a VotingClassifier. It may be inside a Pipeline, a search such as
+          GridSearchCV, or another wrapper that the manual lists.
         - The path of a model file from one of those libraries.
         - A list of members: fitted estimators, PyTorch modules or callables.
         - With ``max_disagreement``, any other classifier of tabular data. A fast first stage is
@@ -261,7 +261,8 @@ def accelerate(
         rule = replace(rule, bands=None if edges is None else tuple(edges.tolist()))
         return Predictor(whole, rule, n_jobs, provenance)
 
-    if stage.costly_columns is not None:
+    is_distilled = budget is not None and not score_option and _is_linear_on_a_table(parts)
+    if stage.costly_columns is not None or (is_distilled and parts.gives_one_class):
         if ranking is not None or not parts.gives_one_class:
             raise ValueError(
                 "costly_columns is for a model that gives each row one class, or for bands. It "
@@ -376,11 +377,29 @@ def _convert(
                 f"{refusal} Or distil a first stage for it from unlabelled rows: {LEARNING_CALL}."
             ) from None
     else:
-        if text := describe_foreign_steps(converted.model):
-            warnings.warn(text, stacklevel=3)
-        return converted._replace(model=with_options(converted.model, model, batch_size, threshold))
+        parts = converted.model
+        # A cascade ends in one vote for a class, which one-versus-rest gives only by its own code.
+        is_distilled = has_budget and may_learn and _is_linear_on_a_table(parts)
+        if parts.gives_one_class or not (is_distilled and may_classify(model)):
+            if text := describe_foreign_steps(parts):
+                warnings.warn(text, stacklevel=3)
+            return converted._replace(model=with_options(parts, model, batch_size, threshold))
     # Outside the handler, so that an error from the original is not chained to the refusal.
     return read_foreign(model, lists, batch_size, threshold)
+
+
+def _is_linear_on_a_table(model: Model) -> bool:
+    """Whether only a distilled stage could spend a budget on this model, as it has no vote to stop.
+
+    That holds for a linear model, even if it is calibrated or one of several side by side.
+    """
+    scorer = model.scorer
+    if model.takes_texts:  # No stage is distilled from texts.
+        return False
+    is_calibrated = any(part.calibrator for part in getattr(scorer, "parts", ()))
+    if is_calibrated or scorer.kind == "side_by_side":
+        return any(map(_is_linear_on_a_table, scorer.children))
+    return scorer.kind == "linear"
 
 
 def _reopen(

@@ -134,7 +134,11 @@ def by_index(frame):
             by_column(pre.TargetEncoder()).set_output(transform="pandas"),
             pre.FunctionTransformer(by_index),
         ],
-        [make_column_transformer((CountVectorizer(), "job"), (SimpleImputer(), NUMBERS))],
+        [
+            make_column_transformer(
+                (CountVectorizer(analyzer=str.split), "job"), (SimpleImputer(), NUMBERS)
+            )
+        ],
         [by_column(numbers=after_imputing(make_union(IncrementalPCA(1), pre.StandardScaler())))],
     ],
     ids=["between", "first", "needs the index", "takes a series", "in a union"],

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import VotingClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import BernoulliNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
@@ -50,8 +50,8 @@ def in_a_branch():
     return make_pipeline(make_column_transformer((own, ["c"]), (StandardScaler(), ["c"])), forest())
 
 
-def linear():
-    return pipeline(last=LogisticRegression())
+def bayes():
+    return pipeline(last=BernoulliNB())
 
 
 MODELS = {
@@ -63,9 +63,7 @@ MODELS = {
     "a vote of trees": lambda: VotingClassifier(
         [("a", pipeline()), ("b", pipeline())], voting="soft"
     ),
-    "members' own code": lambda: VotingClassifier(
-        [("a", linear()), ("b", linear())], voting="soft"
-    ),
+    "members' own code": lambda: VotingClassifier([("a", bayes()), ("b", bayes())], voting="soft"),
 }
 
 
@@ -87,7 +85,7 @@ def test_a_gap_changes_no_other_row(name, example):
 
 
 def test_a_learned_stage_and_its_original_get_the_same_types():
-    model, many = linear().fit(X, y), X.sample(1500, replace=True, random_state=0)
+    model, many = bayes().fit(X, y), X.sample(1500, replace=True, random_state=0)
     many["x"] = RANDOM.normal(size=len(many))
     fast = ev.accelerate(model, max_disagreement=0.05, calibration=many)
     assert_allclose(fast.predict_proba([*DICTS, GAP])[:-1], model.predict_proba(X))
@@ -133,7 +131,7 @@ def test_the_types_are_stored(tmp_path):
     fast, expected = ev.accelerate(model, example=frame), model.predict_proba(frame)
     for stored in (pickle.loads(pickle.dumps(fast)), ev.accelerate(fast)):
         assert_allclose(stored.predict_proba(DICTS), expected)
-    members = VotingClassifier([("a", make_pipeline(one_hot(), LogisticRegression()))]).fit(X, y)
+    members = VotingClassifier([("a", make_pipeline(one_hot(), BernoulliNB()))]).fit(X, y)
     ev.accelerate(members, example=frame).save(path, allow_skops=True)
     assert ev.load(path, allow_skops=True)._model.example_types == {"x": "float64", "c": "float64"}
 

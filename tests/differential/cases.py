@@ -8,7 +8,7 @@ from random import Random
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from tests.differential import containers, models, number_models
+from tests.differential import containers, models, number_models, texts
 from tests.differential.columns import (
     draw_columns,
     draw_labels,
@@ -23,6 +23,8 @@ FIRST_EXTENDED = 100_000
 """Seeds below this draw only what commit 7a65708 took, so that it can be compared."""
 FIRST_NUMBERS = 200_000
 """From this on, they draw the models of `number_models`."""
+FIRST_LINEAR_OR_TEXT = 300_000
+"""From this on, every third model is a linear one on a table, and the others read text."""
 # Numbers of number columns and of category columns, for each way that a model's input starts.
 SHAPES = {
     "no pipeline": ((2, 4), (0, 0)),
@@ -76,6 +78,8 @@ def draw_model(model_seed):
     """Draw until the library accepts the fit, keeping the library and the shape while it may."""
     random = Random(f"model {model_seed}")
     is_for_numbers = model_seed * CASES_PER_MODEL >= FIRST_NUMBERS
+    if model_seed * CASES_PER_MODEL >= FIRST_LINEAR_OR_TEXT:
+        return _draw_linear_or_text(model_seed)
     known = number_models.MODELS if is_for_numbers else models.MODELS
     fit = _fit_numbers if is_for_numbers else _fit_classifier
     for attempt in range(1000):
@@ -91,7 +95,42 @@ def draw_model(model_seed):
     raise RuntimeError(f"No model of seed {model_seed} could be fitted.")
 
 
+def _draw_linear_or_text(model_seed):
+    for attempt in range(1000):
+        random = Draws(f"model {model_seed} {attempt}", is_extended=True)
+        with contextlib.suppress(Exception), models.libraries_raise():
+            if model_seed % 3:
+                return _fit_text(random, random.choice(list(texts.LAST)), model_seed % 3 == 2)
+            shape = random.choice([shape for shape in SHAPES if shape != "own categories"])
+            return _fit_classifier(random, random.choice(list(models.LINEAR)), shape)
+    raise RuntimeError(f"No model of seed {model_seed} could be fitted.")
+
+
+def _fit_text(random, library, is_table):
+    X = texts.draw_frame(random, 60) if is_table else texts.draw_texts(random, 60)
+    y = random.choices(range(random.choice([2, 2, 3])), k=60)
+    model = texts.draw_pipeline(random, library, is_table).fit(X, y)
+    has_own_code = any(value is texts.stripped for value in model.get_params().values())
+    description = f"{library}, text" + ", first stripped" * has_own_code
+    container = "pandas" if is_table else "list"
+    return Fitted(model, model, library, "text", "estimator", [], container, X, description)
+
+
+def _draw_text_case(seed, fitted):
+    """The original is asked about the same values in the container of its fit."""
+    random, is_table = Random(f"case {seed}"), fitted.container == "pandas"
+    plain = (texts.draw_frame if is_table else texts.draw_texts)(random, random.choice([3, 40]))
+    known = texts.TABLES if is_table else texts.COLUMNS
+    is_converted = "stripped" not in fitted.description  # Other code may not read every container.
+    name = random.choice(list(known)) if is_converted else fitted.container
+    make = known[name]
+    description, stand_ins = f"{fitted.description}\npredicting {name}", [plain, plain[:1]]
+    return Case(name, make(plain), [make(plain[:1])], description, "text", [], stand_ins)
+
+
 def draw_case(seed, fitted):
+    if fitted.shape == "text":
+        return _draw_text_case(seed, fitted)
     n_single_rows = 1 if hasattr(fitted.estimator, "steps") else 3  # Pipelines are slow to ask.
     for attempt in range(1000):
         random = Random(f"case {seed} {attempt}")
@@ -175,7 +214,7 @@ def _fit_classifier(random, library, shape):
     columns, container, X = _draw_table(random, library, shape)
     y = draw_labels(random, columns, random.choice([2, 2, 2, 3, 5]))
     y = y if library.startswith("XGBoost") else random.choice(models.LABELS)[y]
-    model = clone(models.MODELS[library].draw(random))
+    model = clone((models.MODELS | models.LINEAR)[library].draw(random))
     fit_options = _declare_categories(model, library, shape, columns, container)
     model, form, output = _draw_form(random, model, library, shape, columns, container)
     if random.is_extended and form == "estimator" and not fit_options and random.random() < 0.25:

@@ -12,7 +12,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import xgboost
-from sklearn import ensemble, feature_selection, preprocessing
+from sklearn import ensemble, feature_selection, linear_model, preprocessing
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import MissingIndicator, SimpleImputer
@@ -103,8 +103,16 @@ MODELS = {
         LIGHTGBM | {"boosting_type": "rf", "subsample": 0.8, "subsample_freq": 1},
     ),
 }
+_SGD = {"loss": ("hinge", "log_loss", "modified_huber"), "max_iter": 5, "random_state": 0}
+LINEAR = {
+    "linear, logistic": Recipe(
+        linear_model.LogisticRegression, {"fit_intercept": (True, True, False), "max_iter": 10}
+    ),
+    "linear, SGD": Recipe(linear_model.SGDClassifier, _SGD | {"penalty": ("l1", "l2")}),
+    "linear, ridge": Recipe(linear_model.RidgeClassifier, {}),
+}
 READ_CATEGORIES = "histogram", "XGBoost", "LightGBM", "CatBoost"
-REFUSE_NAN = "gradient boosting", "AdaBoost"
+REFUSE_NAN = "gradient boosting", "AdaBoost", "linear"
 LABELS = np.arange(5), np.array([3, 11, 12, 40, 41]), np.array(["no", "yes", "é", "z", "A"])
 
 BOTH = True, False

@@ -30,6 +30,7 @@ from tests import helpers
 from tests.differential.cases import (
     CASES_PER_MODEL,
     FIRST_EXTENDED,
+    FIRST_LINEAR_OR_TEXT,
     FIRST_NUMBERS,
     draw_case,
     draw_model,
@@ -41,7 +42,7 @@ from tests.differential.clean import (
     lightgbm_reads_as_dense,
 )
 from tests.differential.models import libraries_raise
-from tests.differential.number_questions import Question, first_difference, questions_for
+from tests.differential.number_questions import METHODS, Question, first_difference, questions_for
 
 RIGHT, REFUSED, WRONG, CRASHED, BOTH_RAISE, ONLY_ORIGINAL_RAISES = "=rWC.a"
 MEANINGS = {
@@ -155,9 +156,10 @@ def _run_case(seed, fitted, predictors):
         questions, differ = _choose_questions(seed, fitted, how == "batch")
         theirs = case.stand_ins[place] if case.stand_ins else X
         with _only_in_place(seed >= FIRST_NUMBERS and fitted.library == "XGBoost dart"):
-            theirs = _is_read_otherwise(seed, fitted, X) or _attempt(
-                clean_form, theirs, case.parts[place], fitted
-            )
+            if fitted.shape != "text":
+                theirs = _is_read_otherwise(seed, fitted, X) or _attempt(
+                    clean_form, theirs, case.parts[place], fitted
+                )
             expected = _ask_original(fitted, theirs, questions)
         for who, predictor in predictors.items():
             got = _ask(predictor, X, [q.ours for q in questions])
@@ -192,7 +194,13 @@ def _ask_as_an_audit(fitted, predictor, X, questions):
 
 def _choose_questions(seed, fitted, is_batch):
     """Give the questions, and a function that says how two lists of answers to them differ."""
-    if seed >= FIRST_NUMBERS:
+    if seed >= FIRST_LINEAR_OR_TEXT:
+        methods = [name for name in METHODS[:3] if hasattr(fitted.original, name)]
+        if fitted.library.startswith("linear"):
+            return list(map(Question.of_method, methods)), partial(
+                sums_differ, 1e-4 if _sums_in_float32(fitted.estimator) else 1e-9
+            )
+    elif seed >= FIRST_NUMBERS:
         questions = questions_for(fitted, is_batch)
         return questions, partial(first_difference, questions)
     methods = ["predict", "predict_proba"][: 1 + is_batch]
@@ -299,6 +307,38 @@ def classes_differ(tolerance, got, expected):
             rows = np.flatnonzero(~same)
             first = f"row {rows[0]} gives {ours[rows[0]]}, not {theirs[rows[0]]}"
             return f"{name} differ in {len(rows)} of {len(same)} rows: {first}"
+    return None
+
+
+def _sums_in_float32(model):
+    """Whether any linear model inside has float32 weights."""
+    if isinstance(model, list | tuple):
+        return any(map(_sums_in_float32, model))
+    fields = getattr(model, "__dict__", {})
+    if "coef_" in fields:
+        return fields["coef_"].dtype == np.float32
+    inner = "steps", "estimator", "estimators_", "calibrated_classifiers_"
+    return any(_sums_in_float32(fields[name]) for name in inner if name in fields)
+
+
+def sums_differ(tolerance, got, expected):
+    """Compare a linear model's answers, whose last bits depend on the order of summation.
+
+    The labels come first, and the last answer holds the margins or the probabilities behind them.
+    """
+    if (shapes := [np.shape(ours) for ours in got]) != [np.shape(theirs) for theirs in expected]:
+        return f"answers of the shapes {shapes}"
+    scores = np.asarray(expected[-1], float).reshape(len(expected[0]), -1)
+    scale = 1 + np.abs(scores).max(axis=1, keepdims=True)
+    ranked = np.sort(scores if scores.shape[1] > 1 else np.hstack([scores, 0 * scores]))
+    is_clear = ranked[:, -1] - ranked[:, -2] > tolerance * scale[:, 0]
+    differs = (got[0] != expected[0]) & is_clear
+    for ours, theirs in zip(got[1:], expected[1:], strict=True):
+        gaps = np.abs(ours - theirs).reshape(len(ours), -1)
+        differs |= ~(gaps <= tolerance * scale).all(axis=1) & np.isfinite(scores).all(axis=1)
+    if differs.any():
+        row = differs.argmax()
+        return f"row {row} gives {[a[row] for a in got]}, not {[a[row] for a in expected]}"
     return None
 
 

@@ -11,6 +11,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import SelectorMixin, VarianceThreshold
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
 import earlyvote as ev
@@ -53,8 +54,8 @@ def test_one_tree_shows_an_ensembles_columns(model):
 
 @pytest.mark.parametrize("voting", ["hard", "soft"])
 def test_a_forest_that_runs_its_own_code_is_not_converted(voting):
-    linear = make_pipeline(SimpleImputer(), LogisticRegression())
-    model = ensemble.VotingClassifier([("forest", forest()), ("linear", linear)], voting=voting)
+    bayes = make_pipeline(SimpleImputer(), GaussianNB())
+    model = ensemble.VotingClassifier([("forest", forest()), ("bayes", bayes)], voting=voting)
     model.fit(X, y)
     with counting_trees() as read_tree:
         fast = ev.accelerate(model)

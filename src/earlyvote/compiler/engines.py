@@ -25,6 +25,10 @@ def make_engine(scorer: Scorer, target: str, compile_child: Callable[[Model], Co
             from earlyvote.runtime.trees.cuda.runner import gpu_engine
 
             return gpu_engine(own, target)
+        case "linear":
+            from earlyvote.runtime.linear import LinearEngine
+
+            return LinearEngine(own, has_kernels=target != NUMPY)
         case "networks":
             from earlyvote.runtime.members.networks import NetworkEngine, NumpyNetworkEngine
 

@@ -33,7 +33,7 @@ def trace_features(model: Model) -> Features:
     """The model's scorer must have a schema."""
     schema, (pipeline, counters) = model.scorer.schema, split_counters(model.steps)
     assert schema is not None
-    tracer = _Tracer([spec.name for spec in model.columns])
+    tracer = _Tracer(["text"] if model.takes_texts else [spec.name for spec in model.columns])
     reader = counters[0].schema if counters else schema
     features = tracer.chain(pipeline, list(range(len(tracer.names))), reader.names)
     if len(features) < reader.n_columns:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,8 @@ class _FusedFeed(Feed):
     def _in_blocks(self, gather: Gather, n_rows: int) -> FusedRows:
         schema = self.runner.model.scorer.schema
         assert schema is not None
+        if schema.n_columns != self._program.width:  # The others hold the terms of texts.
+            schema = replace(schema, n_columns=self._program.width)
         return FusedRows(gather, n_rows, self._program, schema)
 
 

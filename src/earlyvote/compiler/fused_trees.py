@@ -24,6 +24,12 @@ class Layout(NamedTuple):
     on: NDArray[np.float64]
     off: NDArray[np.float64]
 
+    @classmethod
+    def keeping(cls, is_used: NDArray[np.bool_]) -> "Layout":
+        """Return the layout that drops the unused columns, and merges none."""
+        place, unmerged = np.cumsum(is_used, dtype=np.int32) - 1, np.zeros(len(is_used), np.int32)
+        return cls(int(is_used.sum()), place, unmerged, np.empty(0), np.empty(0))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FoldedTrees(TreeEnsemble):

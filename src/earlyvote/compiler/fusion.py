@@ -1,4 +1,4 @@
-"""Fusing a model's steps, and its scorer's own reading, into one program in front of its trees.
+"""Fusing a model's steps, and its scorer's own reading, into one program in front of it.
 
 Steps pass on other dtypes for other input, and round accordingly. So each signature gets its own
 program, which is traced on a few example rows and checked against the steps themselves.
@@ -6,13 +6,13 @@ program, which is traced on a few example rows and checked against the steps the
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiler.columns import Compiled, compile_columns
+from earlyvote.compiler.columns import compile_columns
 from earlyvote.compiler.feeds import NullGuard, RequestFeed, TableFeed
 from earlyvote.compiler.fused_trees import Layout, fold_trees
 from earlyvote.compiler.gather import CellGatherer, ColumnGatherer
@@ -22,7 +22,7 @@ from earlyvote.compiler.tables import TABLES
 from earlyvote.compiler.tasks import Slots
 from earlyvote.inputs.column import NUMBER_KINDS
 from earlyvote.inputs.containers import frame_library
-from earlyvote.inputs.frames import as_frame
+from earlyvote.inputs.frames import as_frame, split_columns
 from earlyvote.inputs.numbers import is_missing
 from earlyvote.inputs.read import read_rows, reader_for
 from earlyvote.inputs.readers.base import Reader
@@ -32,26 +32,40 @@ from earlyvote.inputs.rows import Rows
 from earlyvote.inputs.schema import Conventions, Schema
 from earlyvote.inputs.sparse import SparseRows, UsedColumns
 from earlyvote.model.model import Model
+from earlyvote.model.scorers.linear import LinearScorer
 from earlyvote.model.scorers.trees import TreeScorer
 from earlyvote.model.steps.base import fuse_steps
 from earlyvote.model.steps.foreign import remaining
 from earlyvote.model.steps.formulas import Formula, NotFusableError, Source, Trace, column_kinds
 from earlyvote.model.steps.operations import NO_INFINITY, NO_NAN, ROUND, Floats, Op, Operation
+from earlyvote.runtime.engine import Engine
 from earlyvote.runtime.errors import DeclinedError
+from earlyvote.runtime.program import Program
 from earlyvote.runtime.runner import Runner
 from earlyvote.runtime.trees.engine import TreeEngine
 from earlyvote.support.jit.background import waiting_for_kernels
 from earlyvote.support.jit.decorators import SMALL_REQUEST
 
+if TYPE_CHECKING:
+    from earlyvote.compiler.terms import TermColumns
+
 _MOST_RUNNERS = 8  # Each holds a copy of the trees.
 _MOST_CELL_COLUMNS = 64
+
+
+class _Fused(NamedTuple):
+    slots: Slots
+    program: Program
+    layout: Layout
+    terms: "TermColumns | None" = None
+    """If there are text columns, the program computes only the others."""
 
 
 class Fuser:
     """Makes the feeds of one model, for which `can_fuse` holds."""
 
     def __init__(self, inputs: InputSpec) -> None:
-        assert isinstance(inputs.model.scorer, TreeScorer)
+        assert isinstance(inputs.model.scorer, TreeScorer | LinearScorer)
         self._inputs, self._scorer, self._lock = inputs, inputs.model.scorer, threading.Lock()
         self._runners: WeakValueDictionary[bytes, Runner] = WeakValueDictionary()
 
@@ -67,20 +81,20 @@ class Fuser:
             with waiting_for_kernels(n_rows > SMALL_REQUEST):
                 if isinstance(reader, RequestReader):
                     return self._request_feed(reader, X)
-                return self._table_feed(tables, is_several=reader is TABLES)
+                return self._table_feed(reader, tables)
         except NotFusableError:
             return None
         except (ValueError, TypeError):
             raise DeclinedError from None
 
-    def _table_feed(self, tables: Sequence[Any], is_several: bool) -> Feed:
+    def _table_feed(self, reader: Reader, tables: Sequence[Any]) -> Feed:
         if not all(frame.has_plain_layout for frame in map(as_frame, tables) if frame):
             raise NotFusableError
-        readers = list(map(reader_for, tables))
-        examples = [reader.example(X) for reader, X in zip(readers, tables, strict=True)]
+        readers = list(map(reader_for, tables)) if reader is TABLES else [reader]
+        examples = [own.example(X) for own, X in zip(readers, tables, strict=True)]
         if len(set(map(len, examples))) > 1:  # A list among several tables needed more rows.
             raise NotFusableError
-        slots, program, layout = self._compile_for_tables(examples)
+        slots, program, layout, terms = self._compile_for_tables(examples)
 
         def is_same_for(with_nulls: Sequence[Any]) -> bool:
             try:
@@ -97,9 +111,12 @@ class Fuser:
             cells = CellGatherer(slots, program.n_slots, range(len(column_kinds(X))))
         gatherers = cells, ColumnGatherer(slots, program.n_slots)
         nulls = NullGuard(readers, examples, is_same_for)
-        return TableFeed(readers, is_several, gatherers, nulls, program, self._runner_for(layout))
+        feed = TableFeed(
+            readers, reader is TABLES, gatherers, nulls, program, self._runner_for(layout)
+        )
+        return _with_terms(feed, reader, (), program, terms)
 
-    def _compile_for_tables(self, examples: Sequence[Any]) -> Compiled:
+    def _compile_for_tables(self, examples: Sequence[Any]) -> _Fused:
         def gather(slots: Slots, n_slots: int) -> tuple[Floats, bool]:
             _refuse_doubtful_nulls(slots, examples)
             return ColumnGatherer(slots, n_slots).open(examples)(0, len(examples[0]))
@@ -118,21 +135,27 @@ class Fuser:
                 raise NotFusableError
             return CellGatherer(slots, n_slots, keys, is_request=True)
 
-        slots, program, layout = self._compile(
+        slots, program, layout, terms = self._compile(
             [inputs.tabulate(Requests([first], reader.by_name))],
             lambda slots, n_slots: (gatherer_for(slots, n_slots).gather([first]), True),
         )
+        if terms and any(specs[source.column].knows_none for source in terms.texts):
+            raise NotFusableError
         cells = gatherer_for(slots, program.n_slots)
-        return RequestFeed(reader, cells, program, self._runner_for(layout))
+        feed = RequestFeed(reader, cells, program, self._runner_for(layout))
+        return _with_terms(feed, reader, keys, program, terms)
 
     def _compile(
         self, examples: Sequence[Any], gather: Callable[[Slots, int], tuple[Floats, bool]]
-    ) -> Compiled:
+    ) -> _Fused:
         # Trace: take a formula for each column through the steps, beside the example rows.
         trace = Trace([_sources_of(X, place) for place, X in enumerate(examples)])
         steps = remaining(self._inputs.steps, examples)
         columns, X = fuse_steps(steps, trace.columns_of(0), examples[0], trace)
         rows = read_rows(X, self._scorer.schema)
+        is_used, may_merge = _uses_of(self._scorer)
+        if trace.term_tables:
+            return _compile_with_terms(examples, rows, columns, trace, is_used, gather)
         expected, columns = _dense(rows), _as_model_reads(rows, columns, trace)
 
         # Check: a program for every column must give what the steps gave.
@@ -142,28 +165,81 @@ class Fuser:
         if not np.array_equal(found, expected, equal_nan=True):
             raise NotFusableError
 
-        # Optimise: drop the columns that no tree reads, and merge one-hot columns into categories.
-        trees = self._scorer.trees
-        is_used, may_merge = np.isin(np.arange(len(columns)), trees.feature), every.copy()
-        is_used[0] |= not is_used.any()
-        may_merge[trees.feature[trees.is_categorical]] = False
-        # The forests' kernels know only thresholds, and a column of 0 and 1 costs them little.
-        may_merge &= not trees.is_forest
-        return compile_columns(columns, trace, rows.precision, is_used, may_merge)
+        # Optimise: drop the columns that are not used, and merge one-hot ones into categories.
+        return _Fused(*compile_columns(columns, trace, rows.precision, is_used, may_merge))
 
     def _runner_for(self, layout: Layout) -> Runner:
         """Plans with the same columns share a runner, as kernels' layouts take time and memory."""
-        key, scorer = b"".join(array.tobytes() for array in layout[1:]), self._scorer
+        key = b"".join(array.tobytes() for array in layout[1:])
         with self._lock:
             if (runner := self._runners.get(key)) is None:
                 if len(self._runners) >= _MOST_RUNNERS:
                     raise NotFusableError
-                conventions = Conventions(allow_infinity=scorer.schema.conventions.allow_infinity)
-                schema = Schema(layout.width, None, scorer.schema.owner, conventions)
-                fused = TreeScorer(schema, fold_trees(scorer.trees, layout))
-                runner = Runner(Model(fused, self._inputs.model.head), TreeEngine(fused))
+                engine = _engine_for(self._scorer, layout)
+                runner = Runner(Model(engine.scorer, self._inputs.model.head), engine)
                 self._runners[key] = runner
             return runner
+
+
+def _uses_of(scorer: TreeScorer | LinearScorer) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return for each column whether the scorer reads it, and whether it may be merged."""
+    width = scorer.schema.n_columns
+    if isinstance(scorer, LinearScorer):
+        is_used, may_merge = np.asarray(scorer.weights.any(axis=1)), np.zeros(width, bool)
+    else:
+        trees = scorer.trees
+        # The forests' kernels know only thresholds, and a column of 0 and 1 costs them little.
+        is_used = np.isin(np.arange(width), trees.feature)
+        may_merge = np.full(width, not trees.is_forest)
+        may_merge[trees.feature[trees.is_categorical]] = False
+    is_used[0] |= not is_used.any()
+    return is_used, may_merge
+
+
+def _engine_for(scorer: TreeScorer | LinearScorer, layout: Layout) -> Engine:
+    """Return an engine that runs the scorer on the columns of ``layout``."""
+    conventions = Conventions(allow_infinity=scorer.schema.conventions.allow_infinity)
+    schema = Schema(layout.width, None, scorer.schema.owner, conventions)
+    if isinstance(scorer, TreeScorer):
+        return TreeEngine(TreeScorer(schema, fold_trees(scorer.trees, layout)))
+    from earlyvote.runtime.linear import LinearEngine  # Trees start without it.
+
+    weights = scorer.weights[_uses_of(scorer)[0]]
+    return LinearEngine(LinearScorer(schema, weights, scorer.intercepts))
+
+
+def _compile_with_terms(
+    examples: Sequence[Any],
+    rows: Rows,
+    columns: list[Formula],
+    trace: Trace,
+    is_used: NDArray[np.bool_],
+    gather: Callable[[Slots, int], tuple[Floats, bool]],
+) -> _Fused:
+    """Compile and check only the columns that are used, since there may be a million terms."""
+    from earlyvote.compiler.terms import compile_with_terms, without_unread_terms
+
+    if rows.places is not None:
+        raise NotFusableError
+    read = _as_model_reads(rows, without_unread_terms(columns, trace, is_used), trace)
+    (slots, program, layout), terms = compile_with_terms(read, trace, rows.precision, is_used)
+    block = program.run(*gather(slots, program.n_slots)) if program.n_slots else None
+    tables = [np.array(X, object) if type(X) is list else X for X in examples]
+    texts = [split_columns(tables[s.table])[s.column].cells().tolist() for s in terms.texts]
+    found = terms.dense(terms.join(texts, block))
+    if not np.array_equal(found, _dense(rows)[:, is_used], equal_nan=True):
+        raise NotFusableError
+    return _Fused(slots, program, layout, terms)
+
+
+def _with_terms(
+    feed: Feed, reader: Reader, keys: Sequence[Any], program: Program, terms: "TermColumns | None"
+) -> Feed:
+    if terms is None:
+        return feed
+    from earlyvote.compiler.text_feeds import TextFeed  # Only models of text need its kernels.
+
+    return TextFeed(reader, keys, terms, feed if program.n_slots else None, feed.runner)
 
 
 def _sources_of(X: Any, table: int) -> list[Source]:

@@ -8,7 +8,7 @@ from earlyvote.inputs.read import reader_for
 from earlyvote.inputs.readers.base import Reader
 from earlyvote.inputs.readers.requests import ValueListReader
 from earlyvote.inputs.requests import Requests, as_pandas, read_requests
-from earlyvote.inputs.schema import UNKNOWN, ColumnSpec, Schema
+from earlyvote.inputs.schema import TEXT, UNKNOWN, ColumnSpec, Schema
 from earlyvote.model.model import Model
 from earlyvote.model.steps.base import Step, wants_of, with_blanks, with_names_for
 
@@ -26,6 +26,8 @@ class InputSpec:
         Whether the model reads nothing itself, and gives its members the user's rows as they are.
     respells : bool
         Whether the model's library changed the columns' names, as LightGBM does with spaces.
+    takes_texts : bool
+        Whether its input is a sequence of strings.
     takes_value_lists : bool
         Whether a list of rows may hold either the values of categories or their codes.
     """
@@ -36,6 +38,7 @@ class InputSpec:
         self.has_foreign_steps = any(step.is_foreign for step in steps)
         self.hands_rows_on = not steps and schema is None
         self.respells = not steps and schema is not None and schema.respells
+        self.takes_texts = bool(steps) and steps[0].takes_texts
         reads_codes = schema is not None and schema.conventions.categories != "by value"
         self.takes_value_lists = not steps and self.has_categories and reads_codes
 
@@ -48,7 +51,7 @@ class InputSpec:
         if later[:1] and later[0].name is not None:  # A model of several has names, but no schema.
             reader = Schema(len(later), tuple(str(spec.name) for spec in later), "the model")
             steps = [*steps[:-1], with_names_for(steps[-1], reader)]
-        return with_blanks(steps, self.model.columns, later)
+        return with_blanks(steps, [TEXT] if self.takes_texts else self.model.columns, later)
 
     @cached_property
     def columns(self) -> list[ColumnSpec]:
@@ -90,9 +93,17 @@ class InputSpec:
         return 0 if schema is None else len(repr(schema.names)) + 64 * schema.n_columns
 
     def reader_for(self, X: object) -> Reader:
+        if self.takes_texts and self._texts.accepts(X):
+            return self._texts
         if self.takes_value_lists and type(X) is not dict and self._value_lists.accepts(X):
             return self._value_lists
         return reader_for(X)
+
+    @cached_property
+    def _texts(self) -> Reader:
+        from earlyvote.inputs.texts import TEXTS  # Most models start without it.
+
+        return TEXTS
 
     @cached_property
     def _value_lists(self) -> ValueListReader:
@@ -103,6 +114,7 @@ class InputSpec:
         model, table = self.model, read_requests(requests, self.columns, self.respells)
         gives_frames = any(part.output for step in model.steps for part in step.parts())
         reads_columns = bool(model.steps) or (
-            model.scorer.kind == "trees" and model.scorer.can_stop
+            model.scorer.kind == "linear"
+            or (model.scorer.kind == "trees" and model.scorer.can_stop)
         )
         return table if reads_columns and not gives_frames else as_pandas(table, model.columns)

@@ -221,11 +221,11 @@ class _IfListOfRows(Plan):
 
 
 def can_fuse(model: Model) -> bool:
-    """Whether the model's converted steps can be compiled into one program in front of trees."""
+    """Whether the model's converted steps can be compiled into one program before its scorer."""
     scorer = model.scorer
     # Fusing renumbers the columns, which linear leaves read too.
     is_plain = isinstance(scorer, TreeScorer) and not scorer.trees.has_slopes
-    return is_plain and not split_counters(model.steps)[1]
+    return (is_plain or scorer.kind == "linear") and not split_counters(model.steps)[1]
 
 
 def sort_steps(model: Model) -> dict[str, list[str]]:

@@ -5,6 +5,7 @@ probing. Each entry holds its text's first and last eight bytes, so that a strin
 is compared without reading any other memory.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,23 +23,29 @@ _ENTRY = np.dtype(
 )
 
 
-class TextTable:
+class StringTable:
+    """A hash table for `find_code`. Its ``entries`` are valid only while this object lives."""
+
+    def __init__(self, texts: Sequence[str], codes: Sequence[int], slots_per_text: int) -> None:
+        encoded = [text.encode(errors="surrogatepass") for text in texts]
+        self._characters = np.frombuffer(b"".join(encoded) + bytes(8), np.uint8)
+        self.entries = np.zeros(1 << (slots_per_text * len(texts) + 1).bit_length(), _ENTRY)
+        self.entries["length"] = -1
+        lengths = np.array(list(map(len, encoded)), np.int64)
+        _insert(self._characters.ctypes.data, lengths, np.array(codes, np.int64), self.entries)
+
+
+class TextTable(StringTable):
     def __init__(self, coder: Coder) -> None:
         known = [text for text in coder if isinstance(text, str)]
-        encoded = [text.encode(errors="surrogatepass") for text in known]
-        self._characters = np.frombuffer(b"".join(encoded) + bytes(8), np.uint8)
+        super().__init__(known, [coder[text] for text in known], 8)
         # The code of unknown text. This string is longer than any known one, so it is unknown.
         self._other = coder[max(known, key=len, default="") + "?"]
-        self._entries = np.zeros(1 << (8 * len(known) + 1).bit_length(), _ENTRY)
-        self._entries["length"] = -1
-        lengths = np.array(list(map(len, encoded)), np.int64)
-        codes = np.array([coder[text] for text in known], np.int64)
-        _insert(self._characters.ctypes.data, lengths, codes, self._entries)
 
     def look_up(self, chunks: Any, null_code: int, out: Floats) -> bool:
         """Fill ``out`` (n_rows,) with a chunked array's codes. Return False if it is damaged."""
         return all(
-            _look_up(chunk, self._entries, self._other, null_code, out[rows])
+            _look_up(chunk, self.entries, self._other, null_code, out[rows])
             for chunk, rows in each_chunk(chunks)
         )
 
@@ -61,6 +68,23 @@ def _fingerprint(address: Any, length: Any, end: Any) -> tuple[np.uint64, np.uin
     for index in range(8, length - 8, 8):
         mixed = (mixed >> np.uint64(32) ^ mixed ^ read_at(address + index, 0, np.uint64)) * SPREAD
     return head, tail, (mixed >> np.uint64(32) ^ mixed ^ tail) * SPREAD >> np.uint64(33)
+
+
+@inlined
+def find_code(entries: NDArray[np.void], address: Any, length: Any, end: Any, other: int) -> Any:
+    """Return a string's code, or ``other`` if it is unknown. Memory is readable to ``end``."""
+    head, tail, hashed = _fingerprint(address, length, end)
+    slot = np.int64(hashed) * len(entries) >> 31
+    while entries[np.uint64(slot)].length >= 0:
+        entry = entries[np.uint64(slot)]
+        differing = entry.head ^ head | entry.tail ^ tail | np.uint64(entry.length ^ length)
+        for at in range(8, length - 8 if differing == 0 else 0, 8):
+            known = read_at(entry.address + at, 0, np.uint64)
+            differing |= read_at(address + at, 0, np.uint64) ^ known
+        if differing == 0:
+            return np.int64(entry.code)
+        slot = slot + 1 & len(entries) - 1
+    return other
 
 
 @deferrable(lambda *_: True)
@@ -94,18 +118,5 @@ def _look_up(
         address, length, end = find_text(chunk, row)
         if length < 0:
             return False
-
-        head, tail, hashed = _fingerprint(address, length, end)
-        slot, code = np.int64(hashed) * len(entries) >> 31, other_code
-        while entries[np.uint64(slot)].length >= 0:
-            entry = entries[np.uint64(slot)]
-            differing = entry.head ^ head | entry.tail ^ tail | np.uint64(entry.length ^ length)
-            for at in range(8, length - 8 if differing == 0 else 0, 8):
-                known = read_at(entry.address + at, 0, np.uint64)
-                differing |= read_at(address + at, 0, np.uint64) ^ known
-            if differing == 0:
-                code = entry.code
-                break
-            slot = slot + 1 & len(entries) - 1
-        codes[row] = code
+        codes[row] = find_code(entries, address, length, end, other_code)
     return True

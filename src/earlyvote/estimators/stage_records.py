@@ -9,6 +9,7 @@ from earlyvote.importers.dispatch import with_transformers
 from earlyvote.importers.own_code import predicts_like
 from earlyvote.importers.verification.record import Findings
 from earlyvote.importers.wrappers import unwrap
+from earlyvote.model.model import Model
 from earlyvote.predictor import Predictor, model_of, provenance_of, write_predictor
 from earlyvote.storage import skops_parts
 from earlyvote.support.aliases import Record
@@ -24,6 +25,11 @@ def write_estimator(stage: object, allow_skops: bool) -> Record:
     return write_predictor(fast, allow_skops)
 
 
+def _is_exact(model: Model) -> bool:
+    """A cascade runs a linear stage's own code, whose last bits a converted model may not match."""
+    return model.scorer.has_exact_scores and all(p.scorer.kind != "linear" for p in model.walk())
+
+
 def _as_predictor(stage: object) -> Predictor:
     """Return a predictor with the stage's labels and probabilities, or raise."""
     if isinstance(stage, Predictor):
@@ -33,7 +39,7 @@ def _as_predictor(stage: object) -> Predictor:
         fast = inner.predictor_
     elif labeller is None and predicts_like(inner, DecisionTreeClassifier):
         fast = accelerate([inner], voting="soft", confidence=1.0)
-    elif model_of(fast := accelerate(stage, confidence=1.0)).scorer.has_exact_scores:
+    elif _is_exact(model_of(fast := accelerate(stage, confidence=1.0))):
         return fast
     else:
         raise TypeError("A predictor's probabilities would not exactly equal the stage's.")

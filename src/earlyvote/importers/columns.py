@@ -17,7 +17,7 @@ def foreign_columns(model: object) -> tuple[list[ColumnSpec], bool]:
     if not (steps := read_steps(model)):
         return estimator_columns(model), False
     schema, specs = steps[0].schema, estimator_columns(model)
-    if all(step.width for step in steps):
+    if all(step.width for step in steps) and not steps[0].takes_texts:
         specs = with_names(wants_of(steps, [UNKNOWN] * steps[-1].width), schema.names)
     return specs, picks_by_name(steps[0])
 

@@ -21,7 +21,11 @@ from earlyvote.importers.importer import Imported
 from earlyvote.importers.members import check_classes, kind_of, read_list
 from earlyvote.importers.own_code import overrides_of, predicts_like
 from earlyvote.importers.registry import IMPORTERS
-from earlyvote.importers.sklearn.combinations import read_calibrated, share_steps, with_tree_members
+from earlyvote.importers.sklearn.combinations import (
+    read_calibrated,
+    share_steps,
+    with_converted_members,
+)
 from earlyvote.importers.sklearn.ensembles import import_members
 from earlyvote.importers.sklearn.outputs import READERS
 from earlyvote.importers.sklearn.shortened import with_first_tree_only
@@ -217,7 +221,7 @@ class _Reader:
         for importer in IMPORTERS:
             if any(predicts_like(model, kind) for kind in importer.classes()):
                 before, plain = dict(self._inner), importer.read(model)
-                imported = with_tree_members(model, plain, for_scores, _has_importer)
+                imported = with_converted_members(model, plain, self._read_part, _has_importer)
                 if imported is plain:
                     self._inner = before  # The members run their own code, so skip them.
                 return imported
@@ -316,10 +320,11 @@ def _why_refused(model: object) -> str:
     if isinstance(model, BaseEstimator) and is_regressor(model):
         return (
             f"{name} is not among the regressors that earlyvote takes: scikit-learn's trees, "
-            "forests, bagged trees and gradient boosting, XGBoost, LightGBM and CatBoost."
+            "forests, bagged trees, gradient boosting and linear models, XGBoost, LightGBM and "
+            "CatBoost."
         )
     return (
-        f"Cannot accelerate a {name}. Pass a fitted tree model, BaggingClassifier or "
+        f"Cannot accelerate a {name}. Pass a fitted tree model, linear model, BaggingClassifier or "
         "VotingClassifier, alone or inside a Pipeline, a search or a CalibratedClassifierCV, or "
         "a list of members."
     )

@@ -17,6 +17,7 @@ from earlyvote.importers.wrappers import as_members, unwrap
 from earlyvote.model.cascade.stages import OpaqueClassifier
 from earlyvote.model.heads.classes import Threshold
 from earlyvote.model.members.member import is_module
+from earlyvote.model.model import Model
 
 _PRODUCT_MICROSECONDS = 2e-4  # For each weight in a matrix product, with the input checks.
 # For each support vector, LIBSVM takes 1 ns a column, plus an overhead worth 30 columns.
@@ -69,6 +70,10 @@ def _read_classes(model: Any, given: object) -> NDArray[Any]:
 
 def estimate_cost(model: object) -> float | None:
     """Estimate the microseconds per row from the model's structure. Return None if it cannot."""
+    if isinstance(model, Model):  # A converted model gets here only if it has linear parts.
+        if model.scorer.kind != "linear" or any(step.is_foreign for step in model.steps):
+            return None
+        return len(model.scorer.columns) * _PRODUCT_MICROSECONDS
     inner, steps = unwrap(model)[0], read_steps(model)
     module, n_inputs = type(inner).__module__, getattr(inner, "n_features_in_", 0)
     if not module.startswith("sklearn.") or any(step.is_foreign for step in steps):

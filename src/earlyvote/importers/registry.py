@@ -2,7 +2,7 @@
 
 from earlyvote.importers import lightgbm
 from earlyvote.importers.catboost import models as catboost
-from earlyvote.importers.sklearn import boosting, ensembles, isolation, neighbours, trees
+from earlyvote.importers.sklearn import boosting, ensembles, isolation, linear, neighbours, trees
 from earlyvote.importers.xgboost import models as xgboost
 
 IMPORTERS = (
@@ -11,6 +11,7 @@ IMPORTERS = (
     boosting.IMPORTER,
     isolation.IMPORTER,
     neighbours.IMPORTER,
+    linear.IMPORTER,
     catboost.IMPORTER,  # It precedes XGBoost's, which claims every remaining JSON file.
     xgboost.IMPORTER,
     lightgbm.IMPORTER,

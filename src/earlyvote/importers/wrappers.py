@@ -38,7 +38,8 @@ def unwrap(model: Any) -> tuple[Any, list[Any], Any]:
 
 def read_threshold(labeller: Any, classes: list[Any]) -> tuple[Any, int, bool]:
     """Return a wrapper's threshold, its positive class's index, and whether it is on the margin."""
-    on_margin = labeller.response_method == "decision_function"
+    has_probabilities = hasattr(labeller, "predict_proba")  # Without them, "auto" takes margins.
+    on_margin = labeller.response_method == "decision_function" or not has_probabilities
     if isinstance(labeller, FixedThresholdClassifier):
         positive, value = labeller.pos_label, labeller.threshold
         value = (0.0 if on_margin else 0.5) if is_auto(value) else value

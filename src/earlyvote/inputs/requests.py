@@ -164,7 +164,7 @@ def _read_column(
                 "key. For several rows, pass a list of dictionaries or a data frame.",
             )
         cells[row] = as_python(cell)
-    if spec.knows_none:  # Only the object dtype keeps None and NaN distinct.
+    if spec.knows_none or spec.is_text:  # Only the object dtype keeps None and NaN distinct.
         return cells
     if spec.kind == "number":
         return to_floats(cells[:, None], np.float64, locator(names, 0, place))[:, 0]

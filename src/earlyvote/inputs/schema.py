@@ -99,6 +99,8 @@ class ColumnSpec(NamedTuple):
     """Whether ``known_hashes`` is complete. For a one-hot column, CatBoost stores only some."""
     knows_nat: bool = False
     """Whether training saw pandas's NaT as a category."""
+    is_text: bool = False
+    """Whether a vectorizer reads the column as free text. Its kind is then "unknown"."""
 
     @property
     def blanks(self) -> Blanks:
@@ -114,6 +116,7 @@ class ColumnSpec(NamedTuple):
 
 
 NUMBER, UNUSED, UNKNOWN = (ColumnSpec(None, kind) for kind in ("number", "unused", "unknown"))
+TEXT = UNKNOWN._replace(is_text=True)
 
 
 def most_particular(*uses: ColumnSpec) -> ColumnSpec:

@@ -85,6 +85,31 @@ class SparseRows(Rows):
     def _cells(self, start: int, stop: int) -> NDArray[Any]:
         return np.asarray(self.X[start:stop].toarray())
 
+    @property
+    def row_entries(self) -> int:
+        """The mean number of entries in a row, for choosing the size of blocks."""
+        return int(self.X.nnz // max(self.n_rows, 1))
+
+    def in_order(self, start: int, stop: int) -> Compressed:
+        """Return a block as finite float64, with one entry for a cell, and ascending columns.
+
+        This is for a model that refuses NaN, and that sums a cell's repeated entries.
+        """
+        X, shape = self.X, (stop - start, self.schema.n_columns)
+        span = slice(X.indptr[start], X.indptr[stop])
+        starts, columns = X.indptr[start : stop + 1] - X.indptr[start], X.indices[span]
+        values = to_floats(X.data[None, span], np.float64, lambda *_: Cell(start, 0))[0]
+        owners = np.repeat(np.arange(stop - start), np.diff(starts))
+        if not ((columns[1:] > columns[:-1]) | (owners[1:] > owners[:-1])).all():
+            block = type(X)((values.copy(), columns.copy(), starts), shape)
+            block.sum_duplicates()
+            starts, columns, values = block.indptr, block.indices, block.data
+            owners = np.repeat(np.arange(stop - start), np.diff(starts))
+        refuse_non_finite(
+            values[None], NO_NAN, lambda _, at: Cell(start + int(owners[at]), int(columns[at]))
+        )
+        return Compressed(starts.astype(np.intp), np.ascontiguousarray(columns, np.int32), values)
+
     def entries(self, start: int, stop: int, used: UsedColumns) -> Entries:
         """Return a checked block of only the ``used`` columns, with NaN for every missing value."""
         X, first, schema, conventions = self.X, start, self.schema, self.schema.conventions

@@ -160,11 +160,20 @@ class Model:
         head = BandHead(np.arange(len(edges) + 1), ranked.head, edges)
         return replace(self, scorer=ranked.scorer, head=head)
 
+    @property
+    def takes_texts(self) -> bool:
+        """Whether its input is a sequence of strings, which a converted vectorizer reads."""
+        if self.steps:
+            return self.steps[0].takes_texts
+        return bool(children := self.scorer.children) and all(c.takes_texts for c in children)
+
     @cached_property
     def columns(self) -> list[ColumnSpec]:
         """One entry for each of the user's columns, or none if even their number is unknown."""
         if not self.steps:
             return self.scorer.columns
+        if self.steps[0].takes_texts:  # A sequence of strings is not a table.
+            return []
         later = self.scorer.columns or [UNKNOWN] * self.steps[-1].width
         # Unnamed columns are not copied: a HashingVectorizer may give a million.
         unnamed = (

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.inputs.containers import is_on_gpu
-from earlyvote.inputs.items import read_items
+from earlyvote.inputs.items import read_items, read_table
 from earlyvote.inputs.requests import as_dicts
 from earlyvote.inputs.sparse import check_compressed
 from earlyvote.model.members.member import MemberError
@@ -30,8 +30,18 @@ class _RunningPart:
     def __init__(self, part: Part, compiled: outputs.Compiled) -> None:
         self._calibrator, self._method, self._compiled = part.calibrator, part.method, compiled
         self._output = outputs.response(part.model, part.method)
+        self._labels: outputs.Output[NDArray[Any]] = outputs.response(part.model, "predict")
+        self._margins: outputs.Output[NDArray[Any]] = outputs.response(
+            part.model, "decision_function"
+        )
         if part.calibrator is not None and part.calibrator.takes_logits:
             self._output = replace(self._output, compute=self._in_original_dtype)
+
+    def predict(self, X: RowsLike) -> NDArray[Any]:
+        return self._compiled.run(X, self._labels, 1)
+
+    def decision_function(self, X: RowsLike) -> NDArray[Any]:
+        return self._compiled.run(X, self._margins, 1)
 
     def predict_proba(self, X: RowsLike) -> NDArray[Any]:
         responses: NDArray[Any] = self._compiled.run(X, self._output, 1)
@@ -87,6 +97,11 @@ class CombinationEngine(MembersEngine):
     def _read(self, X: RowsLike) -> Any:
         if (requests := as_dicts(X)) is not None:
             return requests.rows
+        first = self._children[0].model
+        if self.ensemble.bagged and first.scorer.schema and not first.steps:
+            return read_table(X, first.scorer.schema, keep_frames=False)  # Once for all members.
+        if hasattr(X, "__array__") and not hasattr(X, "shape"):
+            return np.asarray(X)
         if type(X).__name__ != "csc_matrix":
             return read_items(X)
         check_compressed(X)  # It stays CSC, which LightGBM reads differently from CSR.

@@ -87,6 +87,7 @@ HEADS: list[Kind[Head]] = [
 @cache
 def _rarer_heads() -> list[Kind[Head]]:
     """Most models load without importing these."""
+    from earlyvote.model.heads.decisions import DecisionHead
     from earlyvote.model.heads.several import (
         ConstantHead,
         FlagsHead,
@@ -98,6 +99,9 @@ def _rarer_heads() -> list[Kind[Head]]:
     from earlyvote.model.heads.targets import TargetHead
 
     return [
+        # The raw scores are a linear classifier's decision function. The `curve` turns each into a
+        # probability, and a row's are then divided by their sum. With null, there are none.
+        Kind(DecisionHead, classes=Labels(), curve=Maybe(Choice("logistic", "modified_huber"))),
         # The raw scores are the original's probabilities, if the original `has_probabilities`.
         Kind(StagedHead, classes=Labels(), has_probabilities=FLAG),
         Kind(

@@ -87,4 +87,5 @@ COLUMN_SPEC = Record(
     knows_nat=Added(FLAG, False),
     known_hashes=Maybe(Many(Scalar(int), frozenset)),
     has_all_hashes=Added(FLAG, False),
+    is_text=Added(FLAG, False),  # Whether a vectorizer reads the column as free text.
 )

@@ -187,11 +187,15 @@ def _scorers() -> Iterator[Kind[Scorer]]:
 def _other_scorers() -> list[Kind[Scorer]]:
     from earlyvote.model.scorers.cascade import Cascade
     from earlyvote.model.scorers.ensembles import Combination, SideBySide
+    from earlyvote.model.scorers.linear import LinearScorer
     from earlyvote.model.scorers.members import MemberScorer, TorchScorer
     from earlyvote.model.scorers.neighbours import NeighbourScorer
     from earlyvote.model.scorers.networks import NetworkScorer
 
     return [
+        # `weights` has a row for each column, and `intercepts` an entry for each raw score. A score
+        # is the sum of value times weight, from the first column to the last, plus the intercept.
+        Kind(LinearScorer, schema=SCHEMA, weights=Array("float64", ndim=2), intercepts=DOUBLES),
         Kind(NetworkScorer, schema=SCHEMA, networks=_NETWORKS),
         # `fitted` is what a KNeighborsClassifier holds after its fit.
         Kind(NeighbourScorer, schema=SCHEMA, fitted=_NEIGHBOURS),

@@ -11,6 +11,7 @@ from earlyvote.model.steps.linear import Normalise, Projection
 from earlyvote.model.steps.missing import Flags, Impute
 from earlyvote.model.steps.numeric import Binarise, Bins, Elementwise, Power, Quantiles, Scale
 from earlyvote.model.steps.polynomial import Polynomial
+from earlyvote.model.steps.text import COUNT_TYPES, CountTerms, TfIdf
 from earlyvote.storage.fields import (
     FLAG,
     FLOAT,
@@ -102,6 +103,21 @@ _RESULT = Record(
     form=Choice("plain", "integer", "date", "duration", "category", "ordered"),
     categories=Maybe(CATEGORIES),
 )
+# An `analyzer` cuts a text into n-grams of `shortest` to `longest` of its `unit`. As in
+# CountVectorizer, it applies `lowercase` and `strip_accents` first, finds words by `token_pattern`,
+# and drops the `stop_words`. It reads bytes by `encoding` and `decode_error`.
+_ANALYZER = Record(
+    unit=Choice("word", "char", "char_wb"),
+    shortest=Count(1),
+    longest=Count(1),
+    lowercase=FLAG,
+    strip_accents=Maybe(Choice("ascii", "unicode")),
+    token_pattern=TEXT,
+    stop_words=Many(TEXT),
+    encoding=TEXT,
+    decode_error=Choice("strict", "ignore", "replace"),
+)
+_NORM = Maybe(Choice("l1", "l2"))  # Each row is divided by its `norm`.
 
 STEPS: list[Kind[Step]] = [
     Kind(
@@ -214,6 +230,21 @@ STEPS: list[Kind[Step]] = [
     Kind(ByCase, **EVERY_STEP, cases=Many(_CASES), outcomes=Many(_OUTCOME)),
     # A step that was traced. It computes its `nodes` in order, and returns its `results`.
     Kind(Expressions, **EVERY_STEP, nodes=Many(_NODE), results=Many(_RESULT)),
+    Kind(
+        CountTerms,  # It counts the terms in one column of text.
+        **EVERY_STEP,
+        analyzer=_ANALYZER,
+        # Each column's term. With a null `vocabulary`, a term's column is the magnitude of its
+        # signed 32-bit MurmurHash3, modulo `n_outputs`.
+        vocabulary=Maybe(Many(TEXT)),
+        n_outputs=Count(1, 1 << 24),
+        is_signed=FLAG,  # Whether a term with a negative hash counts as -1.
+        binary=FLAG,  # Whether every entry then becomes 1.
+        norm=_NORM,
+        dtype=Choice(*COUNT_TYPES),
+    ),
+    # With `sublinear`, a count c becomes log(c) + 1. It is then multiplied by its column's `idf`.
+    Kind(TfIdf, **EVERY_STEP, sublinear=FLAG, idf=Maybe(Array(*FLOAT_TYPES)), norm=_NORM),
     # The last step of a CatBoost model with categories (see docs/libraries.md#counters). It passes
     # the trees the numbers, then the flags, then the counters' ranks.
     Kind(

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from earlyvote.compiler.lower import sort_steps
 from earlyvote.inputs.containers import is_sparse
-from earlyvote.inputs.schema import ColumnSpec, estimator_columns, most_particular
+from earlyvote.inputs.schema import TEXT, ColumnSpec, estimator_columns, most_particular
 from earlyvote.model.heads.head import Task
 from earlyvote.predictor import Predictor, model_of, provenance_of
 
@@ -97,6 +97,13 @@ def wanted_columns(model: object) -> list[ColumnSpec]:
     for place, uses in enumerate(zip(*(c for c in by_stage if len(c) == len(wanted)), strict=True)):
         wanted[place] = most_particular(*uses)._replace(name=wanted[place].name)
     return wanted
+
+
+def columns_or_text(model: object) -> list[ColumnSpec]:
+    """Like `wanted_columns`, but a model that takes a list of strings has one column of text."""
+    model = getattr(model, "predictor_", model)
+    takes_texts = isinstance(model, Predictor) and model_of(model).takes_texts
+    return [TEXT] if takes_texts else wanted_columns(model)
 
 
 def describe(model: Any) -> dict[str, Any]:

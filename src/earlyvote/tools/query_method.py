@@ -50,6 +50,7 @@ class QueryMethod(BatchMethod):
         # Fitting a cascade again replaces its attributes, and must not change a lazy result.
         self._model = model if is_predictor else copy.copy(model)
         self.respells = is_predictor and compiled_of(model).inputs.respells
+        self._takes_texts = is_predictor and model_of(model).takes_texts
         self.cells = self.no_answers.ravel() if self.labels is None else _typed(self.labels)
         self._given = None if columns is None else list_columns(columns)
         has_names = any(spec.name is not None for spec in self.wanted)
@@ -86,6 +87,8 @@ class QueryMethod(BatchMethod):
         """Answer a Polars or Arrow table, whose columns are ``names``, in the declared dtype."""
         if not (n_rows := table.shape[0]):  # scikit-learn's transformers refuse an empty table.
             return self.no_answers.astype(self.cells.dtype)
+        if self._takes_texts and len(names) > 1:
+            raise ValueError(f"The model got the columns {names[:5]}. {_NAME_THE_TEXT}")
         if not self.wanted and n_rows == len(names) > 1:
             # A model of texts would answer for each column's name, and the count would seem right.
             parts = table.slice(0, 1), table.slice(1)

@@ -14,10 +14,10 @@ from sklearn.ensemble import (
     RandomForestRegressor,
     VotingRegressor,
 )
-from sklearn.linear_model import Ridge
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBClassifier, XGBRegressor
 
@@ -112,8 +112,8 @@ def test_another_transformer_of_the_target_runs_as_it_is_and_needs_skops():
 
 
 def test_a_part_that_is_refused_is_named_with_its_wrapper():
-    model = VotingRegressor([("a", FOREST), ("b", Ridge())]).fit(X, y)
-    with pytest.raises(TypeError, match="in this VotingRegressor. Ridge is not among"):
+    model = VotingRegressor([("a", FOREST), ("b", SVR())]).fit(X, y)
+    with pytest.raises(TypeError, match="in this VotingRegressor. SVR is not among"):
         ev.accelerate(model)
 
 

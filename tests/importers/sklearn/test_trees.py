@@ -10,8 +10,8 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -102,7 +102,7 @@ def test_a_subclass_that_predicts_as_its_parent_is_taken():
         (lambda: GridSearchCV(forest(), {}, refit=False).fit(X, y), ValueError, "refit=False"),
         (lambda: CalibratedClassifierCV(forest()), NotFittedError, "CalibratedC.*not fitted"),
         (lambda: Contrary(3).fit(X, y), TypeError, "Contrary has its own predict"),
-        (lambda: LogisticRegression().fit(X, y), TypeError, "LogisticRegression"),
+        (lambda: GaussianNB().fit(X, y), TypeError, "GaussianNB"),
         (lambda: RandomForestClassifier, TypeError, "a class, not a model"),
         (lambda: None, TypeError, "NoneType"),
         (

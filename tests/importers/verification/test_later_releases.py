@@ -195,5 +195,5 @@ def test_the_installed_releases_have_nothing_that_is_untested():
 
     assert TABLE.is_file()
     for kind, names in installed_names():
-        if tested := _tested_base(kind.__new__(kind)):  # Older releases are not in the table.
+        if tested := _tested_base(object.__new__(kind)):  # Older releases are not in the table.
             assert names <= tested[1], kind

@@ -86,7 +86,9 @@ def test_a_bad_example_is_refused(example, cause):
 
 
 @pytest.mark.parametrize(
-    "vectoriser", [TfidfVectorizer(), HashingVectorizer(n_features=2**13)], ids=repr
+    "vectoriser",
+    [TfidfVectorizer(analyzer=str.split), HashingVectorizer(analyzer=str.split, n_features=2**13)],
+    ids=lambda vectoriser: type(vectoriser).__name__,
 )
 def test_a_pipeline_of_texts_says_that_it_needs_an_example(vectoriser):
     texts = [f"{town} {year:.0f}" for town, year in zip(FRAME.town, FRAME.year, strict=True)]

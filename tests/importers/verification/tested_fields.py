@@ -19,6 +19,7 @@ from earlyvote.importers.own_code import package_of
 from earlyvote.importers.registry import IMPORTERS
 from earlyvote.importers.sklearn import outputs as sklearn_outputs
 from earlyvote.importers.sklearn import transformers as sklearn_transformers
+from earlyvote.importers.sklearn.text import TEXT_READERS
 from earlyvote.importers.verification.novelties import (
     TABLE,
     as_numbers,
@@ -30,19 +31,22 @@ from earlyvote.importers.verification.novelties import (
 
 def installed_names():
     """Yield each class that we read, with its parameters and the fields that it predicts from."""
+    public = [
+        kind for _, kind in all_estimators()
+    ]  # This loads every module that importers ask for.
     read = (
         *(kind for importer in IMPORTERS for kind in importer.classes()),
         *sklearn_outputs.READERS,
         *sklearn_transformers._READERS,
+        *TEXT_READERS,
         *(CalibratedClassifierCV, FixedThresholdClassifier, TunedThresholdClassifierCV),
         *(MLPClassifier, FunctionTransformer, PowerTransformer),
     )
-    public = [kind for _, kind in all_estimators()]
     for library, prefix in (xgboost, "XGB"), (lightgbm, "LGBM"):
         public += [getattr(library, name) for name in library.__all__ if name.startswith(prefix)]
     for kind in public:
         if issubclass(kind, read):
-            yield kind, {*parameters_of(kind), *fields_of(kind)}
+            yield kind, {*parameters_of(kind), *filter(str.isidentifier, fields_of(kind))}
 
 
 if __name__ == "__main__":

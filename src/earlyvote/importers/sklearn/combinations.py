@@ -1,4 +1,4 @@
-"""Calibrated classifiers and soft voting, in which each part is a whole converted model."""
+"""Calibrated classifiers, voting and bagging, in which each part is a whole converted model."""
 
 import functools
 from collections.abc import Callable
@@ -9,23 +9,28 @@ import numpy as np
 import sklearn
 from numpy.typing import NDArray
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import VotingClassifier
 from sklearn.isotonic import IsotonicRegression
 from sklearn.utils.fixes import parse_version
 
 from earlyvote.importers.importer import Imported, check_fitted
-from earlyvote.importers.own_code import predicts_like, refuse_own_code
-from earlyvote.importers.wrappers import bare
+from earlyvote.importers.own_code import refuse_own_code
+from earlyvote.importers.sklearn import linear
+from earlyvote.importers.wrappers import bare, unwrap
 from earlyvote.model.heads.calibrators import Calibrator
 from earlyvote.model.heads.classes import VoteHead
 from earlyvote.model.members.ensemble import MemberEnsemble
 from earlyvote.model.members.member import Member
 from earlyvote.model.model import Model
 from earlyvote.model.scorers.ensembles import Combination, Part, SideBySide
+from earlyvote.model.scorers.linear import LinearScorer
 from earlyvote.model.scorers.members import MemberScorer
 from earlyvote.model.scorers.trees import TreeScorer
 
+_MOST_SHARING_TEXT = 10
+
 ReadModel = Callable[[Any], tuple[Model, Imported]]
+ReadPart = Callable[[Any, bool], tuple[Model, Imported]]
+"""Its second argument says whether to keep the model's decision threshold."""
 
 
 def read_calibrated(model: CalibratedClassifierCV, read_model: ReadModel) -> Imported:
@@ -49,6 +54,7 @@ def _read_calibrator(fold: Any, inner: Model, classes: NDArray[Any]) -> Calibrat
         raise TypeError(f"CalibratedClassifierCV is not supported around a {name}.")
     # A fitted estimator does not record its release, and behaves as the installed one dictates.
     takes_logits = parse_version(sklearn.__version__).release >= (1, 10)
+    takes_logits &= hasattr(fold.estimator, "predict_proba")
     has_margins = hasattr(fold.estimator, "decision_function")
     if not takes_logits and ("decision_function" in inner.methods) != has_margins:
         raise TypeError(
@@ -91,33 +97,60 @@ def _read_curve(method: str, calibrator: Any) -> Any:
     raise TypeError(f"CalibratedClassifierCV's method {method!r} is not supported.")
 
 
-def with_tree_members(
-    model: Any, imported: Imported, read_model: ReadModel, has_importer: Callable[[Any], bool]
+def with_converted_members(
+    model: Any, imported: Imported, read_model: ReadPart, has_importer: Callable[[Any], bool]
 ) -> Imported:
-    """Convert the members of a soft VotingClassifier, if all of them are tree models."""
+    """Convert the members of an ensemble, if all of them are tree models or linear models.
+
+    That covers soft voting, hard voting with a linear member, and bagged linear models.
+    """
     scorer = imported.scorer
-    if not (predicts_like(model, VotingClassifier) and type(scorer) is MemberScorer):
+    if type(scorer) is not MemberScorer:
         return imported
-    originals = [member.model for member in scorer.ensemble.members]
+    ensemble, originals = scorer.ensemble, [member.model for member in scorer.ensemble.members]
+    is_linear = [linear.is_linear(unwrap(original)[0]) for original in originals]
+    # Look at every member first, so that no forest is converted in vain.
+    if ensemble.bagged:
+        is_wanted = all(map(linear.is_linear, originals))
+    else:
+        is_wanted = (ensemble.soft or any(is_linear)) and all(map(has_importer, originals))
+    if not is_wanted:
+        return imported
     try:
-        # Look at every member first, so that no forest is converted in vain.
-        if not (scorer.ensemble.soft and all(map(has_importer, originals))):
-            return imported
-        read = list(map(read_model, originals))
+        # A member's threshold matters only if its labels are its vote.
+        read = [read_model(member.model, member.method == "predict") for member in ensemble.members]
     except (TypeError, ValueError):  # A member is refused, so all of them run their own code.
         return imported
-    if not all(_is_tree_vote(part) for part, _ in read):
+    if not all(_can_vote(part) for part, _ in read):
         return imported
-    pairs = zip(scorer.ensemble.members, read, strict=True)
-    members = tuple(replace(member, model=Part(part)) for member, (part, _) in pairs)
-    ensemble = replace(scorer.ensemble, members=members, schema=None, plain=False)
+    members = tuple(
+        replace(member, model=Part(_on_all_columns(part, member, ensemble)), features=None)
+        for member, (part, _) in zip(ensemble.members, read, strict=True)
+    )
+    ensemble = replace(ensemble, members=members, schema=None, plain=False)
     n_jobs = imported.n_jobs or next((own.n_jobs for _, own in read if own.n_jobs), None)
-    head = _mean_head(ensemble, np.array(model.classes_))
+    head = _mean_head(ensemble, np.array(model.classes_)) if ensemble.soft else imported.head
     return imported._replace(scorer=Combination(ensemble), head=head, n_jobs=n_jobs)
 
 
-def _is_tree_vote(model: Model) -> bool:
-    return model.gives_one_class and isinstance(model.scorer, TreeScorer | Combination)
+def _can_vote(model: Model) -> bool:
+    """A part's decision threshold cannot be stored, so a member with one is not converted."""
+    is_converted = isinstance(model.scorer, TreeScorer | LinearScorer | Combination)
+    if not (is_converted and model.gives_one_class):
+        return False
+    return model.class_head.threshold is None and model.class_head.answer_table.ndim == 1
+
+
+def _on_all_columns(part: Model, member: Member, ensemble: MemberEnsemble) -> Model:
+    """Give a bagged linear model the ensemble's columns, with weights of 0 for those it lacks."""
+    scorer, schema = part.scorer, ensemble.schema
+    if not (ensemble.bagged and schema and isinstance(scorer, LinearScorer)):
+        return part
+    weights = np.zeros((schema.n_columns, scorer.n_scores))
+    drawn = np.arange(schema.n_columns) if member.features is None else member.features
+    np.add.at(weights, drawn, scorer.weights)  # A column may have been drawn more than once.
+    schema = schema.with_conventions(allow_nan=False)
+    return replace(part, scorer=LinearScorer(schema, weights, scorer.intercepts))
 
 
 def share_steps(model: Model, prepend: Callable[[Model], Model]) -> Model:
@@ -125,6 +158,11 @@ def share_steps(model: Model, prepend: Callable[[Model], Model]) -> Model:
     scorer, has_foreign = model.scorer, any(step.is_foreign for step in model.steps)
     if not isinstance(scorer, Combination | SideBySide) or has_foreign:
         return model
-    if not (model.steps and all(isinstance(part.scorer, TreeScorer) for part in scorer.children)):
+    are_fusable = all(isinstance(c.scorer, TreeScorer | LinearScorer) for c in scorer.children)
+    if not (model.steps and are_fusable):
+        return model
+    # Each part would tokenise every text again, and a file would repeat the vocabulary for each.
+    has_text = any(part.takes_texts for step in model.steps for part in step.parts())
+    if has_text and len(scorer.children) > _MOST_SHARING_TEXT:
         return model
     return Model(scorer.with_children(prepend), model.head)

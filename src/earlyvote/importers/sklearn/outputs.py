@@ -25,8 +25,9 @@ from earlyvote.model.heads.links import Floats, Link
 from earlyvote.model.heads.numbers import NumberHead
 from earlyvote.model.heads.several import ConstantHead, MeanHead, OneVsRestHead, OutputsHead
 from earlyvote.model.heads.targets import FUNCTIONS, TargetHead
-from earlyvote.model.model import Model
+from earlyvote.model.model import Model, Scorer
 from earlyvote.model.scorers.ensembles import SideBySide
+from earlyvote.model.scorers.linear import LinearScorer
 
 ReadModel: TypeAlias = Callable[[Any], tuple[Model, Imported]]
 _Operations: TypeAlias = list[tuple[str, Floats]]
@@ -66,7 +67,16 @@ def _join(model: Any, read_model: ReadModel, make: Callable[[tuple[Head, ...]], 
         n_jobs = n_jobs or imported.n_jobs
     if not parts:
         raise ValueError(f"This {type(model).__name__} saw only one label, so it holds no model.")
-    return Imported(SideBySide(parts), make(tuple(heads)), n_jobs or model.n_jobs)
+    return Imported(_side_by_side(parts), make(tuple(heads)), n_jobs or model.n_jobs)
+
+
+def _side_by_side(parts: list[Model]) -> Scorer:
+    """Linear models on the same columns become one, which reads each row only once."""
+    linear = [p.scorer for p in parts if isinstance(p.scorer, LinearScorer) and not p.steps]
+    if len(linear) < len(parts) or len({(s.schema.n_columns, s.schema.names) for s in linear}) > 1:
+        return SideBySide(parts)
+    weights, intercepts = [s.weights for s in linear], [s.intercepts for s in linear]
+    return LinearScorer(linear[0].schema, np.hstack(weights), np.concatenate(intercepts))
 
 
 def _read_outputs(model: MultiOutputRegressor, read_model: ReadModel) -> Imported:

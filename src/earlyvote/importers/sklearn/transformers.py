@@ -24,6 +24,7 @@ from earlyvote.importers.columnwise.libraries import is_known_step, read_known_s
 from earlyvote.importers.importer import read_schema
 from earlyvote.importers.own_code import cause_of_keeping, is_patched, keeps_own_code, package_of
 from earlyvote.importers.sklearn import numeric
+from earlyvote.importers.sklearn.text import TEXT_READERS
 from earlyvote.inputs.blanks import Blanks
 from earlyvote.inputs.categories import learned_values
 from earlyvote.inputs.containers import is_sparse
@@ -112,6 +113,8 @@ def _read_plain(transformer: BaseEstimator) -> list[Step]:
         raise _NotPlainError
     if kind in _READERS:
         return [_READERS[kind](transformer)]
+    if kind in TEXT_READERS:
+        return TEXT_READERS[kind](transformer)
     if kind is preprocessing.PowerTransformer:
         scaler = [_read_scaler(transformer._scaler)] if transformer.standardize else []
         return [_read_power(transformer), *scaler]
@@ -313,8 +316,8 @@ def _read_column_transformer(transformer: ColumnTransformer) -> Step:
             places = np.array(transformer._transformer_to_input_indices[name], np.int64)
             branch = _read_branch(transformer, name, part, places, span.stop - span.start)
             # category_encoders reads a series as a frame of one column.
-            if np.isscalar(columns) and not isinstance(branch.steps[0], ByCase):
-                first: Any = branch.steps[0]
+            first: Any = branch.steps[0] if np.isscalar(columns) else None
+            if first and not (isinstance(first, ByCase) or first.takes_texts):
                 branch = branch._replace(
                     steps=[replace(first, takes_series=True), *branch.steps[1:]]
                 )
@@ -324,11 +327,11 @@ def _read_column_transformer(transformer: ColumnTransformer) -> Step:
 
 def _read_union(union: FeatureUnion) -> Step:
     fitted = next((part for _, part in union_parts(union) if hasattr(part, "n_features_in_")), None)
-    if fitted is None:
+    schema = Schema(1, None, "") if fitted is None else read_schema(fitted)
+    step = _join_branches(union, schema, lambda part: len(part.get_feature_names_out()))
+    if fitted is None and not step.takes_texts:  # Vectorizers take one column, and do not say so.
         raise _NotPlainError
-    return _join_branches(
-        union, read_schema(fitted), lambda part: len(part.get_feature_names_out())
-    )
+    return step
 
 
 def read_union_on(union: FeatureUnion, schema: Schema, X: Any) -> Step:

@@ -14,10 +14,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from earlyvote.importers.verification.made_texts import made_texts
 from earlyvote.importers.verification.tree_paths import along_paths
 from earlyvote.inputs.dates import DateReader
 from earlyvote.model.model import Model, Scorer
 from earlyvote.model.scorers.ensembles import Combination, SideBySide
+from earlyvote.model.scorers.linear import LinearScorer
 from earlyvote.model.scorers.neighbours import NeighbourScorer
 from earlyvote.model.scorers.networks import NetworkScorer
 from earlyvote.model.scorers.trees import TreeScorer
@@ -32,12 +34,14 @@ from earlyvote.model.steps.missing import Flags, Impute
 from earlyvote.model.steps.nodes import CELL_READERS, Node
 from earlyvote.model.steps.numeric import Binarise, Bins, Elementwise, Power, Quantiles, Scale
 from earlyvote.model.steps.polynomial import Polynomial
+from earlyvote.model.steps.text import CountTerms, TfIdf
 
 Cells: TypeAlias = dict[int, NDArray[Any]]
 """For some columns, (n_rows,) values: floats, or objects for categories. NaN is missing."""
 
 _MISSING_SHARE = 0.1
 _MOST_FILLED_COLUMNS = 256
+_MOST_LINEAR_COLUMNS = 4096
 _INVERSES = {"subtract": np.add, "add": np.subtract, "divide": np.multiply, "multiply": np.divide}
 
 
@@ -105,6 +109,17 @@ def _for_parts(scorer: Combination | SideBySide, n_rows: int, random: Generator)
             if own.dtype == values.dtype == np.float64:  # Parts may know different categories.
                 own[rows] = values[rows]
     return first
+
+
+@_scorer_cells.register
+def _for_linear(scorer: LinearScorer, n_rows: int, random: Generator) -> Cells:
+    """Keep the sums small, since a link function hides differences between large ones."""
+    sizes = np.abs(scorer.weights).max(axis=1)
+    used = np.flatnonzero(sizes)
+    columns = np.sort(random.permutation(used)[:_MOST_LINEAR_COLUMNS]) if len(used) else [0]
+    scales = 2 / np.sqrt(len(columns)) / sizes[columns].clip(1e-3, None)
+    table = random.normal(size=(len(columns), n_rows)) * scales[:, None]
+    return dict(zip(map(int, columns), table, strict=True))
 
 
 @_scorer_cells.register
@@ -293,6 +308,18 @@ def _spelled_cells(
         is_null = random.random(n_rows) < _MISSING_SHARE
         values[is_null] = each_in_turn(nulls, n_rows, random)[is_null]
     return values
+
+
+@_step_cells.register
+def _for_terms(step: CountTerms, later: Cells, n_rows: int, random: Generator) -> Cells:
+    return {0: made_texts(step, sorted(later), n_rows, random)}
+
+
+@_step_cells.register
+def _for_counts(step: TfIdf, later: Cells, n_rows: int, random: Generator) -> Cells:
+    columns = later or range(min(step.width, _MOST_LINEAR_COLUMNS))
+    counts = random.geometric(0.5, (len(columns), n_rows)).astype(np.float64)
+    return dict(zip(columns, counts, strict=True))
 
 
 @_step_cells.register

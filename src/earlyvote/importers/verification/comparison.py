@@ -32,12 +32,18 @@ class Difference(NamedTuple):
 
 
 def find_difference(
-    head: Head, scores: NDArray[np.float64], ours: ByMethod, theirs: ByMethod, tolerance: float
+    head: Head,
+    scores: NDArray[np.float64],
+    ours: ByMethod,
+    theirs: ByMethod,
+    tolerance: float,
+    slack: NDArray[np.float64] | None = None,
 ) -> Difference | None:
     """Return the first difference between ``ours`` and ``theirs``, or None.
 
     ``ours`` was computed from the raw ``scores`` (n_rows, n_scores). Rows whose scores hold NaN are
     ignored. ``tolerance`` is relative to a number's own size plus the typical size for its method.
+    ``slack`` (n_rows, n_scores) bounds how far another order of summation could move each score.
     """
     has_labels = head.task in ("classifier", "outlier detector")
     is_judged = ~np.isnan(scores).any(axis=1)
@@ -49,11 +55,15 @@ def find_difference(
         elif method == "predict" and has_labels:
             differs = (own != other).any(axis=1) & is_judged
             if len(doubtful := np.flatnonzero(differs & is_rounded)):
-                for nudged in _nudged(scores[doubtful], tolerance):
+                reach = tolerance * (np.abs(scores) + 1) + (0 if slack is None else slack)
+                for nudged in _nudged(scores[doubtful], reach[doubtful]):
                     differs[doubtful] &= (_as_table(head.answers(nudged)) != other[doubtful]).any(1)
         else:
             is_rounded |= (own != other).any(axis=1)
-            differs = ~_are_close(own, other, tolerance).all(axis=1) & is_judged
+            is_close = _are_close(own, other, tolerance)
+            if slack is not None:
+                is_close |= np.abs(own - other) <= _spread(head, method, scores, slack)
+            differs = ~is_close.all(axis=1) & is_judged
         if differs.any():
             row, counts = int(differs.argmax()), (int(differs.sum()), int(is_judged.sum()))
             return Difference(method, *counts, row, own[row], other[row % len(other)])
@@ -76,11 +86,23 @@ def _are_close(ours: NDArray[Any], theirs: NDArray[Any], tolerance: float) -> ND
     return np.asarray(np.isclose(ours, theirs, tolerance, tolerance * usual, equal_nan=True))
 
 
-def _nudged(scores: NDArray[np.float64], tolerance: float) -> Iterator[NDArray[np.float64]]:
+def _spread(
+    head: Head, method: str, scores: NDArray[np.float64], slack: NDArray[np.float64]
+) -> NDArray[Any]:
+    """Bound how far a method's numbers move if each raw score moves by up to its ``slack``."""
+    if method == "predict_proba":  # A probability moves more slowly than the margins do.
+        return np.asarray(slack.max(axis=1, keepdims=True))
+    low, high = (_as_table(head.methods[method](scores + way * slack)) for way in (-1, 1))
+    return np.asarray(np.abs(high - low))
+
+
+def _nudged(
+    scores: NDArray[np.float64], reach: NDArray[np.float64]
+) -> Iterator[NDArray[np.float64]]:
     """Yield the scores as other rounding might have left them, so that near ties fall both ways."""
     random = np.random.default_rng(0)
     for _ in range(_NUDGES):
-        yield scores + tolerance * (np.abs(scores) + 1) * random.uniform(-1, 1, scores.shape)
+        yield scores + reach * random.uniform(-1, 1, scores.shape)
 
 
 def _short(values: NDArray[Any]) -> str:

@@ -7,6 +7,7 @@ from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from earlyvote.compiler.engines import NUMPY
 from earlyvote.compiler.lower import CompiledModel
@@ -23,8 +24,11 @@ from earlyvote.importers.verification.record import (
 )
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.inputs.numbers import sampled
+from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.requests import as_dicts
+from earlyvote.inputs.sparse import SparseRows
 from earlyvote.model.model import Model, Scorer
+from earlyvote.model.scorers.linear import LinearScorer
 from earlyvote.model.scorers.neighbours import NeighbourScorer
 from earlyvote.model.scorers.networks import NetworkScorer
 from earlyvote.model.scorers.trees import TreeScorer
@@ -128,10 +132,12 @@ def _compare_on_example(conversion: Conversion, example: Example, n_rows: int) -
 def _compare_on_made_rows(conversion: Conversion, n_rows: int) -> _Agreed | None:
     """Compare on rows made from the model. Return None if the original accepted none of them."""
     model, random = conversion.model, np.random.default_rng(0)
-    if not (specs := model.columns):
+    specs, takes_texts = model.columns, model.takes_texts
+    if not (specs or takes_texts):
         return None
     cells, compiled = model_cells(model, n_rows, random), CompiledModel(model, NUMPY)
-    for tables in made_tables(specs, cells, n_rows, random, bool(model.steps)):
+    forms = made_tables(specs, cells, n_rows, random, bool(model.steps))
+    for tables in [[cells[0].tolist()]] if takes_texts else forms:
         unread = None
         for X in tables:
             try:
@@ -161,7 +167,11 @@ def _compare(conversion: Conversion, X: RowsLike, source: str) -> _Agreed:
         ours["decision_function"] = reference.run(X, decisions, 1)
     theirs = {method: answers for method, answers in theirs.items() if method in ours}
     tolerance = 0.0 if conversion.is_bitwise else _tolerance_of(model)
-    difference = find_difference(model.head, scores, ours, theirs, tolerance)
+    slack = None
+    if isinstance(model.scorer, LinearScorer):
+        features = reference.run(copy.deepcopy(X), outputs.FEATURES, 1)
+        slack, tolerance = _rounding_of(model.scorer, features, theirs)
+    difference = find_difference(model.head, scores, ours, theirs, tolerance, slack)
     if difference is None:
         return _Agreed(len(scores), sorted(theirs))
     if any(step.is_foreign for part in model.walk() for step in part.steps):
@@ -169,6 +179,27 @@ def _compare(conversion: Conversion, X: RowsLike, source: str) -> _Agreed:
         if find_difference(model.head, scores, again, theirs, tolerance) is not None:
             raise _NondeterministicError
     raise refuse(conversion.name, f"on {source}, {difference}")
+
+
+def _rounding_of(
+    scorer: LinearScorer, features: RowsLike, theirs: ByMethod
+) -> tuple[NDArray[np.float64], float]:
+    """Return how far two orders of summation can differ, (n_rows, n_scores), and the tolerance.
+
+    Large weights of opposite signs cancel, so the error follows the size of the terms and not that
+    of their sum. A sum of n terms is off by at most n * eps / 2 times the sum of their magnitudes
+    (Higham, Accuracy and Stability of Numerical Algorithms, section 3.1).
+    """
+    rows = read_rows(features, scorer.schema)
+    values = abs(rows.X if isinstance(rows, SparseRows) else rows.block(0, rows.n_rows))
+    sizes = values.astype(np.float64) @ np.abs(scorer.weights) + np.abs(scorer.intercepts)
+    n_terms = np.asarray((values != 0).sum(axis=1)).reshape(-1, 1) + 2
+    # With float32 weights and rows, the original sums in float32.
+    is_narrow = any(getattr(answers, "dtype", None) == np.float32 for answers in theirs.values())
+    has_narrow_weights = np.array_equal(scorer.weights, scorer.weights.astype(np.float32))
+    is_narrow |= rows.precision is np.float32 and has_narrow_weights
+    eps = float(np.finfo(np.float32 if is_narrow else np.float64).eps)
+    return n_terms * eps * sizes, _FLOAT32_TOLERANCE if is_narrow else _FLOAT64_TOLERANCE
 
 
 def _ask(conversion: Conversion, X: RowsLike) -> ByMethod:
@@ -213,3 +244,8 @@ def _neighbour_work(scorer: NeighbourScorer) -> float:
 @_scorer_work.register
 def _network_work(scorer: NetworkScorer) -> float:
     return sum(layer.size for layer in scorer.networks.layers) / 32
+
+
+@_scorer_work.register
+def _linear_work(scorer: LinearScorer) -> float:
+    return scorer.weights.size / 8

@@ -96,7 +96,8 @@ def _compare(transformer: Any, steps: Sequence[Step], findings: Findings) -> boo
             if not _mark_row_sums(marked := copy.deepcopy(transformer), findings):
                 return False
             steps = read_pipeline([marked], None)
-        for tables in made_tables(specs, cells, n_rows, random, has_steps=True):
+        forms = made_tables(specs, cells, n_rows, random, has_steps=True)
+        for tables in [[cells[0].tolist()]] if steps[0].takes_texts else forms:
             for X in tables:
                 try:
                     with asking_original():  # Our steps may hold parts of the original too.

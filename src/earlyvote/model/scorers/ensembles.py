@@ -49,7 +49,7 @@ class Part:
 
 
 class Combination(MemberScorer):
-    """A soft vote among models, or a calibrated classifier's folds. Each member holds a `Part`.
+    """A vote among models, or a calibrated classifier's folds. Each member holds a `Part`.
 
     A stopping rule counts the parts, and a part that is asked runs all of its trees.
     """
@@ -71,6 +71,14 @@ class Combination(MemberScorer):
     @property
     def columns(self) -> list[ColumnSpec]:
         return _joint_columns(self.children)
+
+    @property
+    def has_decisions(self) -> bool:
+        return self.ensemble.bagged and "decision_function" in self.children[0].methods
+
+    @property
+    def calls_estimators(self) -> bool:
+        return True
 
     def with_children(self, change: Callable[[Model], Model]) -> Self:
         members = tuple(

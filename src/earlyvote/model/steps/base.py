@@ -112,6 +112,11 @@ class Step(ABC):
         """Whether this step, or a step inside it, runs the original transformer's own code."""
         return False
 
+    @property
+    def takes_texts(self) -> bool:
+        """Whether its input is a sequence of strings, and not a table."""
+        return False
+
     def parts(self) -> Iterator["Step"]:
         """Yield this step, and then the steps inside it."""
         yield self

@@ -235,6 +235,10 @@ class Union(ByColumn):
 
     kind = "union"
 
+    @property
+    def takes_texts(self) -> bool:
+        return all(branch.steps and branch.steps[0].takes_texts for branch in self.branches)
+
     def inputs(self, X: Any, only_foreign: bool = False) -> Iterator[tuple[Branch, Any, Any]]:
         return ((b, None, X) for b in self.branches if b.is_foreign or not only_foreign)
 

@@ -17,6 +17,7 @@ from earlyvote.inputs.containers import frame_library
 from earlyvote.inputs.numbers import CellError, is_missing
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import UNKNOWN, ColumnSpec, with_names
+from earlyvote.inputs.texts import as_column, read_texts
 from earlyvote.model.steps.base import Step, run_steps
 from earlyvote.model.steps.compose import ByColumn
 from earlyvote.model.steps.formulas import Formula, NotFusableError, Trace
@@ -124,7 +125,9 @@ def run_foreign(steps: Sequence[Step], X: RowsLike) -> list[Any]:
         return [X]
     X, step = run_steps(steps[:last], X), steps[last]
     if not isinstance(step, ByColumn):
-        return [step.transform(X)]
+        X, following = step.transform(X), steps[last + 1 : last + 2]
+        takes_texts = bool(following) and following[0].takes_texts
+        return [as_column(read_texts(X, following[0].schema.owner)) if takes_texts else X]
     tables = [X]
     for branch, _, part in step.inputs(X, only_foreign=True):
         tables += run_foreign(branch.steps, part)

@@ -74,6 +74,8 @@ class Labels(NamedTuple):
     encode: Callable[[Callable[[Any], int], list[Hashable], int], "Indexed"]
     """Takes the last three arguments of `Trace.encode`, and does what that does."""
     kind: Kind = "text"
+    fills: "tuple[Formula, Callable[[Any], Any]] | None" = None
+    """If the step only fills gaps: its input, and what it makes of a missing cell."""
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,8 @@ class Trace:
     """Columns that no output uses, but whose values may still have to be refused."""
     joints: list[Joint] = field(default_factory=list)
     """Each comes after the joints that it reads."""
+    term_tables: dict[int, Any] = field(default_factory=dict)
+    """Each `text.TermTable` by its number. Those numbers follow the input tables'."""
 
     def columns_of(self, table: int) -> list[Formula]:
         return [

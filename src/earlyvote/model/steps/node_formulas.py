@@ -212,7 +212,8 @@ class NodeFuser:
             is_kept = (case := case_of(cell)) == len(node.keys) and node.op == "replace"
             return cell if is_kept else results[case]
 
-        return Number(Labels(partial(self._encode_through, x, label_of, node.keys)))
+        fills = (x, label_of) if node.op == "replace" and not node.keys else None
+        return Number(Labels(partial(self._encode_through, x, label_of, node.keys), fills=fills))
 
     def _encode_through(
         self,

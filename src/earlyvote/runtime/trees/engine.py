@@ -110,10 +110,10 @@ class TreeEngine(Engine):
         return outcome
 
     def kernels_for(self, rows: Rows) -> KernelSet:
-        return self._sparse[0] if type(rows) is SparseRows else self.kernels
+        return self._sparse[0] if isinstance(rows, SparseRows) else self.kernels
 
     def read_block(self, rows: Rows, start: int, stop: int) -> Block:
-        if type(rows) is SparseRows:
+        if isinstance(rows, SparseRows):
             return rows.entries(start, stop, self._sparse[1])
         return rows.block(start, stop)
 
@@ -138,8 +138,8 @@ class TreeEngine(Engine):
         """Return the blocks, and the number of threads that should share them."""
         cost, cheapest = kernels.estimate(rows.n_rows, job)
         sizes, row_bytes = cheapest.block_rows, 4 * self.schema.n_columns
-        if type(rows) is SparseRows:
-            row_bytes = 8 * rows.X.nnz // rows.n_rows
+        if isinstance(rows, SparseRows):
+            row_bytes = 8 * rows.row_entries
         fitting = rows.block_bytes // (row_bytes + 8 * self.n_scores) // sizes.step * sizes.step
         n_threads = count_threads(n_jobs, int(cost // _THREAD_NANOSECONDS))
         largest = min(max(fitting, sizes.start), sizes.stop)

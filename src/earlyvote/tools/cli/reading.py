@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from earlyvote.tools.facts import wanted_columns
+from earlyvote.tools.facts import columns_or_text
 from earlyvote.tools.tables.features import FeatureReader, names_in
 from earlyvote.tools.tables.source import open_table
 from earlyvote.tools.tables.table import ReadOptions, TableError
@@ -20,7 +20,7 @@ def read_options(given: Namespace) -> ReadOptions:
 
 @contextlib.contextmanager
 def open_rows(given: Namespace, model: Any, carried: Sequence[str] = ()) -> Iterator[FeatureReader]:
-    wanted = wanted_columns(model)
+    wanted = columns_or_text(model)
     expected = [*names_in(wanted), *carried, *given.ignore]
     with open_table(given.data, read_options(given), expected) as table:
         yield FeatureReader(table, wanted, given.decimal, carried, given.ignore)

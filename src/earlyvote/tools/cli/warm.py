@@ -17,7 +17,7 @@ from earlyvote.support.aliases import RowsLike
 from earlyvote.support.jit.background import waiting_for_kernels
 from earlyvote.support.jit.cache import check_saved, writable_folder
 from earlyvote.tools.cli.streams import open_saved
-from earlyvote.tools.facts import top_k_of, wanted_columns
+from earlyvote.tools.facts import columns_or_text, top_k_of
 
 _MOST_ROWS, _MOST_CELLS = 1 << 15, 1 << 23
 
@@ -25,8 +25,8 @@ _MOST_ROWS, _MOST_CELLS = 1 << 15, 1 << 23
 @waiting_for_kernels()
 def run(given: Namespace) -> None:
     model, folder = open_saved(given)[0], writable_folder()
-    wanted = wanted_columns(model)
-    if not wanted or any(spec.kind == "unknown" for spec in wanted):
+    wanted = columns_or_text(model)
+    if not wanted or any(spec.kind == "unknown" and not spec.is_text for spec in wanted):
         raise ValueError(
             "Cannot generate input for this model, because the types of its columns are unknown. "
             "To fill the cache, run `earlyvote predict` on one row, and on a few thousand."
@@ -73,17 +73,17 @@ def _explain(model: Predictor, row: RowsLike) -> None:
 
 
 def _first_category(spec: ColumnSpec, otherwise: float) -> Any:
-    """Return a column's first category. CatBoost accepts any text as a category."""
-    return (*spec.values, otherwise)[0] if spec.known_hashes is None else "any"
+    """Return a column's first category. CatBoost and vectorizers accept any text."""
+    takes_any = spec.is_text or spec.known_hashes is not None
+    return "any" if takes_any else (*spec.values, otherwise)[0]
 
 
 def _synthetic_rows(
     wanted: Sequence[ColumnSpec], numbers: NDArray[np.floating]
 ) -> Iterator[RowsLike]:
     """Yield ``numbers`` in each container, with categorical columns set to their first value."""
-    firsts = {
-        p: _first_category(spec, np.nan) for p, spec in enumerate(wanted) if spec.kind == "category"
-    }
+    places = [p for p, spec in enumerate(wanted) if spec.kind == "category" or spec.is_text]
+    firsts = {place: _first_category(wanted[place], np.nan) for place in places}
     if not firsts:
         yield from (numbers, np.asfortranarray(numbers))
     elif find_spec("pandas") is None:

@@ -93,7 +93,7 @@ class FeatureReader:
             index
             for index, column in columns.items()
             if (kind := self._wanted[index].kind) == "number"
-            or (kind == "unknown" and is_numeric(column))
+            or (kind == "unknown" and not self._wanted[index].is_text and is_numeric(column))
         ]
         self._numbers.find_decimal_mark(columns[index] for index in numeric)
         read: dict[int, Any] = {index: self._numbers.read(columns[index]) for index in numeric}
@@ -130,6 +130,9 @@ class FeatureReader:
 
     def _read_text(self, index: int, column: FileColumn) -> Any:
         spec = self._wanted[index]
+        if spec.is_text:  # Free text keeps its spaces. Without nulls, an empty cell is missing.
+            cells = (column.cells if column.is_text else column.text()).to_numpy(False)
+            return cells if self._table.has_nulls else np.where(cells == "", np.nan, cells)
         if _is_unlisted(spec):
             words = read_words(column, may_spell_missing=not self._table.has_nulls)
             return pd.Categorical(words) if spec.typed else words
@@ -150,7 +153,7 @@ class FeatureReader:
 
 def _is_unlisted(spec: ColumnSpec) -> bool:
     """Whether the model does not say which values the column may hold."""
-    return spec.kind == "unknown" or (spec.typed and not spec.values)
+    return (spec.kind == "unknown" and not spec.is_text) or (spec.typed and not spec.values)
 
 
 def make_frame(parts: Sequence[Any], names: Sequence[Any] | None) -> Any:
