@@ -19,6 +19,7 @@ BENCHMARKS = [
         "limits",
         "vectors",
         "pipelines",
+        "text_pipelines",
         "steps",
         "learned",
         "explanations",
