@@ -170,12 +170,14 @@ def test_a_cell_that_is_not_text_is_refused_with_its_place(linear, cell):
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
-def test_a_list_of_texts_is_explained_as_one_column():
+def test_a_list_of_texts_is_explained_by_its_terms():
     model = make_pipeline(TfidfVectorizer(), lightgbm()).fit(TEXTS, LABELS)
     with without_kernels():
         why = ev.accelerate(model).explain(NEW[:3])
-    assert why.feature_names == ("text",)
-    assert_allclose(why.values[:, 0] + why.base_values, model.predict(NEW[:3], raw_score=True))
+    assert why.feature_names == tuple(model[0].get_feature_names_out())
+    assert_allclose(
+        why.values.sum(axis=1) + why.base_values, model.predict(NEW[:3], raw_score=True)
+    )
 
 
 def test_other_bad_input_is_refused(linear):

@@ -12,11 +12,15 @@ from earlyvote.model.steps.counter_keys import CATEGORY
 from earlyvote.model.steps.counters import Counters
 from earlyvote.model.steps.encoders import OneHot
 from earlyvote.model.steps.foreign import Foreign
+from earlyvote.model.steps.text import CountTerms
 
 # scikit-learn's transformers that may run their own code, and whose output column i is known to
 # depend on input column i alone. Equal widths do not show that: a Normalizer mixes its columns.
 _COLUMNWISE = {"Binarizer", "OrdinalEncoder", "PowerTransformer", "QuantileTransformer"}
 _COLUMNWISE |= {"MaxAbsScaler", "MinMaxScaler", "RobustScaler", "StandardScaler", "TargetEncoder"}
+
+_TEXTS = -1
+"""Stands for a list of texts. It is not a column, so each of its terms gets an entry."""
 
 
 class Features(NamedTuple):
@@ -33,9 +37,10 @@ def trace_features(model: Model) -> Features:
     """The model's scorer must have a schema."""
     schema, (pipeline, counters) = model.scorer.schema, split_counters(model.steps)
     assert schema is not None
-    tracer = _Tracer(["text"] if model.takes_texts else [spec.name for spec in model.columns])
+    tracer = _Tracer([spec.name for spec in model.columns])
     reader = counters[0].schema if counters else schema
-    features = tracer.chain(pipeline, list(range(len(tracer.names))), reader.names)
+    given = [_TEXTS] if model.takes_texts else list(range(len(tracer.names)))
+    features = tracer.chain(pipeline, given, reader.names)
     if len(features) < reader.n_columns:
         raise _unknown_width(pipeline[-1])
     names, features = tracer.finish(features)
@@ -97,6 +102,9 @@ class _Tracer:
 
     def _step(self, step: Step, features: list[int], known: Sequence[object] | None) -> list[int]:
         """``known`` has the names by which the next step knows this one's output, if any."""
+        if features == [_TEXTS] and isinstance(step, CountTerms):
+            terms = step.vocabulary or (f"hashed{column}" for column in range(step.width))
+            return [self._add(term, step) for term in terms]
         lineage = step.lineage([self.names[feature] for feature in features])
         every = range(len(features))
         if isinstance(step, Foreign) and not _is_columnwise(step):

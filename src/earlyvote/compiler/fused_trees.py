@@ -28,7 +28,7 @@ class Layout(NamedTuple):
     def keeping(cls, is_used: NDArray[np.bool_]) -> "Layout":
         """Return the layout that drops the unused columns, and merges none."""
         place, unmerged = np.cumsum(is_used, dtype=np.int32) - 1, np.zeros(len(is_used), np.int32)
-        return cls(int(is_used.sum()), place, unmerged, np.empty(0), np.empty(0))
+        return cls(int(is_used.sum()), place, unmerged, *np.zeros((2, len(is_used))))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
