@@ -4,15 +4,16 @@ pip install fastapi uvicorn
 EARLYVOTE_MODEL=model.ev uvicorn examples.serve:app
 curl localhost:8000/predict --json '{"row": [5.1, 3.5, 1.4, null]}'
 curl localhost:8000/predict_proba --json '{"row": {"age": 41, "job": "clerk"}}'
+curl 'localhost:8000/reasons?k=3' --json '{"row": {"age": 41, "job": "clerk"}}'
 curl localhost:8000/status
 """
 
 import dataclasses
 import math
 import os
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException
+from fastapi import FastAPI, HTTPException, Query
 from pydantic import BaseModel
 
 import earlyvote
@@ -32,13 +33,13 @@ def first_row(answers):
     return (answers.toarray() if hasattr(answers, "toarray") else answers).tolist()[0]
 
 
-def answer(method, request: Request):
+def answer(method, request: Request, pick=first_row):
     # FastAPI calls this from several threads, which can all share one model.
     row = request.row
     if isinstance(row, list):
         row = [math.nan if value is None else value for value in row]
     try:
-        return first_row(method([row]))
+        return pick(method([row]))
     except (ValueError, TypeError) as error:
         raise HTTPException(422, str(error)) from None
 
@@ -63,3 +64,18 @@ def status():
     if not hasattr(model, "status"):
         raise HTTPException(404, "Only a model from earlyvote.online has a status.")
     return dataclasses.asdict(model.status)
+
+
+@app.post("/reasons")
+def reasons(
+    request: Request,
+    k: Annotated[int, Query(ge=1, le=1000)] = 3,
+    largest: bool = True,
+    output: int | None = None,
+):
+    if not hasattr(model, "explain"):
+        raise HTTPException(404, "A cascade gives no reasons. Use /predict.")
+    pairs = answer(
+        model.explain, request, lambda why: why.top(k, largest=largest, output=output)[0]
+    )
+    return {"reasons": [{"name": name, "value": value} for name, value in pairs]}

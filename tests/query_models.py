@@ -126,6 +126,18 @@ def expected(kind):
     return answers
 
 
+EXPLAINED = ["pipeline", "lightgbm", "regressor", "two numbers", "our classifier"]
+
+
+def explained(model, rows, names=None):
+    """Return each row's SHAP values and base value, by name."""
+    why = getattr(model, "predictor_", model).explain(rows)
+    return [
+        dict(zip(names or why.feature_names, values, strict=True)) | {"base_value": base}
+        for values, base in zip(why.values.tolist(), why.base_values.tolist(), strict=True)
+    ]
+
+
 def with_labels(kind):
     frame = FRAME[NUMBERS]
     return ev.accelerate(forest().fit(frame, LABELS[kind])), frame

@@ -25,7 +25,7 @@ import dask  # noqa: E402
 import dask.array as da  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 
-from earlyvote.dask import predict, predict_proba  # noqa: E402
+from earlyvote.dask import explain, predict, predict_proba  # noqa: E402
 
 FRAME, Y = models.numbers()
 X, WORDS = FRAME.to_numpy(), np.array(["007", "NA", "x"])[Y]
@@ -75,6 +75,21 @@ def test_a_frame_gets_a_column_of_probabilities_for_each_class(client, original)
     shares = predict_proba(ev.accelerate(original), rows).compute()
     expected = pd.DataFrame(original.predict_proba(X), columns=original.classes_)[500:]
     pd.testing.assert_frame_equal(shares, expected, check_column_type=False, check_index_type=False)
+
+
+@pytest.mark.parametrize("y", [Y == 1, WORDS])
+def test_explain_gives_the_single_process_values(client, y):
+    fast = ev.accelerate(models.forest().fit(X[:100], y[:100]))
+    why, names = fast.explain(X), [*models.NAMES, "base_value"]
+    expected = np.concatenate([why.values, why.base_values[:, None]], axis=1)
+    lazy = explain(fast, da.from_array(X, ((600, 0, 400), (4, 2))))
+    assert lazy.shape == expected.shape
+    np.testing.assert_array_equal(lazy.compute(), expected)
+    if expected.ndim == 3:
+        names = [f"{name}_{label}" for name in names for label in fast.classes_]
+    found = explain(fast, dd.from_pandas(FRAME, npartitions=2)).compute()
+    assert list(found) == names
+    np.testing.assert_array_equal(found, expected.reshape(len(X), -1))
 
 
 def test_sparse_blocks_and_blocks_of_unknown_size(client, original):

@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import earlyvote as ev
 from earlyvote.duckdb import register
+from earlyvote.predictor import explainer_of
 from tests import query_models as models
 
 NO_EXTENSIONS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -137,6 +139,7 @@ def test_a_name_in_use_is_refused_and_nothing_is_registered(connection):
         register(connection, "ABS", fast)
     register(connection, "f", fast)
     connection.remove_function("f")
+    connection.remove_function("f_explain")
     with pytest.raises(ValueError, match=r"remove_function\('f_proba'\)"):
         register(connection, "f", fast)
     connection.remove_function("f_proba")
@@ -174,3 +177,21 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch, package):
     monkeypatch.delitem(sys.modules, "earlyvote.duckdb")
     with pytest.raises(ImportError, match="pip install duckdb pyarrow"):
         importlib.import_module("earlyvote.duckdb")
+
+
+@pytest.mark.parametrize("kind", models.EXPLAINED)
+def test_explain_gives_the_predictors_values(connection, kind):
+    register(connection, "f", models.fitted(kind)[0])
+    assert answers(connection, "f_explain(t)") == models.explained(*models.fitted(kind))
+
+
+def test_explain_is_prepared_when_called_and_its_fields_are_distinct(connection):
+    frame = models.FRAME[models.NUMBERS].set_axis(["a", "A", "base_value"], axis=1)
+    fast = ev.accelerate(models.forest().fit(frame, models.Y == 1))
+    register(connection, "f", fast)
+    assert "_outputs" not in vars(explainer_of(fast))
+    kind = connection.sql("SELECT f_explain(t) FROM rows t").types[0]
+    assert [name for name, _ in kind.children] == ["a", "A_", "base_value", "base_value_"]
+    register(connection, "g", models.fitted("voting")[0])
+    with pytest.raises(duckdb.CatalogException, match="g_explain"):
+        answers(connection, "g_explain(t)")

@@ -187,3 +187,20 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "earlyvote.polars")
     with pytest.raises(ImportError, match="pip install polars"):
         importlib.import_module("earlyvote.polars")
+
+
+@pytest.mark.parametrize("kind", models.EXPLAINED)
+def test_explain_gives_the_predictors_values(kind):
+    fast, frame = models.fitted(kind)
+    lazy = ROWS.lazy().select(ev_polars.explain(fast))
+    assert ROWS.clear().select(ev_polars.explain(fast)).schema == lazy.collect_schema()
+    assert lazy.collect(**STREAMING)["explanation"].to_list() == models.explained(fast, frame)
+
+
+def test_explain_names_fields_by_the_given_columns_and_refuses_at_once():
+    fast, rows = models.nameless()[0], models.FRAME[models.NUMBERS].to_numpy()
+    found = answers(ev_polars.explain(fast, columns=models.NUMBERS))
+    assert found == models.explained(fast, rows, models.NUMBERS)
+    for kind in "voting", "cascade":
+        with pytest.raises(TypeError, match="Cannot explain"):
+            ev_polars.explain(models.fitted(kind)[0])

@@ -90,3 +90,15 @@ def test_an_online_model_shows_its_status(serve, tmp_path):
         assert ask_each(client, frame[:9]) == [{"label": y} for y in original.predict(frame[:9])]
         status = client.get("/status").json()
     assert (status["n_rows"], status["bound"], status["max_disagreement"]) == (9, 0, 0.01)
+
+
+def test_reasons(serve):
+    frame, y = models.numbers(200)
+    why = ev.accelerate(original := models.forest().fit(frame, y)).explain(frame[:1])
+    request = {"row": frame.iloc[0].to_dict()}
+    with serve(original) as client:
+        for query, top in ("", why.top(3)), ("?k=1&largest=false", why.top(1, largest=False)):
+            found = client.post(f"/reasons{query}", json=request).json()["reasons"]
+            assert [(reason["name"], reason["value"]) for reason in found] == top[0]
+        for query in "k=0", "output=9":
+            assert client.post(f"/reasons?{query}", json=request).status_code == 422

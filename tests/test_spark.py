@@ -17,11 +17,12 @@ import earlyvote as ev
 from tests import cluster_models as models
 from tests.helpers import ROOT, mixed_table
 from tests.importers.numbers import kinds
+from tests.query_models import explained
 
 pytest.importorskip("pyspark", reason="needs the spark extra")
 from pyspark.sql import SparkSession, functions
 
-from earlyvote.spark import predict, predict_proba
+from earlyvote.spark import explain, predict, predict_proba
 
 HAS_JAVA = shutil.which("java") or os.environ.get("JAVA_HOME")
 pytestmark = [
@@ -68,6 +69,14 @@ def test_columns_are_found_by_name_and_the_others_are_kept(spark):
     result = predict(fast, data)
     assert result.dtypes == [*data.dtypes, ("prediction", "string")]
     assert labels_of(result) == fast.predict(FRAME).tolist()
+
+
+@pytest.mark.parametrize("y", [Y == 1, Y])
+def test_explain_adds_a_struct_with_the_frames_own_names(spark, y):
+    fast = ev.accelerate(LGBMClassifier(n_estimators=3, verbose=-1).fit(FRAME, y))
+    result = explain(fast, spread(spark, FRAME[:50])).select("id", "explanation")
+    found = [row.asDict() for _, row in sorted(result.collect())]
+    assert found == explained(fast, FRAME[:50], models.NAMES)
 
 
 def test_probabilities_are_added_beside_labels(spark):

@@ -10,6 +10,7 @@ from earlyvote.inputs.numbers import is_missing
 from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.support.extras import install_command
 from earlyvote.tools.batch_method import Method
+from earlyvote.tools.explaining import made_distinct
 from earlyvote.tools.pickled_model import PickledModel, blank_for, with_blank
 
 try:
@@ -21,7 +22,7 @@ except ImportError:
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["predict", "predict_proba"]
+__all__ = ["explain", "predict", "predict_proba"]
 
 Categories = dict[Hashable, list[Hashable]]
 _CONVERTED = r"True|False|-?[0-9][0-9.e+-]*(?: [0-9:.+-]+)?"  # Booleans, numbers and dates.
@@ -83,6 +84,25 @@ def predict_proba(fast: object, data: Any) -> Any:
     return _apply(fast, data, "predict_proba")
 
 
+def explain(fast: object, data: Any) -> Any:
+    """Lazily compute SHAP values for the rows of a Dask array or frame.
+
+    Parameters
+    ----------
+    fast : Predictor, EarlyVoteClassifier or EarlyVoteRegressor
+        A tree model, as for `earlyvote.Predictor.explain`.
+    data : dask.array.Array or dask.dataframe.DataFrame
+        The rows, with the columns that ``fast.explain`` takes.
+
+    Returns
+    -------
+    dask.array.Array of shape (n_rows, n_features + 1), or dask.dataframe.DataFrame
+        A column for each feature, and then "base_value". With several scores, an array has a third
+        axis, and a frame's columns are "FEATURE_LABEL" for classes or "FEATURE_0" for outputs.
+    """
+    return _apply(fast, data, "explain")
+
+
 def _apply(fast: object, data: Any, method: Method) -> Any:
     is_array = is_instance(data, "dask.array", "Array")
     if not (is_array or is_instance(data, "dask.dataframe", "DataFrame")):
@@ -100,10 +120,11 @@ def _apply(fast: object, data: Any, method: Method) -> Any:
     shared = dask.delayed(pickled, name=f"earlyvote-model-{pickled.digest}", traverse=False)
     if not is_array:
         specs = pickled.specs_of(list(data.columns))
-        texts, meta = _find_texts(data, specs), _answer_frame(data._meta, pickled, {}, [])
-        hidden = dask.delayed(texts, traverse=False)
+        texts, names = _find_texts(data, specs), _result_names(pickled, list(data.columns))
+        meta = _answer_frame(data._meta, pickled, {}, [], names)
+        hidden = [dask.delayed(part, traverse=False) for part in (texts, names)]
         return data.map_partitions(
-            _answer_frame, shared, _collect_categories(data, specs), hidden, meta=meta
+            _answer_frame, shared, _collect_categories(data, specs), *hidden, meta=meta
         )
     within_rows, meta = list(range(1, data.ndim)), pickled.no_answers
     whole_rows = data.rechunk(dict.fromkeys(within_rows, -1))
@@ -111,9 +132,20 @@ def _apply(fast: object, data: Any, method: Method) -> Any:
         _answer_block,
         shared,
         drop_axis=within_rows[meta.ndim - 1 :],  # A 2-D result keeps one axis for its columns.
+        new_axis=list(range(data.ndim, meta.ndim)) or None,
         chunks=(whole_rows.chunks[0], *meta.shape[1:]),
         meta=meta,
     )
+
+
+def _result_names(pickled: PickledModel, columns: list[Hashable]) -> Any:
+    """Name the result's columns, for a frame with these input columns."""
+    if pickled.method != "explain":
+        return pickled.names
+    fields = pickled.field_names(columns)
+    if pickled.no_answers.ndim == 2:
+        return fields
+    return made_distinct(f"{field}_{score}" for field in fields for score in pickled.names.tolist())
 
 
 def _find_texts(data: Any, specs: list[ColumnSpec]) -> list[_TextColumn]:
@@ -210,7 +242,11 @@ def _answer_block(block: Any, pickled: PickledModel) -> Any:
 
 
 def _answer_frame(
-    frame: "pd.DataFrame", pickled: PickledModel, categories: Categories, texts: list[_TextColumn]
+    frame: "pd.DataFrame",
+    pickled: PickledModel,
+    categories: Categories,
+    texts: list[_TextColumn],
+    names: Any,
 ) -> "pd.Series | pd.DataFrame":
     import pandas as pd
 
@@ -221,6 +257,6 @@ def _answer_frame(
         frame.isetitem(text.place, _restore_missing(frame.iloc[:, text.place], text))
     # Take the dtype from all the labels, so that an empty partition matches the others.
     dtype = None if pickled.labels is None else pd.Series(pickled.labels).dtype
-    if (answers := pickled.answer(frame)).ndim == 2:
-        return pd.DataFrame(answers, frame.index, pickled.names, dtype)
+    if (answers := pickled.answer(frame)).ndim > 1:
+        return pd.DataFrame(answers.reshape(len(frame), len(names)), frame.index, names, dtype)
     return pd.Series(answers, frame.index, dtype, name="prediction")

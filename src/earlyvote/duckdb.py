@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from earlyvote.support.extras import install_command
 from earlyvote.tools.batch_method import unwrapped
+from earlyvote.tools.explaining import made_distinct, why_no_explanations
 from earlyvote.tools.facts import why_no_probabilities
 from earlyvote.tools.query_method import QueryMethod, refuse_nested
 
@@ -42,7 +43,9 @@ def register(
     name : str
         The function that returns a label or a number, or a list of them for several outputs. If
         the model has probabilities, ``name + "_proba"`` returns them, as a list of DOUBLE in the
-        order of ``fast.classes_``. Neither name may be in use.
+        order of ``fast.classes_``. If it can be explained, ``name + "_explain"`` returns its SHAP
+        values, as a struct like that of `earlyvote.polars.explain`. Nothing is compiled for that
+        function until it is called. None of the names may be in use.
     fast : Predictor, EarlyVoteClassifier, EarlyVoteRegressor or a cascade
         The fitted model, which is not changed.
     columns : list of str, optional
@@ -58,13 +61,14 @@ def register(
     methods = {name: QueryMethod(fast, "predict", columns)}
     if why_no_probabilities(unwrapped(fast)) is None:
         methods[f"{name}_proba"] = QueryMethod(fast, "predict_proba", columns)
+    if why_no_explanations(unwrapped(fast)) is None:
+        methods[f"{name}_explain"] = QueryMethod(fast, "explain", columns)
     _check_unused(connection, list(methods))
     for function_name, method in methods.items():
-        cell = _cell_type(method)
-        kind = cell if method.no_answers.ndim == 1 else pa.list_(cell)
+        kind = _result_type(method)
         connection.create_function(
             function_name,
-            _function(function_name, method, cell),
+            _function(function_name, method, kind),
             None,  # Any argument is taken, since a row's type depends on its table.
             connection.from_arrow(pa.table({"answer": pa.array([], kind)})).types[0],
             type="arrow",
@@ -86,6 +90,14 @@ def _check_unused(connection: "duckdb.DuckDBPyConnection", names: list[str]) -> 
         )
 
 
+def _result_type(method: QueryMethod) -> "pa.DataType":
+    cell, n_axes = _cell_type(method), method.no_answers.ndim
+    if method.method != "explain":
+        return cell if n_axes == 1 else pa.list_(cell)
+    field = cell if n_axes == 2 else pa.list_(cell)
+    return pa.struct([(name, field) for name in made_distinct(method.fields, ignore_case=True)])
+
+
 def _cell_type(method: QueryMethod) -> "pa.DataType":
     try:
         return pa.array(method.cells).type
@@ -96,7 +108,7 @@ def _cell_type(method: QueryMethod) -> "pa.DataType":
         ) from error
 
 
-def _function(name: str, method: QueryMethod, cell: "pa.DataType") -> Callable[..., Any]:
+def _function(name: str, method: QueryMethod, kind: "pa.DataType") -> Callable[..., Any]:
     """Return what DuckDB calls for each batch of rows.
 
     A batch has at most 2,048 rows, so whatever depends only on the rows' type is done once.
@@ -113,13 +125,20 @@ def _function(name: str, method: QueryMethod, cell: "pa.DataType") -> Callable[.
             )
         (rows,) = arguments
         names, read = reader_for(rows.type)
-        answers = method.answer(read(rows), names)
-        cells = _as_arrow(answers.ravel(), cell)
-        if answers.ndim == 1:
-            return cells
-        return pa.ListArray.from_arrays(_list_offsets(*answers.shape), cells)
+        return _as_result(method.answer(read(rows), names), kind)
 
     return answer
+
+
+def _as_result(answers: NDArray[Any], kind: "pa.DataType") -> "pa.Array":
+    """Convert the answers to the type that `_result_type` declared."""
+    if isinstance(kind, pa.StructType):
+        fields = [_as_result(answers[:, place], field.type) for place, field in enumerate(kind)]
+        return pa.StructArray.from_arrays(fields, fields=list(kind))
+    if answers.ndim == 1:
+        return _as_arrow(answers.ravel(), kind)
+    cells = _as_arrow(answers.ravel(), kind.value_type)
+    return pa.ListArray.from_arrays(_list_offsets(*answers.shape), cells)
 
 
 def _row_reader(

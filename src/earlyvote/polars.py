@@ -15,7 +15,7 @@ try:
 except ImportError:
     raise ImportError(f"earlyvote.polars needs Polars: {install_command('polars')}") from None
 
-__all__ = ["predict", "predict_proba"]
+__all__ = ["explain", "predict", "predict_proba"]
 
 _FILLER = "earlyvote filler"
 
@@ -60,6 +60,25 @@ def predict_proba(fast: object, *, columns: Sequence[str] | None = None) -> pl.E
     return _expression(QueryMethod(fast, "predict_proba", columns)).alias("probability")
 
 
+def explain(fast: object, *, columns: Sequence[str] | None = None) -> pl.Expr:
+    """Return an expression, named "explanation", for each row's SHAP values.
+
+    Parameters
+    ----------
+    fast : Predictor, EarlyVoteClassifier or EarlyVoteRegressor
+        A tree model, as for `earlyvote.Predictor.explain`.
+    columns : list of str, optional
+        As for `predict`. They also name the fields, which are otherwise the model's own names.
+
+    Returns
+    -------
+    polars.Expr
+        A struct with a Float64 for each feature, and then "base_value". With several scores, each
+        field is a list, in the order of ``fast.classes_`` or of the outputs.
+    """
+    return _expression(QueryMethod(fast, "explain", columns)).alias("explanation")
+
+
 def _expression(method: QueryMethod) -> pl.Expr:
     cell = _as_series(method.cells).dtype
     if cell == pl.Object:
@@ -68,6 +87,9 @@ def _expression(method: QueryMethod) -> pl.Expr:
             "numbers, booleans or dates."
         )
     dtype = cell if method.no_answers.ndim == 1 else pl.List(cell)
+    if method.method == "explain":
+        field = cell if method.no_answers.ndim == 2 else pl.List(cell)
+        dtype = pl.Struct(dict.fromkeys(method.fields, field))
     fields = [pl.all()]
     if method.needed is not None:
         fields = [_column(name, method.respells) for name in method.needed]
@@ -100,8 +122,16 @@ def _answer(method: QueryMethod, dtype: pl.DataType, rows: pl.Series) -> pl.Seri
     answers = method.answer(pl.DataFrame(table), list(table))
     if not len(answers):
         return pl.Series(dtype=dtype)
+    if isinstance(dtype, pl.Struct):
+        fields = {field.name: _as_column(answers[:, i]) for i, field in enumerate(dtype.fields)}
+        return pl.DataFrame(fields).to_struct()
+    return _as_column(answers).cast(dtype)
+
+
+def _as_column(answers: NDArray[Any]) -> pl.Series:
+    """Return a value for each row or, from two dimensions, a list."""
     cells = _as_series(answers.ravel())
-    return (cells if answers.ndim == 1 else cells.reshape(answers.shape).arr.to_list()).cast(dtype)
+    return cells if answers.ndim == 1 else cells.reshape(answers.shape).arr.to_list()
 
 
 def _as_series(cells: NDArray[Any]) -> pl.Series:

@@ -22,9 +22,9 @@ try:
 except ImportError:
     raise ImportError(f"earlyvote.spark needs PySpark: {install_command('spark')}") from None
 
-__all__ = ["predict", "predict_proba"]
+__all__ = ["explain", "predict", "predict_proba"]
 
-_OUTPUTS = {"predict": "prediction", "predict_proba": "probability"}
+_OUTPUTS = {"predict": "prediction", "predict_proba": "probability", "explain": "explanation"}
 _LABEL_TYPES = {str: "string", bool: "boolean", int: "long", float: "double"}
 
 
@@ -75,11 +75,33 @@ def predict_proba(
     return _apply(fast, data, columns, "predict_proba")
 
 
+def explain(fast: object, data: DataFrame, *, columns: Sequence[str] | None = None) -> DataFrame:
+    """Lazily add a column of SHAP values, named "explanation", to a Spark frame.
+
+    Parameters
+    ----------
+    fast : Predictor, EarlyVoteClassifier or EarlyVoteRegressor
+        A tree model, as for `earlyvote.Predictor.explain`.
+    data : pyspark.sql.DataFrame
+        As for `predict`.
+    columns : list of str, optional
+        As for `predict`.
+
+    Returns
+    -------
+    pyspark.sql.DataFrame
+        All columns of ``data``, and a struct with a double for each feature, and then "base_value".
+        With several scores, each field is an array, in the order of the classes or outputs.
+    """
+    return _apply(fast, data, columns, "explain")
+
+
 def _apply(fast: object, data: DataFrame, columns: object, method: Method) -> DataFrame:
     _check_frame(data, method)
     pickled = PickledModel(fast, cloudpickle, method)
-    answer_type = _answer_type(pickled)
     names = choose_columns(pickled.wanted, data.columns, columns)
+    results = pickled.field_names(names) if method == "explain" else []
+    answer_type = _struct_type(pickled, results) if results else _answer_type(pickled)
     specs = pickled.specs_of(names)
     fields = [_feature(data, name, spec) for name, spec in zip(names, specs, strict=True)]
     features = functions.struct(*(field.alias(f"_{i}") for i, field in enumerate(fields)))
@@ -92,9 +114,16 @@ def _apply(fast: object, data: DataFrame, columns: object, method: Method) -> Da
     def answer(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
         for batch in batches:
             answers = shared.value.answer(_as_fitted(batch.set_axis(names, axis=1), specs))
-            yield pd.Series(answers if answers.ndim == 1 else list(answers))
+            if results:  # Spark takes a struct as a frame.
+                yield pd.DataFrame({n: _as_column(answers[:, i]) for i, n in enumerate(results)})
+            else:
+                yield _as_column(answers)
 
     return data.withColumn(_OUTPUTS[method], functions.pandas_udf(answer, answer_type)(features))
+
+
+def _as_column(answers: NDArray[Any]) -> pd.Series:
+    return pd.Series(answers if answers.ndim == 1 else list(answers))
 
 
 def _uses_connect(data: object) -> bool:
@@ -114,6 +143,12 @@ def _check_frame(data: DataFrame, method: Method) -> None:
             f"data already has a column named {output!r}, which would be overwritten. Rename it "
             "with withColumnRenamed, or drop it."
         )
+
+
+def _struct_type(pickled: PickledModel, names: list[str]) -> types.StructType:
+    number = types.DoubleType()
+    field = number if pickled.no_answers.ndim == 2 else types.ArrayType(number)
+    return types.StructType([types.StructField(name, field) for name in names])
 
 
 def _answer_type(pickled: PickledModel) -> str:

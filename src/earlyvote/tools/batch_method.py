@@ -10,8 +10,9 @@ from earlyvote.inputs.names import stored_by_position
 from earlyvote.inputs.schema import UNKNOWN, UNUSED, ColumnSpec
 from earlyvote.predictor import Predictor
 from earlyvote.tools import facts
+from earlyvote.tools.explaining import FeatureNames, made_distinct, require_explainer
 
-Method = Literal["predict", "predict_proba"]
+Method = Literal["predict", "predict_proba", "explain"]
 
 
 class BatchMethod:
@@ -20,7 +21,7 @@ class BatchMethod:
     no_answers: NDArray[Any]
     """The result for zero rows, which gives the dtype and width of every result."""
     names: NDArray[Any]
-    """The name of each column of the result."""
+    """The name of each column of the result. For ``explain``, the name of each score."""
     labels: NDArray[Any] | None
     """Every label that the result can hold, or None if it holds numbers."""
 
@@ -38,6 +39,14 @@ class BatchMethod:
             names, labels = zip(*facts.outputs_of(model), strict=True)
             self.names, self.no_answers = np.array(names), facts.no_answers(model)
             self.labels = None if labels[0] is None else np.concatenate(labels)
+        elif method == "explain":
+            explainer = require_explainer(model)
+            n_scores, self.labels = explainer.n_scores, None
+            self.names = np.asarray(model.classes_ if explainer.has_classes else range(n_scores))
+            self._features = FeatureNames(model)
+            # The base value follows the features, as in LightGBM's and XGBoost's contributions.
+            shape = 0, len(explainer.feature_names) + 1, n_scores
+            self.no_answers = np.empty(shape if n_scores > 1 else shape[:2])
         elif cause := facts.why_no_probabilities(model):
             raise TypeError(f"{cause} It has no predict_proba, so use predict.")
         else:
@@ -53,8 +62,15 @@ class BatchMethod:
         in_order = self.wanted if len(self.wanted) == len(names) else [UNKNOWN] * len(names)
         return [by_name.get(n, spec) for n, spec in zip(names, in_order, strict=True)]  # type: ignore[call-overload]
 
+    def field_names(self, columns: Sequence[Hashable]) -> list[str]:
+        """Name the second axis of ``explain``'s result, for a table with these input columns."""
+        return made_distinct([*self._features.in_table(columns), "base_value"])
+
     def call(self, model: Any, rows: Any) -> NDArray[Any]:
         """Return the model's answers as one array, with the width of `no_answers`."""
+        if self.method == "explain":
+            why = model.explain(rows)
+            return np.concatenate([why.values, why.base_values[:, None]], axis=1)
         answers = facts.as_array(getattr(model, self.method)(rows))
         if self.method == "predict":  # CatBoost's labels may have shape (n_rows, 1).
             return answers.reshape(len(answers), *self.no_answers.shape[1:])

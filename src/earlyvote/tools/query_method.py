@@ -67,6 +67,11 @@ class QueryMethod(BatchMethod):
         self.runs_own_code = runs_own_code or not is_predictor
         self._may_want_pandas = runs_own_code and all(map(find_spec, ("pandas", "pyarrow")))
 
+    @property
+    def fields(self) -> list[str]:
+        """The fields of ``explain``'s struct, which a query needs before it has seen a table."""
+        return self.field_names(self._given or ())
+
     def _mark(self, names: list[str]) -> list[tuple[str, bool]]:
         is_read = [spec.kind != "unused" for spec in self.wanted] or [True] * len(names)
         # CatBoost may not store an unused column's name, and then does without the column.

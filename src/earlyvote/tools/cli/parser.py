@@ -167,6 +167,13 @@ def _add_predict(predict: argparse.ArgumentParser) -> None:
         help="learn to stop early while reading, and change at most this share of the labels, "
         "such as 0.01; needs no calibration file",
     )
+    predict.add_argument(
+        "--reasons",
+        type=_count,
+        metavar="K",
+        help="for a tree model: add the K columns that push each row's score up most or, with "
+        "--smallest, down most, and their SHAP values",
+    )
     _add_search(predict, "write only the best rows")
     predict.add_argument(
         "--members",
@@ -220,7 +227,8 @@ def _add_search(command: argparse.ArgumentParser, about: str) -> None:
 
 
 def check_search(given: argparse.Namespace) -> None:
-    if given.top_k is None and (given.group is not None or given.largest is not None):
+    has_direction = given.largest is not None and not getattr(given, "reasons", None)
+    if given.top_k is None and (given.group is not None or has_direction):
         raise UsageError("--group, --largest and --smallest are for --top-k. Give that too.")
 
 
@@ -293,6 +301,12 @@ def _share(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not above 0 and at most 1. Write 5% as 0.05.")
+
+
+def _count(text: str) -> int:
+    if text.isdecimal() and int(text):
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more.")
 
 
 def _count_or_share(text: str) -> float:

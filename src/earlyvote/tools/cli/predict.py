@@ -19,6 +19,7 @@ from earlyvote.tools import facts
 from earlyvote.tools.cli.best_rows import find_best_rows
 from earlyvote.tools.cli.parser import UsageError, check_search
 from earlyvote.tools.cli.reading import open_rows
+from earlyvote.tools.cli.reasons import ReasonColumns
 from earlyvote.tools.cli.refusals import ask
 from earlyvote.tools.cli.streams import open_saved, start_stream
 from earlyvote.tools.cli.terminal import print_json, with_progress
@@ -48,8 +49,10 @@ def run(given: Namespace) -> None:
 def _write_answers(model: Any, given: Namespace, output: str | None, live: Any) -> dict[str, Any]:
     answers, id_names = _Answers(model, given, live), list(dict.fromkeys(given.id))
     n_ids, n_rows = len(id_names), 0
+    reasons = ReasonColumns(model, given) if given.reasons else None
+    no_rows = answers.no_rows | (reasons.no_rows if reasons else {})
     with open_rows(given, model, [*id_names, *given.base_margin]) as reader:
-        names = _distinct([*reader.carried_names[:n_ids], *answers.no_rows])
+        names = _distinct([*reader.carried_names[:n_ids], *no_rows])
         # Without IDs, predictions match rows by position, so a skipped row needs a warning.
         watches_order, first_row = reader.skips_blank_rows and not id_names, 0
         with open_output(output, names, given.raw) as write:
@@ -60,10 +63,11 @@ def _write_answers(model: Any, given: Namespace, output: str | None, live: Any) 
                 call = partial(ask, X=X, numbers=numbers, names=reader.names)
                 if offsets := carried[n_ids:]:
                     call = partial(call, base_margin=reader.read_amounts(offsets))
-                write([*map(_as_written, carried[:n_ids]), *answers.columns(call)])
+                columns = [*map(_as_written, carried[:n_ids]), *answers.columns(call)]
+                write(columns + (reasons.columns(call, reader.names) if reasons else []))
                 n_rows += len(numbers)
             if n_rows == 0:  # A table without rows still has its header.
-                write([*[pa.array([], pa.string())] * n_ids, *answers.no_rows.values()])
+                write([*[pa.array([], pa.string())] * n_ids, *no_rows.values()])
     return {"rows": n_rows, "predictions": answers.counts}
 
 
@@ -82,6 +86,8 @@ def _warn_of_blank_row(numbers: NDArray[np.int64], first: int) -> bool:
 def _write_best(model: Any, given: Namespace, output: str | None) -> dict[str, Any]:
     if given.proba or given.members or given.base_margin:
         raise UsageError("--top-k cannot be combined with --proba, --members or --base-margin.")
+    if given.reasons:
+        raise UsageError("--top-k cannot be combined with --reasons.")
     if not hasattr(model, "top_k"):
         raise UsageError(NO_SCORE.format("--top-k"))
     carried = list(dict.fromkeys([*[given.group] * (given.group is not None), *given.id]))

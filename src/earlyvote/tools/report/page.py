@@ -12,11 +12,13 @@ from earlyvote.tools.report import plots, wording
 from earlyvote.tools.report.advice import Advice
 from earlyvote.tools.report.figures import Figures, TopKFigures
 from earlyvote.tools.report.findings import Changes, ClassDetail, Findings, Result
+from earlyvote.tools.report.importance import Importance
 from earlyvote.tools.report.svg import inline_svg
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_COLUMNS_DRAWN = 15
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _BASELINES = {
     "ensemble": (
@@ -66,7 +68,9 @@ def _tag(name: str, /, *children: str, **attributes: str) -> _Markup:
     return _Markup(f"<{name}{opening}>{inside}</{name}>")
 
 
-def render(findings: Findings | Figures, advice: Advice, title: str) -> str:
+def render(
+    findings: Findings | Figures, advice: Advice, title: str, importance: Importance | None
+) -> str:
     content = _of_settings(findings) if isinstance(findings, Findings) else _of_figures(findings)
     style = resources.files("earlyvote.tools.report").joinpath("page.css").read_text("utf-8")
     head = _tag(
@@ -87,6 +91,7 @@ def render(findings: Findings | Figures, advice: Advice, title: str) -> str:
             "main",
             _tag("section", *verdict, id="recommendation", class_=advice.verdict),
             *content.sections,
+            _columns(importance) if importance else "",
             _tag("section", _tag("h2", "How to read this"), _tag("ul", *notes), id="notes"),
         ),
         _tag("footer", f"Made by earlyvote {earlyvote.__version__}."),
@@ -146,6 +151,31 @@ def _errors(errors: dict[str, dict[str, float]]) -> _Markup:
     )
     table = _table("Errors", ["output", *next(iter(shown.values()))], rows)
     return _tag("section", _tag("h2", "Error against the true values"), table, id="errors")
+
+
+def _columns(importance: Importance) -> _Markup:
+    """Draw the bars in HTML, so that long names wrap, and no plotting library is needed."""
+    drawn = importance["columns"][:_COLUMNS_DRAWN]
+    longest = drawn[0]["mean_abs_shap"] or 1.0
+    rows = (
+        _tag(
+            "tr",
+            _tag("th", wording.printable(column["name"], 200), scope="row"),
+            _tag("td", f"{column['mean_abs_shap']:,.3g}"),
+            _tag("td", _tag("div", style=f"width: {column['mean_abs_shap'] / longest:.1%}")),
+        )
+        for column in drawn
+    )
+    about = (
+        "How far each column moves the model's score, up or down: its mean absolute SHAP value on "
+        f"{_count(importance['n_rows'], 'row')}, averaged over the scores if there are several."
+    )
+    if len(drawn) < (n_columns := len(importance["columns"])):
+        about += f" These are the first {len(drawn)} of {n_columns:,} columns."
+    table = _table("Columns", ["column", "mean |SHAP|", "relative size"], rows)
+    return _tag(
+        "section", _tag("h2", "Which columns matter"), _tag("p", about), table, id="columns"
+    )
 
 
 def _introduce(findings: Findings) -> str:

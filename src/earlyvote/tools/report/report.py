@@ -1,6 +1,7 @@
 """`Report`: a model's speed, and the predictions that early exit changes, on a user's rows."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -23,6 +24,7 @@ from earlyvote.tools.report.ensembles import compare_ensemble
 from earlyvote.tools.report.figures import Figures, measure_figures
 from earlyvote.tools.report.findings import Findings, measure
 from earlyvote.tools.report.groups import draw_sample, number_groups
+from earlyvote.tools.report.importance import measure_importance
 from earlyvote.tools.report.json_values import to_json_values
 from earlyvote.tools.report.page import render
 from earlyvote.tools.report.timing import median_seconds
@@ -122,6 +124,7 @@ class Report(Versioned):
                 f"{error} (Rows are counted within a sample of {max_rows:,}. The model's predict "
                 "on all of X gives the row's position in X.)"
             ) from error
+        self._importance = measure_importance(fitted, X)
         self._title = title or "earlyvote report"
         self._advice = advise(self._findings)
 
@@ -132,7 +135,8 @@ class Report(Versioned):
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything that the page shows, as values that ``json.dumps`` accepts."""
-        return to_json_values(self._findings, self._advice, self._title)
+        values = to_json_values(self._findings, self._advice, self._title)
+        return values | {"importance": deepcopy(self._importance)}
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained HTML page. It needs Matplotlib.
@@ -142,7 +146,7 @@ class Report(Versioned):
         path : str or path-like
             The file to write. If writing fails, any existing file is left unchanged.
         """
-        page = render(self._findings, self._advice, self._title)
+        page = render(self._findings, self._advice, self._title, self._importance)
         with replacing(path) as file:
             file.write(page.encode("utf-8", "backslashreplace"))
 
@@ -252,7 +256,8 @@ class Report(Versioned):
             record = report_from_old_pickle(record)
         found = record["_findings"]
         findings = Figures(**found) if "task" in found else Findings.from_record(found)
-        return record | {"_findings": findings, "_advice": Advice(**record["_advice"])}
+        parts = {"_findings": findings, "_advice": Advice(**record["_advice"])}
+        return {"_importance": None} | record | parts  # Older pickles have no importance.
 
     def __repr__(self) -> str:
         return f"<earlyvote.Report: {self.recommendation}>"
