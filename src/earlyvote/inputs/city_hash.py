@@ -31,7 +31,7 @@ def hash_joined(
     """
     address = np.int64(text.ctypes.data)
     for index in range(len(out)):
-        out[index] = np.int32(_city_hash(address, lengths[index]))
+        out[index] = np.int32(city_hash(address, lengths[index]))
         address += lengths[index]
 
 
@@ -49,12 +49,12 @@ def hash_chunk(chunk: Chunk, out: NDArray[np.int32]) -> int:
         address, length, _ = find_text(chunk, row)
         if length < 0:
             return row
-        out[row] = np.int32(_city_hash(address, length))
+        out[row] = np.int32(city_hash(address, length))
     return len(out)
 
 
 @inlined
-def _city_hash(address: Any, length: Any) -> Any:
+def city_hash(address: Any, length: Any) -> Any:
     """Hash the ``length`` bytes at ``address``, without reading any byte outside them."""
     size, end = np.uint64(length), address + length
     if length > 64:

@@ -86,14 +86,20 @@ class CounterTables:
         ``gathered`` must be C-contiguous, with every term's slot.
         """
         out = np.empty((stop - start, self.width), np.float32)
-        n_numbers, n_rows = self._n_numbers, min(stop - start, _TILE)
-        keys = np.empty(n_rows, np.uint64)
-        tile = np.empty(n_rows * (self.width - n_numbers + _WORD), np.uint8)
-        arguments = gathered, start, n_numbers, self._n_flags, *self._arrays, keys, tile, out
+        arguments = self.arguments(gathered, start, out, np.empty)
         if (fill := self._fill) is None:
-            fill = self._fill = entry_point(_fill, *arguments)
+            fill = self._fill = entry_point(fill_columns, *arguments)
         fill(*arguments)
         return out
+
+    def arguments(
+        self, gathered: NDArray[Any], start: int, out: NDArray[Any], empty: Callable[..., Any]
+    ) -> tuple[Any, ...]:
+        """Return the arguments of `fill_columns`. ``empty`` makes its working memory."""
+        n_numbers, n_rows = self._n_numbers, min(len(out), _TILE)
+        keys = empty(n_rows, np.uint64)
+        tile = empty(n_rows * (self.width - n_numbers + _WORD), np.uint8)
+        return gathered, start, n_numbers, self._n_flags, *self._arrays, keys, tile, out
 
 
 def _with_weights(terms: Sequence[Term]) -> list[tuple[Any, ...]]:
@@ -121,7 +127,7 @@ def _insert(keys: NDArray[np.uint64], n_bits: int, entries: NDArray[np.int32]) -
 
 
 @kernel
-def _fill(
+def fill_columns(
     gathered: NDArray[np.float32],
     start: int,
     n_numbers: int,

@@ -29,7 +29,7 @@ from earlyvote.support.jit.types import Pointer
 
 TILE = 128
 # The instructions that move values follow those of `Op`, and those of `Join` come last.
-LOAD, SAVE, STORE, TAKE, SAVE_ENTRY, SCATTER, CONSTANT, REFUSE_CODES, _JOIN = range(
+LOAD, SAVE, STORE, TAKE, SAVE_ENTRY, SCATTER, CONSTANT, REFUSE_CODES, JOIN = range(
     len(Op), len(Op) + 9
 )
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _CLIP, _ROUND, _FILL, _FLAG, _BLANK, _BIN = range(Op.ABSOLUTE)
@@ -127,7 +127,7 @@ class Program:
         else:
             phase = self._ready[task.slot] = max(self._ready[slot] for slot in task.operands)
             first, second, third = (*task.operands, 0, 0)[:3]
-            self._listed[phase].append((_JOIN + task.op, task.slot, first, second, third, 0.0))
+            self._listed[phase].append((JOIN + task.op, task.slot, first, second, third, 0.0))
 
     def _add_chain(self, chain: Chain) -> None:
         phase, own_slot = self._ready[chain.slot], self.n_slots
@@ -172,15 +172,19 @@ class Program:
             self._n_constants += size
         return int(op), place, start, size, a, b
 
+    def parts(self) -> tuple[list[NDArray[np.void]], list[list[Call]], Floats, NDArray[Any]]:
+        """Return the phases, the calls between them, the constants and the template."""
+        return self._phases, self._calls, self._constants, self._template
+
     def is_like(self, other: "Program") -> bool:
         """Whether both have the same instructions and constants."""
 
-        def parts(program: Program) -> list[bytes]:
+        def contents(program: Program) -> list[bytes]:
             arrays = *program._phases, program._constants, program._template
             return [array.tobytes() for array in arrays]
 
         is_same_shape = (self.width, self.precision) == (other.width, other.precision)
-        return is_same_shape and parts(self) == parts(other)
+        return is_same_shape and contents(self) == contents(other)
 
     def run(self, gathered: Floats, by_rows: bool, values: Floats | None = None) -> NDArray[Any]:
         """Return (n_rows, width), or raise `DeclinedError`.
@@ -192,7 +196,7 @@ class Program:
         values, constants = np.empty(TILE) if values is None else values, self._constants
         arguments = gathered, by_rows, self._phases[0], constants, self._template, values, out
         if (run := self._run) is None:
-            run = self._run = entry_point(_run_phase, *arguments)
+            run = self._run = entry_point(run_phase, *arguments)
         if not run(*arguments):
             raise DeclinedError
         if self._calls:
@@ -221,7 +225,7 @@ def _without_repeats(operations: Sequence[Operation]) -> Iterator[Operation]:
 
 @deferrable(fills_few_rows)
 @kernel
-def _run_phase(
+def run_phase(
     gathered: Floats,
     by_rows: bool,
     instructions: NDArray[np.void],
@@ -247,7 +251,7 @@ def _run_phase(
         for index in range(len(instructions)):
             instruction = instructions[index]
             op, place = instruction.op, instruction.place
-            table = pointer(constants, instruction.table if op < _JOIN else 0)
+            table = pointer(constants, instruction.table if op < JOIN else 0)
             slot = pointer(gathered, first * row_step + place * slot_step)
             if op == LOAD:
                 for row in range(n):
@@ -267,11 +271,11 @@ def _run_phase(
             elif op == CONSTANT:
                 for row in range(n):
                     slot[row * row_step] = instruction.a
-            elif op >= _JOIN:  # These three fields hold the operands' slots.
+            elif op >= JOIN:  # These three fields hold the operands' slots.
                 x = pointer(gathered, first * row_step + instruction.table * slot_step)
                 y = pointer(gathered, first * row_step + instruction.size * slot_step)
                 z = pointer(gathered, first * row_step + int(instruction.a) * slot_step)
-                join(op - _JOIN, x, y, z, slot, row_step, n)
+                join(op - JOIN, x, y, z, slot, row_step, n)
             elif op == SCATTER:
                 for row in range(n):
                     pair = pointer(table, 2 * int(values[row]))

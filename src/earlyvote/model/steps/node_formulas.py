@@ -30,6 +30,7 @@ from earlyvote.model.steps.formulas import (
     rounded,
 )
 from earlyvote.model.steps.nodes import Node, compute
+from earlyvote.model.steps.numeric import call_as
 from earlyvote.model.steps.operations import (
     NO_INFINITY,
     NO_NAN,
@@ -193,7 +194,7 @@ class NodeFuser:
         given = [own.example if own.is_constant else own.example.dtype for own in operands]
         formulas = [own.formula for own in operands if not own.is_constant]
         if len(formulas) > 1:
-            function = partial(_call_on_columns, node, given)
+            function = partial(call_on_columns, node, given)
             return self._trace.call(function, formulas, 1)[0]
         key = node.op, node.values, repr(given)
         if key not in self._calls:
@@ -298,19 +299,18 @@ def _cast(operand: Operand, dtype: np.dtype[Any]) -> "Formula | float":
 
 def _function_of_one(node: Node, given: Sequence[Any]) -> Callable[[Floats], Any]:
     """``given`` has each operand's dtype, or its value if it is a constant."""
-
-    def call(x: Floats) -> Any:
-        return compute(
-            node, [np.ascontiguousarray(x, g) if isinstance(g, np.dtype) else g for g in given]
-        )
-
     if node.op != "round" and len(given) == 1:  # This is the usual case, so it has a short route.
-        function, dtype = getattr(np, node.op), given[0]
-        return lambda x: function(np.ascontiguousarray(x, dtype))
-    return call
+        return partial(call_as, getattr(np, node.op), given[0])
+    return partial(call_with_constants, node, given)
 
 
-def _call_on_columns(node: Node, dtypes: Sequence[Any], columns: Floats) -> Any:
+def call_with_constants(node: Node, given: Sequence[Any], x: Floats) -> Any:
+    return compute(
+        node, [np.ascontiguousarray(x, g) if isinstance(g, np.dtype) else g for g in given]
+    )
+
+
+def call_on_columns(node: Node, dtypes: Sequence[Any], columns: Floats) -> Any:
     return compute(node, list(map(np.ascontiguousarray, columns, dtypes)))
 
 
@@ -326,7 +326,7 @@ class _Parser(Coder):
     """Maps a cell to its date or number. Such a cell is seldom seen twice, so none is kept."""
 
     def __init__(self, reader: DateReader | NumberReader) -> None:
-        self._reader, self.read_column = reader, self._read_all
+        self.reader, self.read_column = reader, self._read_all
         self._minus_one = _STAND_IN if isinstance(reader, NumberReader) else REFUSED
 
     def refuse_nulls(self) -> None:
@@ -334,14 +334,14 @@ class _Parser(Coder):
 
     def __missing__(self, value: Hashable) -> Any:
         try:
-            number = self._reader.read_cell(value)
+            number = self.reader.read_cell(value)
         except ValueError:
             return REFUSED
         return self._minus_one if number == REFUSED else REFUSED if number == _STAND_IN else number
 
     def _read_all(self, column: Column) -> Floats:
         try:
-            numbers = self._reader.read_column(column, locator(None))
+            numbers = self.reader.read_column(column, locator(None))
         except (CellError, TypeError):  # The second is for a cell that is not hashable.
             return np.full(len(column.native), float(REFUSED))
         others = np.where(numbers == _STAND_IN, REFUSED, numbers)

@@ -249,13 +249,13 @@ class Elementwise(_Columnwise):
                 raise NotFusableError
             dtype = np.dtype(np.float64) if after.kind == "b" else after
             if dtype not in calls:
-                calls[dtype] = Operation(Op.CALL, detail=partial(_call_as, call, dtype))
+                calls[dtype] = Operation(Op.CALL, detail=partial(call_as, call, dtype))
             checks = [NO_NAN, NO_INFINITY] * self.validates
             fused.append(formula.then(*checks, calls[dtype], *[NOT_HUGE] * (dtype.kind != "f")))
         return fused
 
 
-def _call_as(function: Callable[[Any], Any], dtype: np.dtype[Any], values: NDArray[Any]) -> Any:
+def call_as(function: Callable[[Any], Any], dtype: np.dtype[Any], values: NDArray[Any]) -> Any:
     return function(np.ascontiguousarray(values, dtype))
 
 
@@ -478,4 +478,4 @@ def _normal_quantile(dtype: np.dtype[Any]) -> Callable[[NDArray[Any]], NDArray[A
     """Return the normal distribution's quantile function, for levels that came in this dtype."""
     from scipy.special import ndtri
 
-    return ndtri if dtype == np.float64 else partial(_call_as, ndtri, dtype)
+    return ndtri if dtype == np.float64 else partial(call_as, ndtri, dtype)

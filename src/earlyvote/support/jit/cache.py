@@ -139,7 +139,7 @@ class KernelCache:
         if (processor := target_processor(context)) is None:
             raise LookupError("Numba does not say which processor it compiles for.")
         # This raises in a frozen program, which has no source files and so gets no cache.
-        source = _fingerprint(self._module)
+        source = fingerprint(self._module)
         makers = numba.__version__, llvmlite.__version__, sys.implementation.cache_tag
         settings = numba.config.BOUNDSCHECK, int(numba.config.OPT), self._needs_runtime, processor
         digest = hashlib.sha256(repr((source, makers, settings, signature)).encode()).hexdigest()
@@ -147,9 +147,9 @@ class KernelCache:
 
 
 @functools.cache
-def _fingerprint(module: str) -> bytes:
+def fingerprint(module: str) -> bytes:
     """Hash a module's source, and that of every earlyvote module that it imports, recursively."""
     path = _PACKAGE.joinpath(*module.split(".")[1:])
     source = (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes()
-    imported = (_fingerprint(name.decode()) for name in _IMPORT.findall(source))
+    imported = (fingerprint(name.decode()) for name in _IMPORT.findall(source))
     return hashlib.sha256(b"".join([source, *imported])).digest()

@@ -16,7 +16,7 @@ QuickScorer (see `byte_parallel`) also uses bit vectors, but its bits are leaves
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +42,7 @@ from earlyvote.runtime.trees.kernels.costs import (
     takes_votes,
     tile_trees,
 )
-from earlyvote.runtime.trees.kernels.kernel import Job, Kernel
+from earlyvote.runtime.trees.kernels.kernel import BoundCall, Job, Kernel, Reserve
 from earlyvote.runtime.trees.kernels.program import (
     LEFT,
     RIGHT,
@@ -131,14 +131,19 @@ class BitParallel(Kernel):
         return np.inf if self.program is None else coding_cost(self.program, n_rows, job)
 
     def run(self, X: NDArray[np.float32], job: Job, out: Outcome) -> bool:
+        function, arguments = self.bind(X, job, out, scratch)
+        function(*arguments)
+        return True
+
+    def bind(self, X: Any, job: Job, out: Outcome, reserve: Reserve) -> BoundCall:
         assert self.program is not None
         program, n_scores, arrays = self.program, self.trees.n_scores, job.arrays
         needed = _NONE_NEEDED if job.rule is None else job.rule.whole_votes_needed
         rule = _WholeVoteRule(arrays.order, arrays.checks, needed, len(arrays.cuts) > 0)
         sorting = branch_request(len(X), program.n_tallies)
-        memory = scratch(*_request(program, len(X)), *sorting, *binning_request(X.shape[1]))
-        _count_tiles(X, program, self.branches, n_scores, rule, self.fewest_rows, out, memory)
-        return True
+        memory = reserve(*_request(program, len(X)), *sorting, *binning_request(X.shape[1]))
+        arguments = X, program, self.branches, n_scores, rule, self.fewest_rows, out, memory
+        return _count_tiles, arguments
 
 
 class SortedBits(BitParallel):

@@ -12,11 +12,16 @@ from earlyvote.inputs.sparse import Entries
 from earlyvote.model.rules.stop_rule import Refinement, RuleArrays, StopRule
 from earlyvote.model.trees.ensemble import TreeEnsemble
 from earlyvote.runtime.outcome import Outcome
-from earlyvote.runtime.trees.kernels.work import Request
+from earlyvote.runtime.trees.kernels.work import Request, WorkArrays
 from earlyvote.support.jit.decorators import entry_point
 from earlyvote.support.jit.scratch import scratch
 
 _NO_START = np.empty((0, 0))
+
+Reserve = Callable[..., WorkArrays]
+"""Takes the entries of a `Request`, and returns its arrays, as `scratch` does."""
+BoundCall = tuple[Callable[..., Any], tuple[Any, ...]]
+"""A compiled function and its arguments."""
 
 
 class Values(IntEnum):
@@ -115,6 +120,13 @@ class Kernel(ABC):
         Return False, with ``out`` unfinished, if X has a value that ``job.values`` rules out.
         """
 
+    def bind(self, X: Any, job: Job, out: Outcome, reserve: Reserve) -> BoundCall:
+        """Return the compiled call that `run` makes, with its working memory from ``reserve``.
+
+        The call also suits fewer rows than X has. An exported library is made of such calls.
+        """
+        raise NotImplementedError(f"{type(self).__name__} is not one compiled call.")
+
 
 class OneCall(Kernel):
     """A kernel that finishes every row in one compiled call. Small requests call it directly."""
@@ -138,6 +150,9 @@ class OneCall(Kernel):
     @abstractmethod
     def request(self, n_rows: int, job: Job) -> Request:
         """Return the sizes of the working memory for up to ``n_rows``."""
+
+    def bind(self, X: Any, job: Job, out: Outcome, reserve: Reserve) -> BoundCall:
+        return self.function, (X, *out, *self.arguments(job), reserve(*self.request(len(X), job)))
 
     def run(self, X: NDArray[np.floating], job: Job, out: Outcome) -> bool:
         arguments = X, *out, *self.arguments(job), scratch(*self.request(len(X), job))

@@ -15,7 +15,7 @@ Processing"; Chan and Ioannidis, "Bitmap Index Design and Evaluation"). The rest
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +38,7 @@ from earlyvote.runtime.trees.kernels.costs import (
     tile_trees,
 )
 from earlyvote.runtime.trees.kernels.descend import SPARE_SLOTS, descend
-from earlyvote.runtime.trees.kernels.kernel import Job, Kernel
+from earlyvote.runtime.trees.kernels.kernel import BoundCall, Job, Kernel, Reserve
 from earlyvote.runtime.trees.kernels.keys import KeyTrees, fill_keys, key_layout
 from earlyvote.runtime.trees.kernels.program import (
     LEFT,
@@ -122,18 +122,21 @@ class Treetops(Kernel):
         return np.inf if self.tops is None else coding_cost(self.tops.program, n_rows, job)
 
     def run(self, X: NDArray[np.float32], job: Job, out: Outcome) -> bool:
+        function, arguments = self.bind(X, job, out, scratch)
+        function(*arguments)
+        return True
+
+    def bind(self, X: Any, job: Job, out: Outcome, reserve: Reserve) -> BoundCall:
         assert self.tops is not None
         tops, trees = self.tops, key_layout(self.trees, missing=False)
         n_rows, n_features = X.shape
         # Walking fetches a tree from memory, so it should serve as many rows as the cache holds.
         group = min(max(_KEY_BYTES // (4 * n_features * TILE), 1) * TILE, _MOST_WALKING_ROWS)
         group = min(group, n_rows + -n_rows % TILE) if tops.levels_left else TILE
-        memory = scratch(*_request(tops, trees, n_rows, group), *binning_request(n_features))
+        memory = reserve(*_request(tops, trees, n_rows, group), *binning_request(n_features))
         start, refinement = job.starting_tallies, job.refinement(trees.n_scores)
-        _run_tops(
-            X, tops, trees, start, job.arrays, refinement, group, self.fewest_rows, out, memory
-        )
-        return True
+        rule = job.arrays, refinement
+        return _run_tops, (X, tops, trees, start, *rule, group, self.fewest_rows, out, memory)
 
 
 class _Work(NamedTuple):
