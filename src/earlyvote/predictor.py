@@ -416,6 +416,24 @@ class Predictor:
         build = partial(read_predictor, n_jobs=None, allow_skops=allow_skops)
         write_file(path, write_predictor(self, allow_skops), build)
 
+    def export(self, folder: PathLike, *, target: str | None = None) -> None:
+        """Write a shared library, its C header and a Python package, which need no earlyvote.
+
+        The library holds the pipeline, the trees and the stopping rule. It is compared with this
+        predictor before the folder appears. A model that it cannot reproduce raises `ValueError`.
+
+        Parameters
+        ----------
+        folder : str or path
+            Its name is the package's, and the prefix of every C symbol. If it exists, it must be
+            empty or hold an earlier export, which is replaced.
+        target : {"x86_64-linux", "aarch64-linux"}, optional
+            The system that the library is for. By default, this one.
+        """
+        from earlyvote.exporting.export import export_model  # Other programs start without it.
+
+        export_model(self._compiled, self._rule.boundary, folder, target)
+
     def __sklearn_tags__(self) -> "Tags":
         """scikit-learn's scorers and displays ask this, to learn what kind of model it is."""
         from sklearn.utils import ClassifierTags, RegressorTags, Tags, TargetTags

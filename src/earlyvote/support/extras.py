@@ -4,6 +4,7 @@ PACKAGES = {
     "cli": ("chardet", "matplotlib", "openpyxl", "pandas", "pyarrow"),
     "dask": ("dask[array,dataframe,distributed]",),
     "duckdb": ("duckdb", "pyarrow"),
+    "export": ("ziglang",),
     "gpu": ("numba-cuda[cu12]",),
     "mlflow": ("mlflow",),
     "plot": ("matplotlib",),

@@ -89,6 +89,8 @@ def _import_command(name: str) -> Callable[[Namespace], None]:
             from earlyvote.tools.cli.predict import run
         case "report":
             from earlyvote.tools.cli.report import run
+        case "export":
+            from earlyvote.tools.cli.export import run
         case "warm":
             from earlyvote.tools.cli.warm import run
     return run

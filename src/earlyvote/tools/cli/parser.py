@@ -51,6 +51,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_saved_model(
         add("warm", "compile a saved model's kernels now, so that it starts quickly later")
     )
+    _add_export(add("export", "write a saved model as a native library, which needs no Python"))
     add("demo", "train a forest on handwritten digits, and time it before and after")
     return parser
 
@@ -234,6 +235,22 @@ def check_search(given: argparse.Namespace) -> None:
 
 def _add_group(command: argparse.ArgumentParser) -> None:
     command.add_argument("--group", metavar="COLUMN", help="the column of groups, such as queries")
+
+
+def _add_export(export: argparse.ArgumentParser) -> None:
+    _add_saved_model(export)
+    export.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="FOLDER",
+        help="the folder to write, whose name is the Python package's and the C symbols' prefix",
+    )
+    export.add_argument(
+        "--target",
+        choices=("x86_64-linux", "aarch64-linux"),
+        help="the system that the library is for (default: this one)",
+    )
 
 
 def _add_saved_model(command: argparse.ArgumentParser) -> None:

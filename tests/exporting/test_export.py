@@ -1,0 +1,173 @@
+"""Exports that share one set of kernels, so that they are quick. `.ci/export` runs the others."""
+
+import subprocess
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import lightgbm
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn.decomposition import PCA
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import earlyvote as ev
+from earlyvote.compiler.export import linking, links
+from earlyvote.tools.cli.main import main
+from tests.exporting.helpers import ODD_NAME, customers, exported, this_processor_only
+
+ROW = {"age": 41, "job": "clerk", "floor": 2, ODD_NAME: 7.5}
+X = np.random.default_rng(0).normal(size=(600, 3))
+
+
+@pytest.fixture(scope="module")
+def regressor():
+    return lightgbm.LGBMRegressor(n_estimators=20, verbose=-1).fit(X, X[:, 0] + X[:, 1] ** 2)
+
+
+def with_dictionaries(frame):
+    return pa.table(frame.astype({"job": "category", "floor": "category"}))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: frame,
+        lambda frame: frame.to_dict("records"),
+        lambda frame: frame.to_numpy().tolist(),
+        lambda frame: pa.table(frame).select([3, 1, 0, 2]),
+        lambda frame: pa.record_batch(frame.iloc[[0, *range(len(frame))]]).slice(1),
+        with_dictionaries,
+        pl.from_pandas,
+    ],
+)
+def test_every_container_gets_the_originals_answers(churn, original, fast, convert):
+    frame, _ = customers(700, seed=1)
+    frame.loc[::9, "job"] = "unseen"
+    assert list(churn.predict(convert(frame))) == list(original.predict(frame))
+    found = churn.predict_proba(convert(frame))
+    np.testing.assert_allclose(found, original.predict_proba(frame), rtol=1e-14)
+    n_members = churn.decide(convert(frame))[1]
+    assert list(n_members) == list(fast.decide(frame).n_members)
+    assert min(n_members) < 40
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"floor": 9}, "Row 70: column 'floor' holds a value that is not among its categories"),
+        ({"age": "old"}, "Row 70: column 'age' holds text"),
+        ({"age": np.inf}, "Row 70: column 'age' is infinite"),
+        ({"age": [1, 2]}, "Row 70: column 'age' holds a value of type list"),
+        ({"age": 10**400}, "Row 70: column 'age' holds a value of type int"),
+        ({ODD_NAME: None}, "Row 70: column 'hours .* %s.* is missing"),
+    ],
+)
+def test_a_bad_cell_is_named(churn, change, message):
+    with pytest.raises(ValueError, match=message):
+        churn.predict([ROW] * 70 + [ROW | change] + [ROW] * 9)
+    assert churn.predict(ROW) in (["stays"], ["leaves"])
+
+
+def test_columns_that_do_not_fit_are_refused(churn):
+    frame, _ = customers(5)
+    with pytest.raises(ValueError, match="'job' is absent"):
+        churn.predict(pa.table(frame.drop(columns="job")))
+    with pytest.raises(ValueError, match="'floor' is absent"):
+        churn.predict({"age": 1, "job": "cook"})
+    for narrow in (frame.astype({"age": "float32"}), pa.table(frame.astype({"age": "float32"}))):
+        with pytest.raises(ValueError, match="'age' is float32"):
+            churn.predict(narrow)
+
+
+def test_threads_have_their_own_contexts(churn, original):
+    frames = [customers(3000, seed)[0] for seed in range(6)]
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(churn.predict, map(pa.table, frames)))
+    assert [list(own) for own in found] == [list(original.predict(own)) for own in frames]
+
+
+def test_the_wheel_needs_only_the_standard_library(churn, fast, folder, tmp_path):
+    build = f"import _build; _build.build_wheel({str(tmp_path)!r})"
+    subprocess.run([sys.executable, "-B", "-c", build], cwd=folder, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("churn-*-linux_*.whl"))) as wheel:
+        wheel.extractall(tmp_path)
+    program = f"import churn; print(churn.classes, churn.predict({ROW!r}))"
+    run = [sys.executable, "-S", "-E", "-c", program]
+    printed = subprocess.check_output(run, cwd=tmp_path, text=True)
+    assert printed == f"['leaves', 'stays'] {fast.predict(ROW).tolist()}\n"
+
+
+def test_numbers_and_bands_from_a_matrix_of_several_blocks(regressor, tmp_path):
+    rows = np.random.default_rng(1).normal(size=(20_000, 3))
+    rows[17_000::7, 0] = np.nan
+    numbers = exported(ev.accelerate(regressor), tmp_path / "numbers_of")
+    np.testing.assert_array_equal(numbers.predict(rows), regressor.predict(rows))
+    with pytest.raises(ValueError, match="number of columns"):
+        numbers.predict(rows[:, :2])
+    for rounded_by_lightgbm in ([[0.7, None, 1.0]], np.array([[2**24 + 1, 0, 0]])):
+        with pytest.raises(ValueError, match="LightGBM would round it to float32"):
+            numbers.predict(rounded_by_lightgbm)
+    assert numbers.predict([[1, None, 2]]) == regressor.predict([[1, np.nan, 2]]).tolist()
+    edges = np.sort(regressor.predict(rows[:2]))  # Rows on an edge are near ties.
+    bands = exported(ev.accelerate(regressor, bands=edges), tmp_path / "bands")
+    np.testing.assert_array_equal(bands.predict(rows), np.digitize(regressor.predict(rows), edges))
+
+
+def test_a_wrong_library_never_replaces_the_folder(regressor, tmp_path, monkeypatch):
+    fast, folder = ev.accelerate(regressor), tmp_path / "kept"
+    exported(fast, folder)
+    exported(fast, folder)
+    before = (folder / "libkept.so").read_bytes()
+    monkeypatch.setitem(links._TO_NUMBERS, "identity", lambda values, _: [values[0] + 1e-9])
+    with pytest.raises(ValueError, match="its predict gives .* where the predictor gives"):
+        exported(fast, folder)
+    assert list(tmp_path.iterdir()) == [folder]
+    assert (folder / "libkept.so").read_bytes() == before
+
+
+def test_the_users_files_are_never_replaced(churn, fast, folder, tmp_path):
+    (tmp_path / "mine").mkdir()
+    for place in (tmp_path / "mine", folder):
+        (notes := place / "notes.txt").write_text("mine")
+        with pytest.raises(FileExistsError, match="'notes.txt', which export did not make"):
+            fast.export(place)
+        notes.unlink()
+
+
+@pytest.mark.parametrize("name", ["my-model", "2024", "json", "class", "é"])
+def test_the_name_must_suit_python_and_c(fast, tmp_path, name):
+    with pytest.raises(ValueError, match="The folder's name"):
+        fast.export(tmp_path / name)
+
+
+def test_a_missing_linker_and_an_unknown_target_are_explained(fast, tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match="target must be .*aarch64-linux"):
+        fast.export(tmp_path / "churn", target="windows")
+    monkeypatch.setattr(linking, "_linkers", lambda target: iter(()))
+    with pytest.raises(ValueError, match="pip install ziglang"):
+        fast.export(tmp_path / "churn")
+
+
+def test_other_models_are_refused_by_name(regressor, tmp_path):
+    neighbours = ev.accelerate(KNeighborsClassifier().fit(X, X[:, 0] > 0))
+    with pytest.raises(ValueError, match="cannot be exported, because of its .*neighbours"):
+        neighbours.export(tmp_path / "refused")
+    opaque = make_pipeline(FunctionTransformer(lambda X: np.sort(X, axis=1)).fit(X), regressor)
+    with pytest.raises(ValueError, match="FunctionTransformer, which runs its own code"):
+        ev.accelerate(opaque).export(tmp_path / "refused")
+    with pytest.raises(ValueError, match=r"its steps \(PCA\)"):
+        ev.accelerate(make_pipeline(PCA().fit(X), regressor)).export(tmp_path / "refused")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command(fast, tmp_path, capsys):
+    fast.save(tmp_path / "model.ev")
+    with this_processor_only():
+        assert not main(["export", str(tmp_path / "model.ev"), "-o", str(tmp_path / "served")])
+    assert "Wrote" in capsys.readouterr().out
+    assert "int served_from_values(" in (tmp_path / "served" / "served.h").read_text()
