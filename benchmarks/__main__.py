@@ -26,6 +26,7 @@ BENCHMARKS = [
         "fitted_neighbours",
     ),
     *("members", "neighbours", "cascades", "relief", "command_line", "clusters", "queries"),
+    "export",
     *(
         "calibration",
         "freshness",

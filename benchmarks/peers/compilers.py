@@ -63,6 +63,7 @@ def tl2cgen(model, training, given) -> Callable | None:
 
         return predict
 
+    predictor.library = library  # For calls from C.
     return predictor
 
 
@@ -101,4 +102,5 @@ def lleaves(model, training, given) -> Callable | None:
 
         return predict
 
+    predictor.library = libraries[-1]
     return predictor

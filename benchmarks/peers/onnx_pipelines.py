@@ -34,8 +34,9 @@ class Session:
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = settings.inter_op_num_threads = 1
         settings.log_severity_level = 3
+        self.converted = graph.SerializeToString()
         self._session = onnxruntime.InferenceSession(
-            graph.SerializeToString(), settings, providers=["CPUExecutionProvider"]
+            self.converted, settings, providers=["CPUExecutionProvider"]
         )
         self._inputs = [given.name for given in self._session.get_inputs()]
         self._output = [self._session.get_outputs()[1].name]
