@@ -8,6 +8,7 @@ import numpy as np
 
 from earlyvote.compiler.export import interface
 from earlyvote.compiler.export.description import Description, describe
+from earlyvote.compiler.export.errors import refusal
 from earlyvote.compiler.export.features import is_plain
 from earlyvote.compiler.export.heads import respond
 from earlyvote.compiler.export.image import Address, Image, Word
@@ -49,6 +50,10 @@ def lower_model(model: Model, rule: StopRule) -> LoweredModel:
     context = _context(model, shared) | {
         "outputs": image.records(records.OUTPUT, *(outputs.get(name, {}) for name in _OUTPUTS))
     }
+    has_text = any(isinstance(value, str) for spec in inputs.columns for value in spec.values)
+    if not (context["takes_matrix"] or inputs.has_names or has_text):
+        what = "its unnamed columns, in which a number could be either a category or its code"
+        raise refusal(what, "Fit the model on a frame whose columns have names.")
     description = describe(model, shared.slots, [*outputs])
     description |= {own: context[own] for own in ("respells", "takes_matrix", "takes_float32")}
     facts: dict[str, interface.Fact] = {
