@@ -4,6 +4,7 @@
     python -m tests.differential 100000 20000   # also dicts, combinations and more steps
     python -m tests.differential 200000 20000   # regressors, rankers and models of several outputs
     python -m tests.differential 300000 20000   # linear models, and pipelines that read text
+    python -m tests.differential 400000 20000   # traced steps, projections, other libraries' steps
     python -m tests.differential 1234 1 --verbose
 
 To prove that nothing became a refusal, record another checkout and compare with it:

@@ -8,7 +8,7 @@ from random import Random
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from tests.differential import containers, models, number_models, texts
+from tests.differential import containers, models, more_steps, number_models, texts
 from tests.differential.columns import (
     draw_columns,
     draw_labels,
@@ -25,6 +25,8 @@ FIRST_NUMBERS = 200_000
 """From this on, they draw the models of `number_models`."""
 FIRST_LINEAR_OR_TEXT = 300_000
 """From this on, every third model is a linear one on a table, and the others read text."""
+FIRST_MORE_STEPS = 400_000
+"""From this on, trees follow the steps of `more_steps`."""
 # Numbers of number columns and of category columns, for each way that a model's input starts.
 SHAPES = {
     "no pipeline": ((2, 4), (0, 0)),
@@ -38,9 +40,9 @@ SHAPES = {
 class Draws(Random):
     """``is_extended`` says whether requests, combinations and the later steps may be drawn."""
 
-    def __init__(self, seed, is_extended):
+    def __init__(self, seed, is_extended, has_more_steps=False):
         super().__init__(seed)
-        self.is_extended = is_extended
+        self.is_extended, self.has_more_steps = is_extended, has_more_steps
 
 
 @dataclass
@@ -78,6 +80,8 @@ def draw_model(model_seed):
     """Draw until the library accepts the fit, keeping the library and the shape while it may."""
     random = Random(f"model {model_seed}")
     is_for_numbers = model_seed * CASES_PER_MODEL >= FIRST_NUMBERS
+    if model_seed * CASES_PER_MODEL >= FIRST_MORE_STEPS:
+        return _draw_with_more_steps(model_seed)
     if model_seed * CASES_PER_MODEL >= FIRST_LINEAR_OR_TEXT:
         return _draw_linear_or_text(model_seed)
     known = number_models.MODELS if is_for_numbers else models.MODELS
@@ -103,6 +107,15 @@ def _draw_linear_or_text(model_seed):
                 return _fit_text(random, random.choice(list(texts.LAST)), model_seed % 3 == 2)
             shape = random.choice([shape for shape in SHAPES if shape != "own categories"])
             return _fit_classifier(random, random.choice(list(models.LINEAR)), shape)
+    raise RuntimeError(f"No model of seed {model_seed} could be fitted.")
+
+
+def _draw_with_more_steps(model_seed):
+    shape = Random(f"model {model_seed}").choice(["numbers", "numbers", "encoder", "by column"])
+    for attempt in range(1000):
+        random = Draws(f"model {model_seed} {attempt}", is_extended=True, has_more_steps=True)
+        with contextlib.suppress(Exception), models.libraries_raise():
+            return _fit_classifier(random, random.choice(list(models.MODELS)), shape)
     raise RuntimeError(f"No model of seed {model_seed} could be fitted.")
 
 
@@ -200,6 +213,11 @@ def _draw_form(random, model, library, shape, columns, container):
     """Give the model, in a pipeline if the shape has one, its form, and the pipeline's output."""
     if shape not in ("no pipeline", "own categories"):
         by_name = container in containers.FRAMES | containers.TYPED_FRAMES and random.random() < 0.7
+        if random.has_more_steps:
+            if container.startswith("untidy"):  # PolynomialFeatures then makes XGBoost abort.
+                raise ValueError("These steps misread repeated entries.")
+            steps = more_steps.draw_steps(random, shape, columns, by_name)
+            return make_pipeline(*steps, model), "estimator", None
         passes = library.startswith(models.READ_CATEGORIES) and container in containers.TYPED_FRAMES
         steps, output = models.draw_steps(random, shape, columns, by_name, passes)
         return make_pipeline(*steps, model), "estimator", output

@@ -55,6 +55,7 @@ MEANINGS = {
 }
 PACKAGE = Path(earlyvote.__file__).parent
 _TAKES_EXAMPLE = "example" in inspect.signature(earlyvote.accelerate).parameters  # Not of old.
+_NONLINEAR = re.compile("Binarizer|Normalizer|PolynomialFeatures|QuantileTransformer")
 _DAY = datetime.datetime(2020, 1, 1)
 _DATES_HASH_APART = hash(_DAY) != hash(np.datetime64(_DAY))  # Before NumPy 2.2.
 
@@ -229,6 +230,11 @@ def _has_no_answer(fitted, X):
     """Give an error where the original misreads what its own steps hand on."""
     if _DATES_HASH_APART and fitted.shape == "encoder" and _holds_python_dates(X):
         return ValueError("The encoder takes each of Python's dates for an unknown one.")
+    if sparse.issparse(X) and _NONLINEAR.search(repr(fitted.estimator.get_params().values())):
+        tidy = X.tocoo(copy=True)
+        tidy.sum_duplicates()
+        if tidy.nnz < X.nnz:
+            return ValueError("These steps treat each of a cell's repeated entries by itself.")
     is_isolation = fitted.library == "isolation forest" and hasattr(fitted.estimator, "steps")
     if is_isolation and SPARSE_NAN_GOES_RIGHT:
         rows = _attempt(fitted.estimator[:-1].transform, copy.deepcopy(X))

@@ -9,13 +9,19 @@ from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote
 from tests.differential import outcomes
-from tests.differential.cases import FIRST_EXTENDED, FIRST_LINEAR_OR_TEXT, FIRST_NUMBERS
+from tests.differential.cases import (
+    FIRST_EXTENDED,
+    FIRST_LINEAR_OR_TEXT,
+    FIRST_MORE_STEPS,
+    FIRST_NUMBERS,
+)
 from tests.differential.number_questions import Question, first_difference
 from tests.differential.outcomes import CRASHED, MEANINGS, REFUSED, RIGHT, WRONG
 
 QUICK_SEEDS = [*range(400), *range(FIRST_EXTENDED, FIRST_EXTENDED + 300)]
 QUICK_SEEDS += range(FIRST_NUMBERS, FIRST_NUMBERS + 600, 3)
 QUICK_SEEDS += range(FIRST_LINEAR_OR_TEXT, FIRST_LINEAR_OR_TEXT + 180, 5)
+QUICK_SEEDS += range(FIRST_MORE_STEPS, FIRST_MORE_STEPS + 200, 4)
 # Each of these once found a difference.
 KEPT_SEEDS = [104875, 108472, 112396, 116366, 200272, 201452, 202140, 203290]
 KEPT_SEEDS += [30681, 31186, 32014, 32019, 132185, 132187, 231011]

@@ -97,6 +97,6 @@ class FailingSupport(VarianceThreshold):
 
 def test_a_transformer_that_cannot_be_read_runs_its_own_code():
     model = make_pipeline(FailingSupport(), forest()).fit(ROWS, y)
-    with pytest.warns(UserWarning, match="Cannot convert a FailingSupport.*masks only"):
+    with pytest.warns(UserWarning, match="FailingSupport: converting it raised.*masks only"):
         fast = ev.accelerate(model)
     assert_allclose(fast.predict_proba(ROWS), model.predict_proba(ROWS))

@@ -203,6 +203,7 @@ STEPS: list[Kind[Step]] = [
     Kind(
         Polynomial,
         **EVERY_STEP,
+        # Terms have from `least_degree` to `most_degree` factors.
         least_degree=Count(1),
         most_degree=Count(),
         interaction_only=FLAG,  # Whether a term has each column at most once.
@@ -222,7 +223,7 @@ STEPS: list[Kind[Step]] = [
     Kind(
         Normalise,
         **EVERY_STEP,
-        norm=Choice("l1", "l2", "max"),
+        norm=Choice("l1", "l2", "max"),  # Each row is divided by this norm of it.
         in_order=FLAG,  # Whether a dense row is summed from left to right, or in NumPy's order.
     ),
     # A step of category_encoders or feature-engine. It has `cases` for each input column, and

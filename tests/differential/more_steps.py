@@ -1,0 +1,74 @@
+"""Polynomials, projections, users' own functions, and the steps of other libraries."""
+
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+from sklearn import decomposition, preprocessing
+from sklearn.pipeline import make_pipeline
+
+from tests.differential import models
+from tests.differential.models import BOTH, Recipe
+
+
+def _ratios(X):
+    X = np.asarray(X, float)
+    return np.column_stack([X, X[:, 0] / (abs(X[:, -1]) + 1), np.log1p(abs(X[:, 0]))])
+
+
+def _choices(X):
+    X = np.asarray(X)
+    return np.hstack([np.where(X > 0.5, X * 3, -1), X.clip(0, 2) // 0.3])
+
+
+def _by_pandas(X):
+    X = pd.DataFrame(X).astype(float)
+    first, last = X.iloc[:, 0], X.iloc[:, -1]
+    made = {"a": first.fillna(last).round(1), "b": pd.cut(last, [-1, 0, 1, 9], labels=False)}
+    return pd.DataFrame({**made, "c": first.isin([0, 1]) | last.isna(), "d": first * last})
+
+
+def _grouped(X):
+    return X.apply(lambda column: column.astype(object).where(column.isin(["a", "b"]), "other"))
+
+
+NUMBER_STEPS = [
+    Recipe(
+        preprocessing.PolynomialFeatures,
+        {"degree": (2, 3), "interaction_only": BOTH, "include_bias": BOTH, "order": ("C", "F")},
+    ),
+    Recipe(
+        preprocessing.QuantileTransformer,
+        {"n_quantiles": (2, 10, 50), "output_distribution": ("uniform", "normal")},
+    ),
+    Recipe(preprocessing.Binarizer, {"threshold": (0, 0.1)}),
+    Recipe(preprocessing.Normalizer, {"norm": ("l1", "l2", "max")}),
+    Recipe(decomposition.PCA, {"n_components": (None, 2), "whiten": BOTH}),
+    Recipe(decomposition.TruncatedSVD, {"n_components": 2, "random_state": 0}),
+    *[Recipe(preprocessing.FunctionTransformer, {"func": (_ratios, _choices, _by_pandas)})] * 4,
+]
+
+
+def _draw_frame_step(random):
+    """Raise `ImportError` where the library is absent, so that another is drawn."""
+    module, name = random.choice(
+        [
+            *(("category_encoders", f"{kind}Encoder") for kind in ("Target", "Count", "Binary")),
+            *(("feature_engine.encoding", f"{kind}Encoder") for kind in ("Ordinal", "OneHot")),
+            *[("skrub", "TableVectorizer")] * 2,
+        ]
+    )
+    options = {"high_cardinality": "drop"} if module == "skrub" else {}
+    return getattr(import_module(module), name)(**options)
+
+
+def draw_steps(random, shape, columns, by_name):
+    if shape == "numbers":
+        before = [random.choice(models.NUMBER_STEPS).draw(random)] * (random.random() < 0.4)
+        return [*before, random.choice(NUMBER_STEPS).draw(random)]
+    if not by_name:
+        raise ValueError("These steps are for frames.")
+    if shape == "encoder" and random.random() < 0.5:
+        encoder = preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+        return [make_pipeline(preprocessing.FunctionTransformer(_grouped), encoder)]
+    return [_draw_frame_step(random)]
