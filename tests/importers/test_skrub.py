@@ -175,12 +175,12 @@ def test_a_column_runs_its_own_code_beside_compiled_ones(convert):
         word = X.age.astype(str).radd("w").mask(X.age < 22)
         return X[["amount", "job"]].assign(word=word, local=local)
 
-    model = vectorized(high_cardinality=skrub.StringEncoder(2, random_state=0))
+    model = vectorized(high_cardinality=skrub.MinHashEncoder(2))
     model, X = fit(model, convert(with_others(TRAIN))), with_others(TEST)
-    with pytest.warns(UserWarning, match="(?s)StringEncoder.*'word'.*New_York") as caught:
+    with pytest.warns(UserWarning, match="(?s)MinHashEncoder.*'word'.*New_York") as caught:
         fast = ev.accelerate(model)
     assert len(caught) == 1
-    assert own_code_in(fast) == ["StringEncoder", "ToDatetime"]
+    assert own_code_in(fast) == ["MinHashEncoder", "ToDatetime"]
     assert "TableVectorizer" in str(fast).partition("verified: the part")[2].partition(";")[0]
     expected = answers(model, convert(X))
     for rows in (X, pl.from_pandas(X), pa.Table.from_pandas(X), X[:4].to_dict("records")):
@@ -236,3 +236,23 @@ def test_a_refused_cell_is_named():
     for name, cell in (("age", "old"), ("sex", "x"), ("signed", "today")):
         with pytest.raises(ValueError, match=f"row 1, column '{name}'"):
             fast.predict([row, row | {name: cell}])
+
+
+@pytest.mark.parametrize(
+    ("convert", "n_words"), [(pd.DataFrame, 90), (pl.from_pandas, 90), (pd.DataFrame, 3)]
+)
+def test_a_column_of_many_strings_is_embedded(convert, n_words, tmp_path, monkeypatch):
+    """Three words have too few terms to project."""
+
+    def with_words(X, more=()):
+        words = [*(f"Wörd {n * n}" if n_words > 3 else "abc"[n] for n in range(n_words)), *more]
+        picks = np.random.default_rng(0).integers(len(words), size=len(X))
+        return X[["income", "job"]].assign(word=[words[pick] for pick in picks])
+
+    train, X = with_words(TRAIN, [None]), with_words(TEST, [None, "?", "", "unseen 49"] * 5)
+    model = fit(vectorized(cardinality_threshold=2), convert(train))
+    fast = ev.accelerate(model)
+    assert own_code_in(fast) == []
+    assert "StringEncoder" in str(fast).partition("verified: the part")[2].partition(";")[0]
+    fast.save(tmp_path / "model.ev")
+    check_fused(ev.load(tmp_path / "model.ev"), X, answers(model, convert(X)), monkeypatch)

@@ -16,6 +16,7 @@ from earlyvote.compiler.tasks import Slots, TaskList
 from earlyvote.model.steps.formulas import (
     Code,
     Computed,
+    Embedded,
     Formula,
     Labels,
     Number,
@@ -128,7 +129,7 @@ def _checks_of(unread: Sequence[Number]) -> Iterator[Number]:
             continue  # Text is checked by the encoder that reads it.
         if any(is_check):
             yield Number(source, operations[: len(is_check) - is_check[::-1].index(True)])
-        elif isinstance(source, Parsed):
+        elif isinstance(source, Parsed | Embedded):
             yield Number(source)
         elif isinstance(source, Computed) and source.joint not in seen:
             seen.add(source.joint)

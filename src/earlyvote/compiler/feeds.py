@@ -16,7 +16,7 @@ from earlyvote.inputs.rows import Rows
 from earlyvote.inputs.schema import Schema
 from earlyvote.model.steps.operations import Floats
 from earlyvote.runtime.errors import DeclinedError
-from earlyvote.runtime.program import TILE, Program
+from earlyvote.runtime.program import MEMORY_SIZE, Program
 from earlyvote.runtime.runner import Runner
 
 FEW_ROWS = 16
@@ -55,7 +55,7 @@ class _CellProgram:
             gathered, memory, values = buffers = self._idle.pop()
         except IndexError:
             gathered = np.empty((1, self._program.n_slots))
-            gathered, memory, values = buffers = gathered, gathered.data, np.empty(TILE)
+            gathered, memory, values = buffers = gathered, gathered.data, np.empty(MEMORY_SIZE)
         self._cells.write(rows[0], memory, 0)
         block = self._program.run(gathered, True, values)
         self._idle.append(buffers)

@@ -131,7 +131,8 @@ class Fuser:
             for source, coder in slots.coded:
                 if not specs[source.column].knows_none:
                     coder[None] = coder[np.nan]
-            if any(specs[source.column].knows_none for source in slots.numbers):
+            texts = (own.source for own in slots.embedded)
+            if any(specs[source.column].knows_none for source in (*slots.numbers, *texts)):
                 raise NotFusableError
             return CellGatherer(slots, n_slots, keys, is_request=True)
 
@@ -154,7 +155,8 @@ class Fuser:
         columns, X = fuse_steps(steps, trace.columns_of(0), examples[0], trace)
         rows = read_rows(X, self._scorer.schema)
         is_used, may_merge = _uses_of(self._scorer)
-        if trace.term_tables:
+        tables = {getattr(getattr(own, "source", None), "table", None) for own in columns}
+        if not tables.isdisjoint(trace.term_tables):
             return _compile_with_terms(examples, rows, columns, trace, is_used, gather)
         expected, columns = _dense(rows), _as_model_reads(rows, columns, trace)
 

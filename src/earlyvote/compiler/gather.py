@@ -46,6 +46,10 @@ class CellGatherer:
         self._pack = struct.Struct(f"{len(slots.numbers) + len(slots.coded)}d").pack_into
         self._types = _REQUESTED if is_request else _PLAIN
         self._is_request = is_request
+        self._embedded = [
+            (own, keys[own.source.column], struct.Struct(f"{own.width}d").pack_into)
+            for own in slots.embedded
+        ]
         self._are_floats = [source.kind == "float" for source in slots.numbers]
 
     def gather(self, rows: Sequence[Any]) -> Floats:
@@ -62,6 +66,8 @@ class CellGatherer:
             if not self._types.issuperset(map(type, numbers := self._numbers(row))):
                 numbers = self._without_nulls(numbers)
             self._pack(memory, offset, *numbers, *map(getitem, self._coders, self._categories(row)))
+            for own, key, pack in self._embedded:
+                pack(memory, offset + 8 * own.first, *own.embed([row[key]]).tolist()[0])
         except (LookupError, TypeError, OverflowError, struct.error):
             raise DeclinedError from None
 
@@ -91,7 +97,7 @@ class ColumnGatherer:
 
     def open(self, tables: Sequence[Any]) -> Gather:
         frames = list(map(as_frame, tables))
-        if len(tables) == 1 and not self._slots.coded:
+        if len(tables) == 1 and not (self._slots.coded or self._slots.embedded):
             X, frame = tables[0], frames[0]
             if frame.plain_types if frame else getattr(X, "dtype", "O") != "O":
                 return partial(self._gather_whole, read_rows(X, Schema(X.shape[1], None, "")).block)
@@ -123,7 +129,8 @@ class ColumnGatherer:
                 fills.append(
                     partial(_fill_text, arrow_part, self._texts[place], coder[column.null])
                 )
-        return partial(self._gather_columns, fills, frames[0], together)
+        texts = [column_of(own.source) for own in self._slots.embedded]
+        return partial(self._gather_columns, fills, texts, frames[0], together)
 
     def _gather_whole(
         self, block: Callable[..., Any], start: int, stop: int
@@ -138,7 +145,13 @@ class ColumnGatherer:
         return slice(len(places)) if places == list(range(len(places))) else np.array(places)
 
     def _gather_columns(
-        self, fills: list[Fill | None], frame: Any, together: dict[int, int], start: int, stop: int
+        self,
+        fills: list[Fill | None],
+        texts: list[Column],
+        frame: Any,
+        together: dict[int, int],
+        start: int,
+        stop: int,
     ) -> tuple[Floats, bool]:
         gathered = np.empty((self._n_slots, stop - start))
         if together:
@@ -147,6 +160,8 @@ class ColumnGatherer:
         for fill, slot in zip(fills, gathered, strict=False):
             if fill is not None:
                 fill(start, stop, slot)
+        for embedder, column in zip(self._slots.embedded, texts, strict=True):
+            embedder.fill(column, start, stop, gathered)
         return gathered, False
 
 

@@ -1,7 +1,7 @@
 """Giving formulas their slots, and listing a program's tasks in an order in which they can run."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from earlyvote.inputs.column import NUMBER_KINDS
 from earlyvote.model.steps.formulas import (
@@ -9,6 +9,7 @@ from earlyvote.model.steps.formulas import (
     Code,
     Coder,
     Computed,
+    Embedded,
     Formula,
     Joint,
     Labels,
@@ -32,6 +33,9 @@ from earlyvote.runtime.program import (
     Task,
 )
 
+if TYPE_CHECKING:
+    from earlyvote.compiler.embedding import Embedder
+
 _IS_CODED = Operation(Op.REFUSE_BETWEEN, REFUSED, REFUSED)
 
 
@@ -40,6 +44,8 @@ class Slots(NamedTuple):
 
     numbers: list[Source]
     coded: list[tuple[Source, Coder]]
+    embedded: Sequence["Embedder"] = ()
+    """Text columns, each of which fills several slots after those."""
 
 
 class TaskList:
@@ -63,7 +69,10 @@ class TaskList:
         wanted = [number for number, _ in numbers] + [c.number for c in codes if c.coder is None]
         joints = _needed_joints(trace.joints, wanted)
         wanted += (o for joint in joints for o in joint.operands if isinstance(o, Number))
-        self._lay_out([number.source for number in wanted], codes)
+        sources = [number.source for number in wanted]
+        if any(isinstance(own, Source) and own.table in trace.term_tables for own in sources):
+            raise NotFusableError  # Terms are not gathered into slots.
+        self._lay_out(sources, codes)
         self.tasks: list[Task] = []
         self._results: dict[Joint, int] = {}
         self._saved: dict[int, int] = {}
@@ -85,9 +94,16 @@ class TaskList:
         has_text = any(isinstance(source, Labels) for source in sources)
         if has_text or any(source.kind not in (*NUMBER_KINDS, "object") for source in numbers):
             raise NotFusableError
-        self.slots = Slots(numbers, list(coded.values()))
         self._gathered = {key: slot for slot, key in enumerate([*numbers, *coded])}
         self.n_slots = len(self._gathered)
+        embeddings = dict.fromkeys(s.embedding for s in sources if isinstance(s, Embedded))
+        self.slots = Slots(numbers, list(coded.values()), list(map(self._add_embedder, embeddings)))
+
+    def _add_embedder(self, embedding: Any) -> "Embedder":
+        from earlyvote.compiler.embedding import Embedder  # Only models of text need its kernels.
+
+        self._gathered[embedding] = first = self._new_slots(embedding.weights.shape[1])
+        return Embedder(embedding, first)
 
     def _new_slots(self, count: int = 1) -> int:
         self.n_slots += count
@@ -96,6 +112,8 @@ class TaskList:
     def _slot_of(self, number: Number) -> int:
         if isinstance(source := number.source, Computed):
             return self._results[source.joint] + source.place
+        if isinstance(source, Embedded):
+            return self._gathered[source.embedding] + source.place
         return self._gathered[id(source.parser) if isinstance(source, Parsed) else source]
 
     def _add_number(self, number: Number, endings: Sequence[Ending]) -> None:

@@ -105,6 +105,8 @@ def compile_with_terms(
     """Compile the formulas ``columns``. In the output, those that are used keep their order."""
     if any(_is_term(o, trace) for joint in trace.joints for o in joint.operands):  # type: ignore[arg-type]
         raise NotFusableError
+    if any(table.reader for table in trace.term_tables.values()):
+        raise NotFusableError
     new_places = np.where(is_used, np.cumsum(is_used) - 1, -1).astype(np.int32)
     absent: NDArray[Any] = np.zeros(int(is_used.sum()), precision)
     by_table: dict[int, list[tuple[int, int, _Effect]]] = defaultdict(list)
@@ -131,6 +133,7 @@ def compile_with_terms(
         own, rest, precision, is_used[others], np.zeros(len(others), bool)
     )
     read = [*slots.numbers, *(source for source, _ in slots.coded)]
+    read += (own.source for own in slots.embedded)
     if any(source.table in trace.term_tables for source in read):
         raise NotFusableError
 

@@ -28,6 +28,7 @@ from earlyvote.model.steps.base import OutputFrame, Step
 from earlyvote.model.steps.compose import Branch, ByColumn
 from earlyvote.model.steps.expressions import Expressions, Result
 from earlyvote.model.steps.foreign import Foreign
+from earlyvote.model.steps.linear import Projection
 from earlyvote.model.steps.nodes import READERS, Node
 
 ReadChain = Callable[[Sequence[Any], int, int], list[Step]]
@@ -46,6 +47,7 @@ _FIELDS = {
     "Drop": "",
     "DropUninformative": "all_outputs_ drop_",
     "PassThrough": "",
+    "StringEncoder": "all_outputs_ n_components scaling_factor_ to_str tsvd_ vectorizer_",
     "ToCategorical": "",
     "ToDatetime": "format_ output_dtype_ output_time_zone_",
     "ToFloat": "_thousand decimal parentheses",
@@ -165,6 +167,8 @@ class _ColumnReader:
     def _convert(self, links: list[_Link], outputs: list[str]) -> tuple[list[Step], bool]:
         """Return the steps, and whether all their outputs are float32."""
         chain = [link.transformer for link in links]
+        if chain and _known_name(chain[-1]) == "StringEncoder":
+            return self._embed(chain, outputs), True
         encoder = chain.pop() if chain and not _known_name(chain[-1]) else None
         if encoder is not None and package_of(type(encoder)) == "skrub":
             raise _OwnCodeError(encoder)
@@ -191,6 +195,33 @@ class _ColumnReader:
         if any(step.is_foreign for step in encoding):
             raise _OwnCodeError(encoder)
         return [*steps, *encoding], False
+
+    def _embed(self, chain: list[Any], outputs: list[str]) -> list[Step]:
+        """Convert a chain that ends in a ``StringEncoder``: TF-IDF, a projection and a scale."""
+        *cleaners, encoder = chain
+        graph, names = self._graph, [_known_name(own) for own in (*cleaners, encoder.to_str)]
+        if not {"CleanCategories", "CleanNullStrings", "DropUninformative", "ToStr"}.issuperset(
+            names
+        ):
+            raise _OwnCodeError(encoder)
+        nulls = [text for own in cleaners for text in getattr(own, "null_strings_", ())]
+        labels = graph.add("label", values=[0, self._library, True, *nulls])
+        filled = graph.add("replace", labels, values=[np.nan, ""], dtype="object")
+        counting = self._read_chain([encoder.vectorizer_], 1, 0)
+        if any(step.is_foreign for step in counting):
+            raise _OwnCodeError(encoder)
+        if hasattr(encoder, "tsvd_"):
+            weights = np.array(encoder.tsvd_.components_.T, order="C")
+        else:  # There were too few terms or rows to project, so it keeps the first terms.
+            weights = np.eye(counting[-1].width, len(outputs), dtype=np.float32)
+        factor = encoder.scaling_factor_
+        scales = np.full(len(outputs), factor, np.result_type(np.ones(1, np.float32), factor))
+        schema, output = (
+            Schema(len(weights), None, "StringEncoder"),
+            OutputFrame("pandas", (*outputs,)),
+        )
+        projection = Projection(schema, weights, None, scales, False, narrows=True, output=output)
+        return [self._step(graph, [Result(self._name, filled)]), *counting, projection]
 
     def _numbers(self, caster: Any, nulls: Sequence[str]) -> Value:
         """``nulls`` is empty unless the training column held text or objects."""

@@ -26,6 +26,10 @@ def join(
     n: int,
 ) -> None:
     """Apply a `Join` to ``n`` rows, whose values are ``step`` apart."""
+    if op == _MULTIPLY and step == 1:  # A polynomial has little else, and this loop is vectorised.
+        for row in range(n):
+            out[row] = x[row] * y[row]
+        return
     for row in range(n):
         at = row * step
         a, b = x[at], y[at]
@@ -97,18 +101,38 @@ def month_of(day: float) -> float:
 
 
 @helper
-def interpolate(x: float, xs: Pointer[np.float64], n_points: int) -> float:
-    """Like ``numpy.interp``, for finite points. Their y follow their x in ``xs``."""
-    ys, last = pointer(xs, n_points), n_points - 1
+def count_edges(
+    edges: Pointer[np.float64],
+    n_edges: int,
+    values: Pointer[np.float64],
+    counts: Pointer[np.float64],
+    n: int,
+) -> None:
+    """Count the ascending edges that are at most each of ``values`` (n,), into ``counts`` (n,).
+
+    All the binary searches take each step together, so that their loads overlap.
+    """
+    for row in range(n):
+        counts[row] = 0
+    remaining = n_edges + 1
+    while remaining > 1:
+        half = remaining >> 1
+        for row in range(n):
+            below = int(counts[row])
+            counts[row] = below + half * (edges[below + half - 1] <= values[row])
+        remaining -= half
+
+
+@helper
+def interpolate(x: float, n_below: int, xs: Pointer[np.float64], n_points: int) -> float:
+    """Like ``numpy.interp``, for finite points, of which ``n_below`` are at most ``x``.
+
+    The points' y follow their x in ``xs``.
+    """
+    ys, last, below = pointer(xs, n_points), n_points - 1, max(n_below - 1, 0)
     if x != x and last > 0:
         return x
-    if x < xs[0] or last == 0:
-        return float(ys[0])
-    below, count = 0, n_points
-    while count > 1:
-        half = count >> 1
-        below, count = below + half * (xs[below + half] <= x), count - half
-    if below == last or xs[below] == x:
+    if below == last or x <= xs[below]:
         return float(ys[below])
     slope = (ys[below + 1] - ys[below]) / (xs[below + 1] - xs[below])
     return float(slope * (x - xs[below]) + ys[below])

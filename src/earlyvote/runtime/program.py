@@ -21,13 +21,15 @@ from earlyvote.model.steps.operations import (
     Op,
     Operation,
 )
-from earlyvote.runtime.arithmetic import first_day_of, interpolate, join, month_of
+from earlyvote.runtime.arithmetic import count_edges, first_day_of, interpolate, join, month_of
 from earlyvote.runtime.errors import DeclinedError
 from earlyvote.support.jit.decorators import deferrable, entry_point, fills_few_rows, helper, kernel
 from earlyvote.support.jit.simd import pointer
 from earlyvote.support.jit.types import Pointer
 
 TILE = 128
+MEMORY_SIZE = 2 * TILE
+"""Working memory holds one column of a tile, and the state of a search for each row."""
 # The instructions that move values follow those of `Op`, and those of `Join` come last.
 LOAD, SAVE, STORE, TAKE, SAVE_ENTRY, SCATTER, CONSTANT, REFUSE_CODES, JOIN = range(
     len(Op), len(Op) + 9
@@ -190,10 +192,10 @@ class Program:
         """Return (n_rows, width), or raise `DeclinedError`.
 
         ``gathered`` is C-contiguous: (n_rows, n_slots) if ``by_rows``, and otherwise the reverse.
-        ``values`` (TILE,) is working memory, for a caller that keeps its own.
+        ``values`` (MEMORY_SIZE,) is working memory, for a caller that keeps its own.
         """
         out: NDArray[Any] = np.empty((gathered.shape[not by_rows], self.width), self.precision)
-        values, constants = np.empty(TILE) if values is None else values, self._constants
+        values, constants = np.empty(MEMORY_SIZE) if values is None else values, self._constants
         arguments = gathered, by_rows, self._phases[0], constants, self._template, values, out
         if (run := self._run) is None:
             run = self._run = entry_point(run_phase, *arguments)
@@ -236,8 +238,7 @@ def run_phase(
 ) -> bool:
     """Run ``instructions`` on ``gathered``, into ``out`` (n_rows, width). Return False to refuse.
 
-    Each row starts as ``template`` (width,), unless that is empty. ``memory`` (TILE,) holds the
-    column that is being worked on.
+    Each row starts as ``template`` (width,), unless that is empty. ``memory`` is (MEMORY_SIZE,).
     """
     n_rows, width = out.shape
     row_step, slot_step = (gathered.shape[1], 1) if by_rows else (1, n_rows)
@@ -298,7 +299,8 @@ def _compute(
     values: Pointer[np.float64],
     n: int,
 ) -> None:
-    """Apply an `Op` to ``values`` (n,), in place."""
+    """Apply an `Op` to ``values`` (n,), in place. They start the program's working memory."""
+    counts = pointer(values, TILE)
     if op in (_ADD, _SUBTRACT):
         term = a if op == _ADD else -a
         for row in range(n):
@@ -324,12 +326,9 @@ def _compute(
         for row in range(n):
             values[row] = np.nan if (a <= values[row]) & (values[row] <= b) else values[row]
     elif op == _BIN:
+        count_edges(edges, n_edges, values, counts, n)
         for row in range(n):
-            below, count = 0, n_edges + 1
-            while count > 1:
-                half = count >> 1
-                below, count = below + half * (edges[below + half - 1] <= values[row]), count - half
-            values[row] = below
+            values[row] = counts[row]
     elif op == _ABSOLUTE:
         for row in range(n):
             values[row] = abs(values[row])
@@ -349,8 +348,9 @@ def _compute(
         for row in range(n):
             values[row] = first_day_of(values[row])
     elif op == _INTERPOLATE:
+        count_edges(edges, n_edges // 2, values, counts, n)
         for row in range(n):
-            values[row] = interpolate(values[row], edges, n_edges // 2)
+            values[row] = interpolate(values[row], int(counts[row]), edges, n_edges // 2)
 
 
 @helper

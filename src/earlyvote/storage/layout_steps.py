@@ -219,6 +219,7 @@ STEPS: list[Kind[Step]] = [
         offsets=Maybe(Array(*FLOAT_TYPES)),
         scales=Maybe(Array(*FLOAT_TYPES)),
         widens=FLAG,  # Whether rows of any dtype but float32 first become float64.
+        narrows=FLAG,  # Whether all rows first become float32.
     ),
     Kind(
         Normalise,

@@ -141,11 +141,13 @@ def _example_rows(specs: list[ColumnSpec]) -> Iterator[list[Any]]:
 def _lower_program(
     image: Image, slots: SlotTable, fault: Address, compiled: Compiled, trees: TreeEnsemble
 ) -> Features:
-    (numbers, coded), program = compiled.slots, compiled.program
+    (numbers, coded, embedded), program = compiled.slots, compiled.program
+    if embedded:
+        raise NotFusableError
     gathered = image.per_row(np.float64, max(program.n_slots, 1))
     X, tile = (
         image.per_row(program.precision, program.width),
-        image.buffer(instructions.TILE, float),
+        image.buffer(instructions.MEMORY_SIZE, float),
     )
     for slot, source in enumerate(numbers):
         slots.add_numbers(source.column, gathered[:, slot])

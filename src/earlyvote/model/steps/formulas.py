@@ -68,6 +68,15 @@ class Parsed(NamedTuple):
     kind: Kind = "float"
 
 
+class Embedded(NamedTuple):
+    """One of the numbers to which a text column is projected."""
+
+    embedding: Any
+    """A `text.Embedding`."""
+    place: int
+    kind: Kind = "float"
+
+
 class Labels(NamedTuple):
     """Text that a step makes. The program cannot hold text, so only an encoder can read it."""
 
@@ -76,13 +85,15 @@ class Labels(NamedTuple):
     kind: Kind = "text"
     fills: "tuple[Formula, Callable[[Any], Any]] | None" = None
     """If the step only fills gaps: its input, and what it makes of a missing cell."""
+    reads: "tuple[Formula, Callable[[Any], Any]] | None" = None
+    """If the step reads each cell as a label: its input, and the function that does so."""
 
 
 @dataclass(frozen=True)
 class Number:
     """A formula that applies ``operations`` in order to a source column."""
 
-    source: Source | Computed | Parsed | Labels
+    source: Source | Computed | Parsed | Embedded | Labels
     operations: tuple[Operation, ...] = ()
 
     def then(self, *operations: Operation) -> "Number":
@@ -230,7 +241,7 @@ class Trace:
             formula.code.refused[index == REFUSED] = True
             return Indexed(formula.code, index)
         source, operations = formula.source, formula.operations
-        if isinstance(source, Computed | Parsed):
+        if isinstance(source, Computed | Parsed | Embedded):
             return self.encode(self._among(formula, known), index_of, (), size)
         filled = [o.detail.missing for o in operations if o.op is Op.FILL]
 

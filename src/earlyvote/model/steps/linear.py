@@ -16,7 +16,15 @@ from numpy.typing import NDArray
 from earlyvote.inputs.containers import is_sparse
 from earlyvote.inputs.schema import NUMBER, ColumnSpec
 from earlyvote.model.steps.base import Step, read_floats
-from earlyvote.model.steps.formulas import Formula, NotFusableError, Tabled, Trace, column_types
+from earlyvote.model.steps.formulas import (
+    Embedded,
+    Formula,
+    NotFusableError,
+    Number,
+    Tabled,
+    Trace,
+    column_types,
+)
 from earlyvote.model.steps.matrices import (
     FINITE,
     checked,
@@ -27,6 +35,7 @@ from earlyvote.model.steps.matrices import (
 )
 from earlyvote.model.steps.operations import ROUND, Floats, Join, Op, Operation
 from earlyvote.model.steps.row_sums import NORMS, normalise_sparse, project_sparse, project_table
+from earlyvote.model.steps.text import Embedding, whole_table
 
 _MOST_FUSED_COLUMNS = 1024
 """A program holds every value that it reads, so a wider row is left to the sparse matrix."""
@@ -62,6 +71,8 @@ class Projection(RowSum):
     scales: NDArray[np.floating] | None
     widens: bool
     """Whether input of any dtype but float32 first becomes float64, as in ``PCA``."""
+    narrows: bool = False
+    """Whether all input first becomes float32, as in skrub's ``StringEncoder``."""
 
     def fits(self) -> bool:
         if self.weights.ndim != 2 or len(self.weights) != self.schema.n_columns:
@@ -93,7 +104,7 @@ class Projection(RowSum):
         """Return the rows, and the weights in the dtype of the result."""
         X = (read_floats if self.widens and not is_sparse(X) else read_numbers)(X, self.schema)
         given = np.float64 if self.widens and X.dtype != np.float32 else X.dtype
-        is_narrow = np.result_type(given, self.weights.dtype) == np.float32
+        is_narrow = self.narrows or np.result_type(given, self.weights.dtype) == np.float32
         dtype = np.dtype(np.float32 if is_narrow else np.float64)
         return checked(X.astype(dtype, copy=False), self.schema), self._weights_as(dtype)
 
@@ -121,7 +132,22 @@ class Projection(RowSum):
         return np.asarray(sizes * (len(weights) + 4) * np.finfo(weights.dtype).eps)
 
     def fuse(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
-        dtype, entries = column_types(result)[0], list(entries_of(columns))
+        dtype = column_types(result)[0]
+        if (table := whole_table(columns, trace)) is not None:
+            embedding = Embedding(table, self._weights_as(dtype))
+            fused: list[Formula] = [Number(Embedded(embedding, p)) for p in range(self.width)]
+        else:
+            fused = self._fuse_product(columns, dtype, is_sparse(X), trace)
+        for op, vector in ((Op.SUBTRACT, self.offsets), (Op.DIVIDE, self.scales)):
+            if vector is not None:
+                rounding, pairs = [ROUND] * (dtype == np.float32), zip(fused, vector, strict=True)
+                fused = [f.then(Operation(op, float(value)), *rounding) for f, value in pairs]
+        return fused
+
+    def _fuse_product(
+        self, columns: list[Formula], dtype: np.dtype[Any], is_sparse: bool, trace: Trace
+    ) -> list[Formula]:
+        entries = list(entries_of(columns))
         if len(entries) > _MOST_FUSED_COLUMNS:
             raise NotFusableError
         operands = [entry.value.then(*FINITE) for entry in entries]
@@ -132,13 +158,8 @@ class Projection(RowSum):
                 column if isinstance(column, Tabled) else trace.join(Join.COPY, column)
                 for column, _ in entries
             )
-        project = partial(_project_slots, places, self._weights_as(dtype), not is_sparse(X))
-        fused = trace.call(project, operands, self.width)
-        for op, vector in ((Op.SUBTRACT, self.offsets), (Op.DIVIDE, self.scales)):
-            if vector is not None:
-                rounding, pairs = [ROUND] * (dtype == np.float32), zip(fused, vector, strict=True)
-                fused = [f.then(Operation(op, float(value)), *rounding) for f, value in pairs]
-        return fused
+        project = partial(_project_slots, places, self._weights_as(dtype), not is_sparse)
+        return trace.call(project, operands, self.width)
 
 
 def _project_slots(

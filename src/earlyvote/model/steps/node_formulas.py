@@ -90,9 +90,9 @@ class NodeFuser:
     def read(self, node: Node, formula: Formula) -> Formula:
         """Fuse a node that reads the input column whose formula is given."""
         if node.op == "label":
-            return Number(
-                Labels(partial(self._encode_labels, formula, LabelReader(*node.values[1:])))
-            )
+            reader = LabelReader(*node.values[1:])
+            encode = partial(self._encode_labels, formula, reader)
+            return Number(Labels(encode, reads=(formula, reader.read_cell)))
         if node.op in ("date", "parse"):
             is_bare = isinstance(formula, Number) and set(map(id, formula.operations)) <= {
                 id(NOT_HUGE)

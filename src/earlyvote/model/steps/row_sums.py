@@ -51,16 +51,23 @@ def project_table(
 
 def project_sparse(X: Any, weights: NDArray[Any]) -> NDArray[Any]:
     """Return ``X @ weights`` for a valid CSR matrix. Like SciPy, it rounds every product."""
-    out = np.zeros((X.shape[0], weights.shape[1]), weights.dtype)
-    values = np.ascontiguousarray(X.data, weights.dtype)
+    return project_entries(X.data, np.ascontiguousarray(X.indices), X.indptr, weights)
+
+
+def project_entries(
+    values: NDArray[Any], columns: NDArray[Any], starts: NDArray[Any], weights: NDArray[Any]
+) -> NDArray[Any]:
+    """Like `project_sparse`, for the three arrays of a CSR matrix."""
+    out = np.zeros((len(starts) - 1, weights.shape[1]), weights.dtype)
+    values = np.ascontiguousarray(values, weights.dtype)
     try:
-        _project_sparse(values, np.ascontiguousarray(X.indices), X.indptr, weights, out)
+        _project_sparse(values, columns, starts, weights, out)
     except StillCompilingError:
-        counts = np.diff(X.indptr)
+        counts = np.diff(starts)
         with np.errstate(all="ignore"):
             for place in range(counts.max(initial=0)):
-                entries = X.indptr[rows := np.flatnonzero(counts > place)] + place
-                out[rows] += values[entries, None] * weights[X.indices[entries]]
+                entries = starts[rows := np.flatnonzero(counts > place)] + place
+                out[rows] += values[entries, None] * weights[columns[entries]]
     return out
 
 

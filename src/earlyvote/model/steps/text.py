@@ -129,8 +129,8 @@ class CountTerms(Step):
         return np.abs(hashes) % self.width, np.where((hashes < 0) & self.is_signed, -1, 1)
 
     def fuse(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
-        text, fills = _find_text(columns[0])
-        return TermTable(text, fills, self).add_to(trace)
+        text, reader, fills = _find_text(columns[0])
+        return TermTable(text, fills, self, reader=reader).add_to(trace)
 
     def to_record(self) -> Record:
         return {**super().to_record(), "analyzer": asdict(self.analyzer)}
@@ -193,15 +193,8 @@ class TfIdf(Step):
             )
 
     def fuse(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
-        number = getattr(getattr(columns[0], "source", None), "table", -1)
-        table: TermTable | None = trace.term_tables.get(number)
-        if table is None or table.weighting is not None or table.counting.width != len(columns):
+        if (table := whole_table(columns, trace)) is None or table.weighting is not None:
             raise NotFusableError
-        rounding = (ROUND,) * (table.counting.dtype == "float32")
-        for place, formula in enumerate(columns):
-            is_count = isinstance(formula, Number) and formula.source[:2] == (number, place)
-            if not (is_count and formula.operations == rounding):  # type: ignore[union-attr]
-                raise NotFusableError
         return table._replace(weighting=self).add_to(trace)
 
 
@@ -212,6 +205,8 @@ class TermTable(NamedTuple):
     fills: Fills
     counting: CountTerms
     weighting: TfIdf | None = None
+    reader: Callable[[Any], Any] | None = None
+    """What an earlier step makes of every cell, before the ``fills``."""
 
     def add_to(self, trace: Trace) -> list[Formula]:
         """Give this table a number in the trace, and return a formula for each of its columns."""
@@ -220,24 +215,52 @@ class TermTable(NamedTuple):
         return [Number(Source(number, term, "float")) for term in range(self.counting.width)]
 
 
-def _find_text(formula: Formula) -> tuple[Source, Fills]:
-    """Return the input column that a formula passes on. Only its gaps may have been changed."""
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """The product of a table of terms and ``weights`` (n_terms, n_outputs), in their dtype."""
+
+    table: TermTable
+    weights: NDArray[Any]
+
+
+def whole_table(columns: Sequence[Formula], trace: Trace) -> TermTable | None:
+    """Return the table of terms of which ``columns`` are all the columns, unchanged, or None."""
+    number = getattr(getattr(columns[0], "source", None), "table", -1)
+    table: TermTable | None = trace.term_tables.get(number)
+    if table is None or table.counting.width != len(columns):
+        return None
+    rounding = (ROUND,) * (table.counting.dtype == "float32")
+    for place, formula in enumerate(columns):
+        is_term = isinstance(formula, Number) and formula.source[:2] == (number, place)
+        if not (is_term and formula.operations == rounding):  # type: ignore[union-attr]
+            return None
+    return table
+
+
+def _find_text(formula: Formula) -> tuple[Source, Callable[[Any], Any] | None, Fills]:
+    """Return the input column that a formula passes on, and a `TermTable`'s reader and fills."""
     if not isinstance(formula, Number):
         raise NotFusableError
-    source, fills = formula.source, list[Callable[[Any], Any]]()
+    source, reader, fills = formula.source, None, list[Callable[[Any], Any]]()
     if isinstance(source, Labels) and source.fills is not None:
         earlier, last = source.fills
-        source, before = _find_text(earlier)
+        source, reader, before = _find_text(earlier)
         fills += [*before, last]
+    elif isinstance(source, Labels) and source.reads is not None:
+        earlier, reader = source.reads
+        source, *changes = _find_text(earlier)
+        if any(changes):
+            raise NotFusableError
     for operation in formula.operations:
         if operation.op is Op.FILL and not isinstance(operation.detail.missing, str | bytes):
             fills.append(operation.detail)
         elif not (operation is NOT_HUGE or operation is NO_INFINITY):  # Any text passes those.
             raise NotFusableError
     # What becomes of a null among categories depends on the other columns.
-    if not isinstance(source, Source) or (fills and source.kind in ("category", "other")):
+    has_doubtful_nulls = fills and reader is None and source.kind in ("category", "other")
+    if not isinstance(source, Source) or has_doubtful_nulls:
         raise NotFusableError
-    return source, fills
+    return source, reader, fills
 
 
 @np.errstate(all="ignore")

@@ -7,7 +7,7 @@ As in `program`, each instruction works on a tile of rows.
 import numpy as np
 
 from earlyvote.model.steps.operations import Join
-from earlyvote.runtime.arithmetic import interpolate, join
+from earlyvote.runtime.arithmetic import count_edges, interpolate, join
 from earlyvote.runtime.library.records import words
 from earlyvote.support.jit.addresses import call_at, memory_at, record_at
 from earlyvote.support.jit.decorators import kernel
@@ -39,6 +39,8 @@ def calculate(instructions: int, n_instructions: int, n_rows: int) -> None:
                     y[(first + row) * size] = x[row]
             else:
                 integers = memory_at(own.y, np.int64)
+                if op == INTERPOLATE:
+                    count_edges(y, size, x, out, n)
                 for row in range(n):
                     if op == CALL and own.is_float32:
                         out[row] = call_at(own.z, np.float32(x[row]), np.float32(y[row]))
@@ -49,7 +51,7 @@ def calculate(instructions: int, n_instructions: int, n_rows: int) -> None:
                     elif op == STORE_INTEGER:
                         integers[(first + row) * size] = int(x[row])
                     elif op == INTERPOLATE:
-                        out[row] = interpolate(x[row], y, size)
+                        out[row] = interpolate(x[row], int(out[row]), y, size)
                     elif op == LOOK_UP:
                         out[row] = y[int(x[row]) if 0 <= x[row] < size else 0]
                     else:  # Count the edges that are at most the value. NaN is above them all.
