@@ -140,12 +140,27 @@ class TermCounter:
             data = b"".join(sized := [self._cut_by_pattern(text) for text in texts])
         elif len(texts) == 1 or joined.isascii():
             data = analyzer.prepare(joined).encode("utf-8", errors)
-        else:  # A letter's lower case may differ in length, and depend on its neighbours.
-            data = b"".join(sized := [analyzer.prepare(t).encode("utf-8", errors) for t in texts])
+        else:
+            return self._encode_mixed(texts)
         if len(texts) == 1:
             return data, np.array([len(data)], np.int64), len(data)
         lengths = np.fromiter(map(len, sized), np.int64, len(sized))
         return data, lengths.cumsum(), int(lengths.max())
+
+    def _encode_mixed(self, texts: Sequence[str]) -> tuple[bytes, NDArray[np.int64], int]:
+        """Like `_encode`. Runs of ASCII texts are prepared together, and any other text alone.
+
+        Beyond ASCII, a letter's lower case may differ in length, and depend on its neighbours.
+        """
+        prepare, parts, first = self._counting.analyzer.prepare, [], 0
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        for place in np.flatnonzero(~np.fromiter(map(str.isascii, texts), bool)).tolist():
+            if first < place:
+                parts.append(prepare("".join(texts[first:place])).encode())
+            parts.append(prepare(texts[place]).encode("utf-8", self._errors))
+            lengths[place], first = len(parts[-1]), place + 1
+        parts.append(prepare("".join(texts[first:])).encode())
+        return b"".join(parts), lengths.cumsum(), int(lengths.max())
 
     def _cut_by_pattern(self, text: str) -> bytes:
         analyzer = self._counting.analyzer

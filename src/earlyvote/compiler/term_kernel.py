@@ -105,6 +105,12 @@ def _cut_words(
     while at < end:
         first, n_characters = filled, 0
         while at < end:
+            # Most characters are ASCII letters, which need no decoding.
+            while not is_cut and at < end and text[at] < 0x80 and classes[text[at]] == IS_WORD:
+                copy[filled] = text[at]
+                at, filled, n_characters = at + 1, filled + 1, n_characters + 1
+            if at == end:
+                break
             if is_cut:
                 size, is_inside = 1, text[at] != TOKEN_END
             else:

@@ -100,8 +100,9 @@ class Explanation:
         k, values = check_integer("k", k, 1), self._one_score(output)
         order = (-values if largest else values).argsort(axis=1, kind="stable")[:, :k]
         found = values[np.arange(len(values))[:, None], order]
-        is_reason = found > 0 if largest else found < 0
-        indices, found = np.where(is_reason, order, -1), np.where(is_reason, found, np.nan)
+        indices, is_reason = order.copy(), found > 0 if largest else found < 0
+        if np.count_nonzero(is_reason) < is_reason.size:
+            indices[~is_reason], found[~is_reason] = -1, np.nan
         if (n_absent := k - values.shape[1]) > 0:
             indices = np.pad(indices, [(0, 0), (0, n_absent)], constant_values=-1)
             found = np.pad(found, [(0, 0), (0, n_absent)], constant_values=np.nan)

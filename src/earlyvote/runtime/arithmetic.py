@@ -110,7 +110,8 @@ def count_edges(
 ) -> None:
     """Count the ascending edges that are at most each of ``values`` (n,), into ``counts`` (n,).
 
-    All the binary searches take each step together, so that their loads overlap.
+    All the binary searches take each step together, so that their loads overlap. The counts are
+    floats, since LLVM turns a choice between integers into a branch that is mispredicted.
     """
     for row in range(n):
         counts[row] = 0
@@ -118,8 +119,8 @@ def count_edges(
     while remaining > 1:
         half = remaining >> 1
         for row in range(n):
-            below = int(counts[row])
-            counts[row] = below + half * (edges[below + half - 1] <= values[row])
+            edge = edges[int(counts[row]) + half - 1]
+            counts[row] += np.float64(half) if edge <= values[row] else 0.0
         remaining -= half
 
 
@@ -132,7 +133,6 @@ def interpolate(x: float, n_below: int, xs: Pointer[np.float64], n_points: int) 
     ys, last, below = pointer(xs, n_points), n_points - 1, max(n_below - 1, 0)
     if x != x and last > 0:
         return x
-    if below == last or x <= xs[below]:
-        return float(ys[below])
-    slope = (ys[below + 1] - ys[below]) / (xs[below + 1] - xs[below])
-    return float(slope * (x - xs[below]) + ys[below])
+    above = min(below + 1, last)
+    between = (ys[above] - ys[below]) / (xs[above] - xs[below]) * (x - xs[below]) + ys[below]
+    return float(between if (xs[below] < x) & (x < xs[above]) else ys[below])

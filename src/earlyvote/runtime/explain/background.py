@@ -140,7 +140,7 @@ class Interventional(Method):
             (n_rows * -(-self._n_players // _BYTE) * _BYTE, np.float64),
         )
         model = self._conditions, self._background, self._trees
-        _explain(columns, n_rows, *model, _Work(*work), slot_bits, totals)
+        self._call(_explain, columns, n_rows, *model, _Work(*work), slot_bits, totals)
         return totals
 
 

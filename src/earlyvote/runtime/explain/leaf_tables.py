@@ -61,7 +61,7 @@ class LeafTables(Method):
     def totals(self, columns: NDArray[np.float64], n_rows: int) -> NDArray[np.float64]:
         totals, (work,) = np.zeros((*self._shape, columns.shape[1])), scratch((2 * _TILE, np.uint8))
         model = self._conditions, self._split_starts, self._table_starts, self._places, self._tables
-        _look_up(columns, n_rows, *model, work, totals)
+        self._call(_look_up, columns, n_rows, *model, work, totals)
         return totals
 
 

@@ -1,12 +1,14 @@
 """What lies on the path to each split, and the interface of the methods that use it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.model.trees.ensemble import LEAF, TreeEnsemble
+from earlyvote.support.jit.decorators import entry_point
 
 
 class Paths(NamedTuple):
@@ -89,6 +91,13 @@ class Method(ABC):
 
     block_rows: int
     """The number of rows that it prefers to be given at once."""
+    _entry: Callable[..., None] | None = None
+
+    def _call(self, kernel: Callable[..., None], *arguments: object) -> None:
+        """Call the method's one kernel. Numba's own check of the types takes about 10 µs."""
+        if self._entry is None:
+            self._entry = entry_point(kernel, *arguments)
+        self._entry(*arguments)
 
     @abstractmethod
     def totals(self, columns: NDArray[np.float64], n_rows: int) -> NDArray[np.float64]:

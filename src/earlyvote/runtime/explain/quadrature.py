@@ -155,7 +155,8 @@ class Quadrature(Method):
         totals = np.empty((*self._shape, columns.shape[1]))
         spare_table, products, sums, states = scratch(*self._request)
         model = self._conditions, self._runs, self._trees, self._stored
-        _explain(columns, n_rows, self._tile, *model, spare_table, products, sums, states, totals)
+        work = spare_table, products, sums, states
+        self._call(_explain, columns, n_rows, self._tile, *model, *work, totals)
         return totals
 
 
