@@ -214,7 +214,8 @@ def _encoders_in(estimator):
             yield from _encoders_in(part)
     for name in ("steps", "transformers_"):
         for entry in getattr(estimator, name, ()):
-            yield from _encoders_in(entry[1])
+            if isinstance(entry, tuple):  # skrub's are the keys of a dict.
+                yield from _encoders_in(entry[1])
 
 
 def _huge_as_learned(given, trained, X, place):
