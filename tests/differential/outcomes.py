@@ -235,6 +235,13 @@ def _has_no_answer(fitted, X):
         tidy.sum_duplicates()
         if tidy.nnz < X.nnz:
             return ValueError("These steps treat each of a cell's repeated entries by itself.")
+    first = getattr(fitted.estimator, "steps", [(None, None)])[0][1]
+    if (
+        type(first).__module__.startswith("category_encoders")
+        and "category bool" in fitted.description
+        and isinstance(X, np.ndarray)
+    ):
+        return ValueError("category_encoders takes 0 and 1 for other categories than booleans.")
     is_isolation = fitted.library == "isolation forest" and hasattr(fitted.estimator, "steps")
     if is_isolation and SPARSE_NAN_GOES_RIGHT:
         rows = _attempt(fitted.estimator[:-1].transform, copy.deepcopy(X))

@@ -25,7 +25,7 @@ QUICK_SEEDS += range(FIRST_MORE_STEPS, FIRST_MORE_STEPS + 200, 4)
 # Each of these once found a difference.
 KEPT_SEEDS = [104875, 108472, 112396, 116366, 200272, 201452, 202140, 203290]
 KEPT_SEEDS += [30681, 31186, 32014, 32019, 132185, 132187, 231011]
-KEPT_SEEDS += [133389, 133610, 133821, 134178, 134190, 134853, 234401]
+KEPT_SEEDS += [133389, 133610, 133821, 134178, 134190, 134853, 234401, 400168, 400578]
 # With the source of 7a65708 first on PYTHONPATH, this is written by
 #     python -m tests.differential 0 600 --record tests/differential/7a65708.txt
 RECORDED = Path(__file__).with_name("7a65708.txt")

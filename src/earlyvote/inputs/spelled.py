@@ -143,6 +143,8 @@ class LabelReader:
 def typed_factors(column: Column) -> Factors:
     """Like `Column.factorise`, but 1, 1.0 and True stay distinct, since their spellings differ."""
     factors = column.factorise()
+    if column.has_pandas_codes and (known := column.native.array.categories).dtype == np.float32:
+        return factors._replace(values=[*known.to_numpy(), np.nan])
     if column.kind == "category" or all(type(v) is str or is_missing(v) for v in factors.values):
         return factors
     cells = column.cells()

@@ -15,7 +15,7 @@ from earlyvote.inputs.column import NUMBER_KINDS, Column
 from earlyvote.inputs.dates import DateReader
 from earlyvote.inputs.numbers import CellError, Locate, is_missing, to_floats
 from earlyvote.inputs.spelled import LIBRARIES, LabelReader, NumberReader
-from earlyvote.model.steps.operations import first_day_of, month_of
+from earlyvote.model.steps.operations import LARGEST_WHOLE, first_day_of, month_of
 from earlyvote.support.aliases import NUMBER_TYPES
 
 CELL_READERS: dict[str, Callable[..., DateReader | LabelReader | NumberReader]] = {
@@ -118,6 +118,13 @@ def read(node: Node, column: Column, locate: Locate) -> NDArray[Any]:
         numbers = to_floats(numbers[:, None], np.float64, locate)[:, 0]
     elif not column.is_numpy and column.type_name == "float32":
         numbers = numbers.astype(np.float32)
+    elif (
+        column.kind == "integer"
+        and numbers.dtype.kind == "f"
+        and abs(numbers).max(initial=0) >= LARGEST_WHOLE
+    ):
+        # A nullable column without nulls. Floats would round its largest integers.
+        numbers = column.cells().astype(column.type_name)
     if node.op == "number":
         return np.ascontiguousarray(numbers, numbers.dtype.newbyteorder("="))
     if (is_other := (numbers != 0) & (numbers != 1)).any():
