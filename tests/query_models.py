@@ -22,6 +22,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from xgboost import XGBClassifier, XGBRegressor
 
 import earlyvote as ev
+from earlyvote.predictor import explainer_of
 
 N_ROWS = 300
 NUMBERS = ["a", "b c", "d.e"]
@@ -131,9 +132,11 @@ EXPLAINED = ["pipeline", "lightgbm", "regressor", "two numbers", "our classifier
 
 def explained(model, rows, names=None):
     """Return each row's SHAP values and base value, by name."""
-    why = getattr(model, "predictor_", model).explain(rows)
+    fast = getattr(model, "predictor_", model)
+    # A query declares its fields before it sees a table, so it has the model's own spellings.
+    why, names = fast.explain(rows), names or explainer_of(fast).feature_names
     return [
-        dict(zip(names or why.feature_names, values, strict=True)) | {"base_value": base}
+        dict(zip(names, values, strict=True)) | {"base_value": base}
         for values, base in zip(why.values.tolist(), why.base_values.tolist(), strict=True)
     ]
 

@@ -28,6 +28,7 @@ from xgboost import DMatrix, XGBRegressor
 
 import earlyvote as ev
 from earlyvote.predictor import explainer_of, model_of
+from earlyvote.tools.report.importance import measure_importance
 from tests.compiler.data import CONTAINERS, MODELS, by_column, only_compiled, people, with_types
 from tests.helpers import ROOT, run_python
 from tests.importers.test_cover import AMOUNT, CODES, GAPPY, LABELS
@@ -227,6 +228,17 @@ def test_no_rows_and_no_splits():
         assert (why.values.any(), set(why.base_values), why.top()[0]) == (False, {7}, [])
     why = ev.accelerate(DecisionTreeClassifier().fit(CODES, LABELS)).explain(CODES[:0])
     assert (why.values.shape, why.base_values.shape, len(why.top())) == ((0, 4, 3), (0, 3), 0)
+
+
+def test_names_keep_the_spaces_that_lightgbm_replaces():
+    names = ("net income", "loan_amount", "years at_job", "age")
+    frame = pd.DataFrame(CODES, columns=names)
+    fast = ev.accelerate(LGBMRegressor(n_estimators=2, verbose=-1).fit(frame, AMOUNT))
+    row = frame.iloc[0].to_dict()
+    for rows in (frame, pa.table(frame), row, [row, row]):
+        assert fast.explain(rows).feature_names == names
+    assert fast.explain(CODES).feature_names == tuple(fast.feature_names_in_)
+    assert {column["name"] for column in measure_importance(fast, frame)["columns"]} == set(names)
 
 
 def test_bad_rows_are_refused_as_predict_refuses_them():

@@ -1,5 +1,6 @@
 """Explaining a compiled model: what is refused, which score is explained, and the plan's output."""
 
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 from earlyvote.compiler.explained_columns import trace_features
 from earlyvote.compiler.fused_trees import FoldedTrees
 from earlyvote.compiler.lower import CompiledModel
-from earlyvote.inputs.containers import is_on_gpu
+from earlyvote.inputs.containers import frame_library, is_on_gpu
+from earlyvote.inputs.names import stored_by_position
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import Conventions
 from earlyvote.model.explanation import Explanation
@@ -110,6 +112,7 @@ class Explainer:
         self.has_cover = len(scorer.trees.leaf_cover) > 0
         self._features = trace_features(model)
         self.feature_names = self._features.names
+        self._respells = compiled.inputs.respells and "_" in "".join(self.feature_names)
 
     def explain(self, X: RowsLike, background: RowsLike | None, n_jobs: int | None) -> Explanation:
         if type(X) is not dict:
@@ -117,7 +120,8 @@ class Explainer:
         output, base = self._by_cover if background is None else self._against(background, n_jobs)
         values, classes = self._compiled.run(X, output, n_jobs)
         values = values if self.n_scores > 1 else values[:, :, 0]
-        return Explanation(values, base.repeat(len(values), axis=0), self.feature_names, classes)
+        names = _as_spelled_in(X, self.feature_names) if self._respells else self.feature_names
+        return Explanation(values, base.repeat(len(values), axis=0), names, classes)
 
     @cached_property
     def _outputs(self) -> "_Outputs":
@@ -202,6 +206,20 @@ class _Outputs:
             picks = Picks(layout.place[used].astype(np.intp), merged, cases)
             self._known_picks[trees] = picks
         return picks
+
+
+def _as_spelled_in(X: Any, names: tuple[str, ...]) -> tuple[str, ...]:
+    """Restore the spaces that LightGBM stored as underscores, from the names that ``X`` has."""
+    given = X[0] if isinstance(X, list | tuple) and X else X
+    if not isinstance(given, Mapping):
+        if (library := frame_library(X)) not in ("pandas", "polars", "pyarrow"):
+            return names
+        given = X.column_names if library == "pyarrow" else list(X.columns)
+    spaced = {stored_by_position(own): own for own in given if isinstance(own, str) and " " in own}
+    if not spaced:
+        return names
+    present = set(given)
+    return tuple(name if name in present else spaced.get(name, name) for name in names)
 
 
 def _few_classes(runner: Runner, block: NDArray[Any], rule: StopRule) -> NDArray[np.intp]:

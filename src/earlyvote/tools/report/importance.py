@@ -42,8 +42,9 @@ def measure_importance(model: Any, X: RowsLike) -> Importance | None:
     )
     n_kept = min(n_rows, _MOST_ROWS, max(affordable, _FEWEST_ROWS))
     rows = X if n_kept == n_rows else pick_items(X, draw_sample(n_rows, n_kept, None)[0])
-    sizes = np.abs(model.explain(rows).values).reshape(n_kept, n_features, -1).mean(axis=(0, 2))
-    names = explainer.feature_names
+    why = model.explain(rows)
+    sizes = np.abs(why.values).reshape(n_kept, n_features, -1).mean(axis=(0, 2))
+    names = why.feature_names
     columns = [
         ColumnImportance(name=names[place], mean_abs_shap=float(sizes[place]))
         for place in np.argsort(-sizes, kind="stable")
