@@ -34,6 +34,7 @@ from tests.helpers import ROOT, run_python
 from tests.importers.test_cover import AMOUNT, CODES, GAPPY, LABELS
 
 X, Y = people(600)
+BOOSTED = ensemble.GradientBoostingClassifier(n_estimators=2)
 
 
 def last_steps_values(pipeline, rows, others=None):
@@ -262,6 +263,8 @@ def test_bad_rows_are_refused_as_predict_refuses_them():
         (CalibratedClassifierCV(DecisionTreeClassifier(), cv=2), LABELS, "calibrated folds"),
         (MultiOutputRegressor(DecisionTreeRegressor()), CODES[:, :2], "each of its estimators_"),
         (ensemble.BaggingClassifier(KNeighborsClassifier(), 2), LABELS, "not one of trees"),
+        (ensemble.BaggingClassifier(BOOSTED, 2), LABELS, "a bagging of whole models"),
+        (ensemble.VotingClassifier([("a", BOOSTED)], voting="soft"), LABELS, "a soft vote"),
     ],
 )
 def test_other_models_are_refused_by_name(model, target, cause):

@@ -44,6 +44,8 @@ _REFUSALS = {
     "the original without max_disagreement or costly_columns, and explain that",
     "combination": "it averages the probabilities of calibrated folds or of a soft vote's models, "
     "which have no exact SHAP values. Accelerate a tree model inside it, and explain that",
+    "members": "it is a vote or a bagging of whole models, and not one of trees. Accelerate a tree "
+    "model among its estimators_ or members, and explain that",
     "side_by_side": "it is made of several separate models. Accelerate each of its estimators_, "
     "and explain those",
 }
