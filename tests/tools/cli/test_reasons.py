@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
 
 import earlyvote as ev
 from earlyvote.tools.cli import reasons
@@ -63,6 +64,14 @@ def test_names_stay_text_in_a_spreadsheet_and_in_the_report(run, monkeypatch):
     monkeypatch.setattr(importance, "_MOST_ROWS", 30)
     report = pickle.loads(pickle.dumps(ev.Report(fast, frame)))
     assert report.to_dict()["importance"]["n_rows"] == 30
+
+
+def test_the_report_keeps_the_spaces_that_lightgbm_replaces(run):
+    frame = models.FRAME[models.NUMBERS].set_axis(["a b", "c_d", "e"], axis=1)
+    ev.accelerate(LGBMClassifier(n_estimators=2, verbose=-1).fit(frame, models.Y)).save("m.ev")
+    frame.to_parquet("rows.pq")
+    found = json.loads(run("report m.ev rows.pq -o r.html --json").out)["importance"]
+    assert {column["name"] for column in found["columns"]} == set(frame)
 
 
 def test_a_model_that_cannot_be_explained(run):

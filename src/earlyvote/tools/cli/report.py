@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from earlyvote.inputs.names import stored_by_position
+from earlyvote.predictor import Predictor, compiled_of
 from earlyvote.tools.cli.convert import MAX_CALIBRATION_ROWS, open_model, original_in
 from earlyvote.tools.cli.parser import UsageError
 from earlyvote.tools.cli.paths import check_paths
@@ -44,6 +46,9 @@ def run(given: Namespace) -> None:
         (X, numbers, *y), n_rows = sample_rows(parts, limit, has_groups)
         groups = y.pop() if has_groups else None
         ask(model.predict, X, numbers, reader.names)
+    respells = isinstance(model, Predictor) and compiled_of(model).inputs.respells
+    if respells and isinstance(X, pd.DataFrame):  # Show the file's spaces, which LightGBM drops.
+        X = X.rename(columns={stored_by_position(name): name for name in reader.names})
     source = "standard input" if given.data == "-" else Path(given.data).name
     sampled = f"a sample of the {n_rows:,} rows of " if n_rows > len(X) else ""
     title = f"{Path(given.model).name} on {sampled}{source}"
