@@ -496,3 +496,26 @@ def test_explanations_credit_the_users_columns_and_name_the_mixed_ones():
     for ours, name in {"debt": "owed", "kids": "load", "ratio": "ratio"}.items():
         found = why.values[:, why.feature_names.index(ours)]
         np.testing.assert_allclose(found, theirs[name], atol=1e-12)
+
+
+@pytest.mark.skipif(not pd.__version__.startswith("2."), reason="pandas 3 copies on write")
+@pytest.mark.filterwarnings("ignore")  # pandas warns about chained assignment.
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda X: X["kids"].replace(9, 0, inplace=True),
+        lambda X: X["kids"].__setitem__(X.kids > 8, 0),
+        lambda X: X["kids"].values.__setitem__(X.kids.values > 8, 0),
+    ],
+)
+def test_a_write_through_a_view_is_not_lost(write):
+    def step(X):
+        X = X.copy()
+        write(X)
+        return X
+
+    model = fit(FunctionTransformer(step), X=TRAIN[NUMBERS])
+    with pytest.warns(UserWarning, match="through a view"):
+        fast = ev.accelerate(model, example=TRAIN[NUMBERS])
+    rows = TEST[NUMBERS].assign(kids=9)
+    assert_array_equal(fast.predict(rows), answers(model, rows))

@@ -36,6 +36,16 @@ _REDUCTIONS = {
 _NOTHING: Any = object()
 
 
+def _borrowed(table: Any) -> Any:
+    """Mark a table as a view. Without copy-on-write, a write to it also changes its source."""
+    has_views = (
+        pandas.__version__.startswith("2.") and pandas.options.mode.copy_on_write is not True
+    )
+    for slot in table._slots:
+        slot.is_borrowed = has_views
+    return table
+
+
 class RowIndex(Symbol):
     """The rows' index. It may only be handed to a new frame or series."""
 
@@ -50,11 +60,12 @@ class _Pandas(Table):
         return RowIndex(self._graph)
 
     @property
-    def values(self) -> Array:
-        return Array.joined(self._graph, self._values, self._ndim)
+    def values(self) -> Any:
+        return _borrowed(Array.joined(self._graph, self._values, self._ndim))
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
-        return self.values if dtype is None else self.astype(dtype).values
+        array = self.values if dtype is None else self.astype(dtype).values
+        return array.copy() if copy else array
 
     def _operate(self, op: str, *operands: Any) -> Any:
         return super()._operate(op, *map(as_python, operands))  # As pandas does.
@@ -62,6 +73,7 @@ class _Pandas(Table):
     def _result(self, result: "_Pandas", inplace: bool) -> Any:
         if not inplace:
             return result
+        self._check_writable()
         vars(self).update(vars(result))
         return None
 
@@ -297,7 +309,7 @@ class Frame(_Pandas):
         if list(getattr(chosen, "index", ())) != ["the row"] or chosen.isna().any(axis=None):
             self._graph.refuse("picks rows, or columns that do not exist")
         if chosen.ndim == 1:
-            return Series(self._graph, values[chosen.iloc[0]], chosen.name)
+            return _borrowed(Series(self._graph, values[chosen.iloc[0]], chosen.name))
         return Frame(self._graph, [values[place] for place in chosen.iloc[0]], chosen.columns)
 
     def __getattr__(self, name: str) -> Any:

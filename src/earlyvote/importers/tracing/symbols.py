@@ -85,6 +85,8 @@ class Slot:
 
     def __init__(self, value: Value) -> None:
         self.value = value
+        self.is_borrowed = False
+        """Whether pandas may share the column with the frame or series that it was taken from."""
 
 
 class Table(Symbol):
@@ -137,6 +139,10 @@ class Table(Symbol):
         for slot, value in zip(self._slots, self._operate(op, self, other)._values, strict=True):
             slot.value = self._fitted(slot.value, value)
         return self
+
+    def _check_writable(self) -> None:
+        if any(slot.is_borrowed for slot in self._slots):
+            self._graph.refuse("changes a column through a view, as chained assignment does")
 
     def _fitted(self, old: Value, new: Value) -> Value:
         """Return what a column holds once ``new`` has been written into it."""
@@ -225,6 +231,7 @@ class Array(Table):
         return self._view(key).copy() if is_copy else self._view(key)
 
     def __setitem__(self, key: Any, new: Any) -> None:
+        self._check_writable()
         first, *rest = key if isinstance(key, tuple) else (key,)
         is_masked = isinstance(first, Table)
         view = self._view((EVERY_ROW, *rest) if is_masked else key)
