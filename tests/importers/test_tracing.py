@@ -519,3 +519,9 @@ def test_a_write_through_a_view_is_not_lost(write):
         fast = ev.accelerate(model, example=TRAIN[NUMBERS])
     rows = TEST[NUMBERS].assign(kids=9)
     assert_array_equal(fast.predict(rows), answers(model, rows))
+
+
+def test_the_clock_is_not_frozen_when_a_list_names_it():
+    step = FunctionTransformer(lambda X: X + pd.to_datetime(["today"])[0].year)
+    with pytest.warns(UserWarning, match="reads the clock"):
+        ev.accelerate(fit(step, X=TRAIN[NUMBERS]), example=TRAIN[NUMBERS])

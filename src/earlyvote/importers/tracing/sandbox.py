@@ -134,7 +134,8 @@ class Sandbox:
         if function in self._symbolic and find_graph((arguments, options)):
             return self._symbolic[function](self.graph, *arguments, **options)
         if function in self._times or function.__name__ == "to_datetime":
-            texts = (own for own in (*arguments[:1], *options.values()) if isinstance(own, str))
+            given = (np.asarray(own, object).flat for own in (*arguments[:1], *options.values()))
+            texts = (cell for cells in given for cell in cells if isinstance(cell, str))
             if not all(_YEAR.search(text) or "%" in text or text == "UTC" for text in texts):
                 self.graph.refuse("reads the clock")  # As "today" and "12:00" do.
         elif function.__name__ == "DataFrame" and not (arguments or options):
