@@ -525,3 +525,16 @@ def test_the_clock_is_not_frozen_when_a_list_names_it():
     step = FunctionTransformer(lambda X: X + pd.to_datetime(["today"])[0].year)
     with pytest.warns(UserWarning, match="reads the clock"):
         ev.accelerate(fit(step, X=TRAIN[NUMBERS]), example=TRAIN[NUMBERS])
+
+
+def test_a_function_of_frames_may_come_before_catboost_categories():
+    catboost = pytest.importorskip("catboost")
+    step = FunctionTransformer(lambda X: X.assign(job=X.job.fillna("none")))
+    trees = catboost.CatBoostRegressor(
+        10, cat_features=["job"], verbose=0, thread_count=1, allow_writing_files=False
+    )
+    train, test = TRAIN[["age", "job"]], TEST[["age", "job"]]
+    model = make_pipeline(step, trees).fit(train, train.age + 20 * train.job.isna())
+    fast = ev.accelerate(model, example=train)
+    assert is_traced(fast)
+    assert_array_equal(fast.predict(test.to_dict("records")), answers(model, test))

@@ -137,11 +137,17 @@ def _compare_on_made_rows(conversion: Conversion, n_rows: int) -> _Agreed | None
         return None
     cells, compiled = model_cells(model, n_rows, random), CompiledModel(model, NUMPY)
     forms = made_tables(specs, cells, n_rows, random, bool(model.steps))
+    # Before CatBoost, making the clean form runs foreign steps, which may raise anything.
+    is_foreign = any(step.is_foreign for part in model.walk() for step in part.steps)
+    has_counters = any(split_counters(part.steps)[1] for part in model.walk())
+    cleaning = asking_original if is_foreign and has_counters else contextlib.nullcontext
     for tables in [[cells[0].tolist()]] if takes_texts else forms:
         unread = None
         for X in tables:
             try:
-                return _compare(conversion, for_original(compiled, X), "rows made from the model")
+                with cleaning():
+                    rows = for_original(compiled, X)
+                return _compare(conversion, rows, "rows made from the model")
             except RefusedRowsError:
                 continue
             except ConversionError:
