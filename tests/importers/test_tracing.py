@@ -538,3 +538,16 @@ def test_a_function_of_frames_may_come_before_catboost_categories():
     fast = ev.accelerate(model, example=train)
     assert is_traced(fast)
     assert_array_equal(fast.predict(test.to_dict("records")), answers(model, test))
+
+
+def test_requests_hold_text_that_a_step_makes_categorical_beside_ordered_bins():
+    def step(X):
+        return X.assign(
+            job=X.job.astype("category"), age=pd.cut(X.age, [0, 30, 50, 99], labels=list("abc"))
+        )
+
+    train, test = TRAIN[["age", "job"]], TEST[["age", "job"]]
+    model = fit(FunctionTransformer(step), X=train)
+    fast = ev.accelerate(model, example=train)
+    assert is_traced(fast)
+    assert_array_equal(fast.predict(test.to_dict("records")), answers(model, test))

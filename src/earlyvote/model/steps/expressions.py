@@ -103,6 +103,8 @@ class Expressions(Step):
             told_apart[result.node] |= dict.fromkeys(after.values)
             if (node := self.nodes[result.node]).op == "cells":
                 spec = after._replace(name=None, typed=after.typed and result.form == "plain")
+                if result.form == "category" and after.kind == "number":
+                    spec = UNKNOWN  # LightGBM does not always record which columns had categories.
                 wanted[node.values[0]] = most_particular(spec, wanted[node.values[0]])
         for place, node in reversed(list(enumerate(self.nodes))):
             if node.op in ("map", "replace"):
