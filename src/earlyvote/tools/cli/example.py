@@ -24,7 +24,7 @@ def read_example(
     categories that a Parquet file stores.
     """
     with open_table(path, read_options(given), [*names_in(wanted), *ignored]) as table:
-        reader = FeatureReader(table, wanted, given.decimal, ignored=ignored)
+        reader = FeatureReader(table, wanted, given.decimal, ignored=ignored, keeps_types=True)
         (X,), _ = sample_rows(([batch.X] for batch in with_progress(reader, "Reading")), limit)
     for place, spec in enumerate(wanted):
         if spec.typed and spec.kind == "category" and not spec.values:

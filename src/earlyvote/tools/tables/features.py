@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.tools.tables.categories import CategoryReader
 from earlyvote.tools.tables.names import find_columns, listing
-from earlyvote.tools.tables.numbers import NumberReader, in_own_type
+from earlyvote.tools.tables.numbers import NumberReader, as_written, in_own_type
 from earlyvote.tools.tables.table import FileChunk, FileColumn, TableError, TableFile
 from earlyvote.tools.tables.whole import is_numeric, join_chunks, read_words
 
@@ -37,7 +37,8 @@ def other_places(table: TableFile, names: Sequence[str]) -> list[int]:
 class FeatureReader:
     """Yields a file's rows as batches of model input.
 
-    The ``carried`` columns, such as IDs or a target, come with each batch unconverted.
+    The ``carried`` columns, such as IDs or a target, come with each batch unconverted. With
+    ``keeps_types``, columns that go to a step's own code keep the file's integers and booleans.
     """
 
     def __init__(
@@ -47,8 +48,9 @@ class FeatureReader:
         decimal: str | None,
         carried: Sequence[str] = (),
         ignored: Sequence[str] = (),
+        keeps_types: bool = False,
     ) -> None:
-        self._table, self._decimal = table, decimal
+        self._table, self._decimal, self._keeps_types = table, decimal, keeps_types
         self._wanted, self._places = _match(table, wanted, [*carried, *ignored])
         places = iter(self._places)
         self.names = [
@@ -106,7 +108,12 @@ class FeatureReader:
         # A step's precision depends on its columns' dtypes. If only some are float32, keep all.
         numeric = [index for index in numeric if not self._wanted[index].typed]
         is_narrow = [read[index].dtype == np.float32 for index in numeric]
-        if any(is_narrow) and not all(is_narrow):
+        if self._keeps_types and any(self._wanted[index].kind == "unknown" for index in numeric):
+            for index in numeric:
+                parts[index] = as_written(columns[index], parts[index])
+            if names is None and len(numeric) == len(used):
+                return np.stack(parts).T
+        elif any(is_narrow) and not all(is_narrow):
             for index in numeric:
                 parts[index] = in_own_type(columns[index], parts[index])
         elif len(numeric) == len(used):

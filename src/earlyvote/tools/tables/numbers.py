@@ -124,6 +124,15 @@ def in_own_type(column: FileColumn, floats: NDArray[np.floating]) -> NDArray[Any
     return np.asarray(column.cells) if is_whole and not column.cells.null_count else floats
 
 
+def as_written(column: FileColumn, floats: NDArray[np.floating]) -> NDArray[Any]:
+    """Like `in_own_type`, but text also becomes integers or booleans, as pandas would read it."""
+    if column.is_text and not np.isnan(floats).any():
+        for pattern, dtype in ((r"^[+-]?\d{1,15}$", np.int64), ("(?i)^(true|false)$", np.bool_)):
+            if pc.all(pc.match_substring_regex(column.text(), pattern)).as_py():
+                return floats.astype(dtype)
+    return in_own_type(column, floats)
+
+
 def _read_typed(column: FileColumn) -> NDArray[np.floating]:
     cells = column.cells
     if not holds_numbers(cells.type):
