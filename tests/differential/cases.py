@@ -113,6 +113,7 @@ def _draw_linear_or_text(model_seed):
 def _draw_with_more_steps(model_seed):
     shape = Random(f"model {model_seed}").choice(["numbers", "numbers", "encoder", "by column"])
     for attempt in range(1000):
+        shape = shape if attempt < 200 else "numbers"  # The other libraries may be absent.
         random = Draws(f"model {model_seed} {attempt}", is_extended=True, has_more_steps=True)
         with contextlib.suppress(Exception), models.libraries_raise():
             return _fit_classifier(random, random.choice(list(models.MODELS)), shape)

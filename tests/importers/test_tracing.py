@@ -382,6 +382,7 @@ UNTRACEABLE = {
     "uses time.time": lambda X: X + time.time() // 10**12,
     "uses .*date.today": lambda X: X + datetime.date.today().year,
     "uses .*Timestamp.now": lambda X: X + pd.Timestamp.now().year,
+    "may read the clock": lambda X: X + datetime.date(2020, 1, 1).today().year,
     "reads the clock": lambda X: X + pd.Timestamp("today").year,
     "uses .*random": lambda X: X + (random.random() > 1),
     "uses .*Generator.normal": lambda X: X + 0 * GENERATOR.normal(),

@@ -18,7 +18,7 @@ import pickle
 import re
 import sys
 from collections.abc import Callable
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,8 @@ class Sandbox:
         self._made: dict[int, tuple[object, Any]] = {}
         self._state: list[Callable[[], bool]] = []
         """Each says whether something that outlives the call has been changed."""
+        self._names: set[str] = set()
+        """The attributes and globals that the traced functions name."""
         pure = [getattr(builtins, name) for name in _BUILTINS.split()]
         pure += (getattr(np, name) for name in _NUMPY.split())
         pure += (*vars(math).values(), functools.partial, functools.reduce, operator.itemgetter)
@@ -62,6 +64,9 @@ class Sandbox:
     def check_state(self) -> None:
         if any(has_changed() for has_changed in self._state):
             self.graph.refuse("keeps state from one call to the next")
+        # A date is handed over as it is, and it has these methods too.
+        if names := self._names & {"now", "today", "utcnow"}:
+            self.graph.refuse(f"uses the name {min(names)!r}, and so may read the clock")
 
     def stand_in(self, value: Any) -> Any:
         """Return what the traced code sees in place of ``value``."""
@@ -116,6 +121,7 @@ class Sandbox:
 
     def _copy_function(self, function: FunctionType) -> FunctionType:
         names, originals = _Globals(self, function.__globals__), function.__closure__ or ()
+        self._names |= _names_in(function.__code__)
         cells = tuple(CellType() for _ in originals)
         defaults = self.stand_in(function.__defaults__)
         copy = FunctionType(function.__code__, names, function.__name__, defaults, cells)
@@ -141,6 +147,11 @@ class Sandbox:
         elif function.__name__ == "DataFrame" and not (arguments or options):
             return self._symbolic[function](self.graph)  # It is about to be filled with symbols.
         return function(*arguments, **options)
+
+
+def _names_in(code: CodeType) -> set[str]:
+    nested = (_names_in(own) for own in code.co_consts if isinstance(own, CodeType))
+    return set(code.co_names).union(*nested)
 
 
 def _contents(data: Any) -> bytes:
