@@ -175,7 +175,7 @@ def test_a_column_runs_its_own_code_beside_compiled_ones(convert):
         word = X.age.astype(str).radd("w").mask(X.age < 22)
         return X[["amount", "job"]].assign(word=word, local=local)
 
-    model = vectorized(high_cardinality=skrub.MinHashEncoder(2))
+    model = vectorized(high_cardinality=skrub.MinHashEncoder(n_components=2))
     model, X = fit(model, convert(with_others(TRAIN))), with_others(TEST)
     with pytest.warns(UserWarning, match="(?s)MinHashEncoder.*'word'.*New_York") as caught:
         fast = ev.accelerate(model)

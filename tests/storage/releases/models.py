@@ -40,7 +40,12 @@ def table():
     return frame, (y + (frame["colour"] == "red")).to_numpy() % 3
 
 
-ROWS = {"two": lambda: numbers(2), "three": lambda: numbers(3), "table": table}
+def texts():
+    frame, y = table()
+    return [f"A {row.shape} {row.colour} thing" for row in frame.itertuples()], y
+
+
+ROWS = {"two": lambda: numbers(2), "three": lambda: numbers(3), "table": table, "texts": texts}
 
 
 def make_models():
@@ -133,6 +138,7 @@ def make_models():
         X, y = ROWS[rows]()
         yield name, rows, clone(model).fit(X[:N_TRAINING], y[:N_TRAINING])
     yield from make_later_models()
+    yield from make_models_of_more_steps()
 
 
 def make_later_models():
@@ -193,6 +199,36 @@ def make_later_models():
         "table",
         ev.accelerate(CatBoostClassifier(6, depth=3, **options).fit(frame, y)),
     )
+
+
+def with_ratio(X):
+    is_red = X["colour"] == "red"
+    return X[["size"]].fillna(0).assign(ratio=np.tanh(X["size"] / X["weight"]), is_red=is_red)
+
+
+def make_models_of_more_steps():
+    """The kinds that came with format version 5."""
+    from sklearn import decomposition, ensemble, preprocessing
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline, make_union
+
+    numeric = make_union(
+        preprocessing.PolynomialFeatures(),
+        preprocessing.QuantileTransformer(n_quantiles=9),
+        preprocessing.Binarizer(),
+        preprocessing.Normalizer(),
+        decomposition.PCA(3),
+    )
+    forest = ensemble.RandomForestClassifier(3, max_depth=4, random_state=0)
+    by_name = {
+        "traced": ("table", preprocessing.FunctionTransformer(with_ratio), forest),
+        "numeric-steps": ("three", numeric, LogisticRegression()),
+        "text": ("texts", TfidfVectorizer(), LogisticRegression()),
+    }
+    for name, (rows, step, last) in by_name.items():
+        X, y = (part[:N_TRAINING] for part in ROWS[rows]())
+        yield name, rows, ev.accelerate(make_pipeline(step, last).fit(X, y), example=X)
 
 
 def answers_of(model, rows):
