@@ -66,8 +66,14 @@ def _read(model: Any) -> Imported:
 def _matching_head(model: Any, n_scores: int) -> Head:
     sums = np.random.default_rng(0).normal(size=(8, n_scores))
     twin = _with_identity_weights(model, n_scores)
-    with warnings.catch_warnings(action="ignore"):
-        theirs = {name: getattr(twin, name)(sums) for name in _METHODS if hasattr(twin, name)}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            theirs = {name: getattr(twin, name)(sums) for name in _METHODS if hasattr(twin, name)}
+    except AttributeError as error:
+        raise TypeError(
+            f"This {type(model).__name__} cannot answer under this scikit-learn ({error}). "
+            "Install the release that fitted it."
+        ) from error
     for head in _candidates(model, n_scores):
         ours = head.methods
         if ours.keys() == theirs.keys() and all(
