@@ -383,6 +383,7 @@ UNTRACEABLE = {
     "uses .*date.today": lambda X: X + datetime.date.today().year,
     "uses .*Timestamp.now": lambda X: X + pd.Timestamp.now().year,
     "may read the clock": lambda X: X + datetime.date(2020, 1, 1).today().year,
+    "tells integers from floats": lambda X: X.assign(a=X.select_dtypes("float").sum(axis=1)),
     "reads the clock": lambda X: X + pd.Timestamp("today").year,
     "uses .*random": lambda X: X + (random.random() > 1),
     "uses .*Generator.normal": lambda X: X + 0 * GENERATOR.normal(),

@@ -89,16 +89,16 @@ def test_a_calibrated_classifier_from_across_scikit_learn_1_10_is_refused(run, m
     assert (done.code, "Trying to unpickle" in done.err) == (0, True)
 
 
-def shrink_floats(X):
-    floats = X.select_dtypes("float")
-    return X.assign(**{name: floats[name] / 100 for name in floats}, owner=~X.owner)
+def by_types(X):
+    """Floats would be spelled "30.0", and cannot be inverted."""
+    return X.assign(age=X.age.astype(str).isin(list(map(str, range(30, 90)))), owner=~X.owner)
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
 def test_a_step_is_traced_with_the_integers_and_booleans_of_the_example(run, name):
     ages = np.arange(200)
     train = pd.DataFrame({"age": ages, "income": ages * 37.0 % 101, "owner": ages % 3 == 0})
-    model = make_pipeline(FunctionTransformer(shrink_floats), LGBMRegressor(n_estimators=5))
+    model = make_pipeline(FunctionTransformer(by_types), LGBMRegressor(n_estimators=5))
     joblib.dump(model.fit(train, train.sum(axis=1)), "model.joblib")
     (train.to_csv if name.endswith("csv") else train.to_parquet)(name, index=False)
     done = run(f"convert model.joblib -o model.ev --example {name}")

@@ -428,7 +428,12 @@ class Frame(_Pandas):
 
     def select_dtypes(self, include: Any = None, exclude: Any = None) -> Any:
         empty = pandas.DataFrame({name: pandas.Series(dtype=d) for name, d in self.dtypes.items()})
-        return self[list(empty.select_dtypes(include, exclude))]
+        chosen = list(empty.select_dtypes(include, exclude))
+        # One missing value turns a batch's integers into floats.
+        widened = {name: float for name, dtype in empty.dtypes.items() if dtype == np.int64}
+        if list(empty.astype(widened).select_dtypes(include, exclude)) != chosen:
+            self._graph.refuse("tells integers from floats, which depends on the batch")
+        return self[chosen]
 
     @property
     def loc(self) -> "_Indexer":
