@@ -27,9 +27,6 @@ class Embedder:
     def embed(self, cells: Sequence[Any]) -> NDArray[Any]:
         """Return (n_cells, width), or raise `DeclinedError`."""
         if self._reader is not None:
-            # pandas may have widened an integer to suit its row, and "1.0" is not "1".
-            if any(isinstance(cell, float) and cell == cell for cell in cells):
-                raise DeclinedError
             try:
                 cells = list(map(self._reader, cells))
             except ValueError:

@@ -150,15 +150,15 @@ class Fuser:
         self, examples: Sequence[Any], gather: Callable[[Slots, int], tuple[Floats, bool]]
     ) -> _Fused:
         # Trace: take a formula for each column through the steps, beside the example rows.
-        trace = Trace([_sources_of(X, place) for place, X in enumerate(examples)])
+        trace = Trace([sources_of(X, place) for place, X in enumerate(examples)])
         steps = remaining(self._inputs.steps, examples)
         columns, X = fuse_steps(steps, trace.columns_of(0), examples[0], trace)
         rows = read_rows(X, self._scorer.schema)
-        is_used, may_merge = _uses_of(self._scorer)
+        is_used, may_merge = uses_of(self._scorer)
         tables = {getattr(getattr(own, "source", None), "table", None) for own in columns}
         if not tables.isdisjoint(trace.term_tables):
             return _compile_with_terms(examples, rows, columns, trace, is_used, gather)
-        expected, columns = _dense(rows), _as_model_reads(rows, columns, trace)
+        expected, columns = _dense(rows), as_model_reads(rows, columns, trace)
 
         # Check: a program for every column must give what the steps gave.
         every = np.ones(len(columns), bool)
@@ -183,7 +183,7 @@ class Fuser:
             return runner
 
 
-def _uses_of(scorer: TreeScorer | LinearScorer) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+def uses_of(scorer: TreeScorer | LinearScorer) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Return for each column whether the scorer reads it, and whether it may be merged."""
     width = scorer.schema.n_columns
     if isinstance(scorer, LinearScorer):
@@ -206,7 +206,7 @@ def _engine_for(scorer: TreeScorer | LinearScorer, layout: Layout) -> Engine:
         return TreeEngine(TreeScorer(schema, fold_trees(scorer.trees, layout)))
     from earlyvote.runtime.linear import LinearEngine  # Trees start without it.
 
-    weights = scorer.weights[_uses_of(scorer)[0]]
+    weights = scorer.weights[uses_of(scorer)[0]]
     return LinearEngine(LinearScorer(schema, weights, scorer.intercepts))
 
 
@@ -223,7 +223,7 @@ def _compile_with_terms(
 
     if rows.places is not None:
         raise NotFusableError
-    read = _as_model_reads(rows, without_unread_terms(columns, trace, is_used), trace)
+    read = as_model_reads(rows, without_unread_terms(columns, trace, is_used), trace)
     (slots, program, layout), terms = compile_with_terms(read, trace, rows.precision, is_used)
     block = program.run(*gather(slots, program.n_slots)) if program.n_slots else None
     tables = [np.array(X, object) if type(X) is list else X for X in examples]
@@ -244,7 +244,7 @@ def _with_terms(
     return TextFeed(reader, keys, terms, feed if program.n_slots else None, feed.runner)
 
 
-def _sources_of(X: Any, table: int) -> list[Source]:
+def sources_of(X: Any, table: int) -> list[Source]:
     return [Source(table, place, kind) for place, kind in enumerate(column_kinds(X))]
 
 
@@ -286,7 +286,7 @@ def _is_guessed_from_nulls(rows: Rows, place: int) -> bool:
     return all(map(is_missing, frame.columns[place].cells()))
 
 
-def _as_model_reads(rows: Rows, columns: list[Formula], trace: Trace) -> list[Formula]:
+def as_model_reads(rows: Rows, columns: list[Formula], trace: Trace) -> list[Formula]:
     """Extend the formulas with what `Rows.block` does: look-ups, rounding and checks."""
     schema, conventions = rows.schema, rows.schema.conventions
     columns = [columns[place] for place in rows.places or range(len(columns))]

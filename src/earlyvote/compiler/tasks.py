@@ -142,8 +142,9 @@ class TaskList:
 
     def _holding(self, operand: Formula | float) -> int:
         """Return a slot that holds the operand's values. Several joints may share it."""
-        is_bare = isinstance(operand, Number) and not operand.operations
-        if is_bare and isinstance(operand, Number) and not isinstance(operand.source, Parsed):
+        if isinstance(operand, Number) and not (
+            operand.operations or isinstance(operand.source, Parsed)
+        ):
             return self._slot_of(operand)
         if id(operand) not in self._saved:
             self._saved[id(operand)] = slot = self._new_slots()

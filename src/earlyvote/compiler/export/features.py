@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.compiler import fusion
 from earlyvote.compiler.columns import Compiled, compile_columns
 from earlyvote.compiler.export.errors import refusal
 from earlyvote.compiler.export.functions import apply_call
@@ -15,6 +14,7 @@ from earlyvote.compiler.export.routines import N_ROWS
 from earlyvote.compiler.export.sheets import Sheet
 from earlyvote.compiler.export.slots import SlotTable
 from earlyvote.compiler.fused_trees import fold_trees
+from earlyvote.compiler.fusion import as_model_reads, sources_of, uses_of
 from earlyvote.compiler.inputs import InputSpec
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.requests import Requests
@@ -111,19 +111,16 @@ class _TraceForTables(Trace):
 def _fuse(model: Model, scorer: TreeScorer) -> Compiled:
     """Compile the steps as `Fuser` does for a dict. The whole library is verified later."""
     inputs, errors = InputSpec(model), []
+    is_used, may_merge = uses_of(scorer)
+    if scorer.trees.has_slopes:  # Linear leaves read columns that no split does.
+        is_used[:], may_merge[:] = True, False
     for row in _example_rows(inputs.columns):
         try:
             X = inputs.tabulate(Requests([row], by_name=False))
-            trace = _TraceForTables([fusion._sources_of(X, 0)])
+            trace = _TraceForTables([sources_of(X, 0)])
             columns, X = fuse_steps(inputs.steps, trace.columns_of(0), X, trace)
             rows = read_rows(X, scorer.schema)
-            columns = fusion._as_model_reads(rows, columns, trace)
-            trees, every = scorer.trees, np.ones(len(columns), bool)
-            # Linear leaves read columns that no split does, so all of those keep their places.
-            is_used = np.isin(np.arange(len(columns)), trees.feature) | trees.has_slopes
-            is_used[0] |= not is_used.any()
-            may_merge = every & (not (trees.is_forest or trees.has_slopes))
-            may_merge[trees.feature[trees.is_categorical]] = False
+            columns = as_model_reads(rows, columns, trace)
             return compile_columns(columns, trace, rows.precision, is_used, may_merge)
         except (NotFusableError, DeclinedError, ValueError, TypeError) as error:
             errors.append(error)

@@ -101,10 +101,10 @@ class Sandbox:
             return MethodType(self.stand_in(value.__func__), self.stand_in(value.__self__))
         if isinstance(value, FunctionType):
             package = value.__globals__.get("__name__", "").partition(".")[0]
-            if package not in _LIBRARIES or value.__module__.startswith(
-                "pandas.core.dtypes.common"
-            ):
-                return self._copy_function(value) if package not in _LIBRARIES else value
+            if package not in _LIBRARIES:
+                return self._copy_function(value)
+            if value.__module__.startswith("pandas.core.dtypes.common"):  # Such as is_bool_dtype.
+                return value
         return _Guarded(value, self, None)
 
     def _copy_container(self, value: Any) -> Any:
@@ -209,13 +209,13 @@ class _Guarded:
         has_own = hasattr(type(self._real), "__bool__") or hasattr(type(self._real), "__len__")
         return self._refuse() if has_own else True
 
-    def _refuse(self, attribute: object = "", *_: object) -> Any:
+    def _refuse(self, attribute: str = "") -> Any:
         real = self._real
         owner = real if hasattr(real, "__qualname__") else type(real)
         name = f"{owner.__module__ or ''}.{owner.__qualname__}".removeprefix("builtins.").strip(
             "._"
         )
-        suffix = f".{attribute}" if attribute and isinstance(attribute, str) else ""
+        suffix = f".{attribute}" if attribute else ""
         self._sandbox.graph.refuse(f"uses {name}{suffix}")
 
     def _refuse_use(self, *_: object) -> Any:

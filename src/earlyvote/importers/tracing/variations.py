@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from earlyvote.importers.graphs.graph import UntraceableError
 from earlyvote.importers.verification.record import RefusedRowsError, asking_original
+from earlyvote.importers.verification.steps import are_equal
 from earlyvote.inputs.column import Column
 from earlyvote.inputs.frames import split_columns
 from earlyvote.inputs.numbers import CellError, is_missing
@@ -57,7 +58,8 @@ def _compare(step: Step, original: Step, X: Any, checks_dtypes: bool) -> None:
     if ours.shape != getattr(theirs, "shape", None) or names[0] != names[1]:
         raise UntraceableError("returns other rows or columns for other values")
     for place, pair in enumerate(zip(split_columns(ours), split_columns(theirs), strict=True)):
-        if not _are_equal(*pair) or (checks_dtypes and len(set(map(_precision_of, pair))) > 1):
+        cells = (column.cells().astype(object) for column in pair)
+        if not are_equal(*cells) or (checks_dtypes and len(set(map(_precision_of, pair))) > 1):
             name = names[0][place] if names[0] else place
             raise UntraceableError(f"computes the column {name!r} in a way that tracing misses")
 
@@ -66,11 +68,6 @@ def _precision_of(column: Column) -> str:
     """Return what later steps can tell of a column's dtype, if its values are the same."""
     is_narrow = column.type_name in ("float16", "float32")
     return column.type_name if is_narrow else "category" if column.kind == "category" else ""
-
-
-def _are_equal(ours: Column, theirs: Column) -> bool:
-    pairs = zip(ours.cells().tolist(), theirs.cells().tolist(), strict=True)
-    return all(is_missing(b) if is_missing(a) else not is_missing(b) and a == b for a, b in pairs)
 
 
 def _variations(

@@ -161,8 +161,8 @@ def _are_same(ours: Any, theirs: Any) -> bool:
         in_place = np.array_equal(ours.indptr, theirs.indptr) and np.array_equal(
             ours.indices, theirs.indices
         )
-        return in_place and _are_equal(ours.data, theirs.data)
-    return _are_equal(_as_array(ours), _as_array(theirs))
+        return in_place and are_equal(ours.data, theirs.data)
+    return are_equal(_as_array(ours), _as_array(theirs))
 
 
 def _as_array(table: Any) -> NDArray[Any]:
@@ -170,7 +170,7 @@ def _as_array(table: Any) -> NDArray[Any]:
     return np.array(table.rows(), object) if frame_library(table) == "polars" else np.asarray(table)
 
 
-def _are_equal(ours: NDArray[Any], theirs: NDArray[Any]) -> bool:
+def are_equal(ours: NDArray[Any], theirs: NDArray[Any]) -> bool:
     if object not in (ours.dtype, theirs.dtype):
         return bool(np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f"))
     pairs = zip(ours.ravel().tolist(), theirs.ravel().tolist(), strict=True)

@@ -92,7 +92,7 @@ class NodeFuser:
         if node.op == "label":
             reader = LabelReader(*node.values[1:])
             encode = partial(self._encode_labels, formula, reader)
-            return Number(Labels(encode, reads=(formula, reader.read_cell)))
+            return Number(Labels(encode, reads=(formula, partial(_read_label, reader))))
         if node.op in ("date", "parse"):
             is_bare = isinstance(formula, Number) and set(map(id, formula.operations)) <= {
                 id(NOT_HUGE)
@@ -238,11 +238,8 @@ class NodeFuser:
         """Encode the text that a "label" gives."""
 
         def index_of(cell: Any) -> int:
-            # pandas may have widened an integer to suit its row, and "1.0" is not "1".
-            if isinstance(cell, float) and cell == cell:
-                return REFUSED
             try:
-                return code_of(reader.read_cell(cell))
+                return code_of(_read_label(reader, cell))
             except ValueError:
                 return REFUSED
 
@@ -290,6 +287,13 @@ class NodeFuser:
         indexed = trace.count(trace.join(Join.WHERE, x, *sides), size + 1)
         indexed.code.refused[size] = True
         return indexed._replace(rows=np.append(np.arange(size), 0))
+
+
+def _read_label(reader: LabelReader, cell: Any) -> Any:
+    """Raise `ValueError` for a cell that a fused program must leave to the reference."""
+    if isinstance(cell, float) and cell == cell:
+        raise ValueError('pandas may have widened an integer, and "1.0" is not "1".')
+    return reader.read_cell(cell)
 
 
 def _cast(operand: Operand, dtype: np.dtype[Any]) -> "Formula | float":
