@@ -134,7 +134,41 @@ class Report(Versioned):
         return self._advice.text
 
     def to_dict(self) -> dict[str, Any]:
-        """Return everything that the page shows, as values that ``json.dumps`` accepts."""
+        """Return everything that the page shows, as values that ``json.dumps`` accepts.
+
+        Returns
+        -------
+        dict
+            Shares run from 0 to 1. Every report has these keys:
+
+            - ``title``, ``kind``, ``promise``, ``n_rows``, and ``n_members`` or ``n_stages``: what
+              was measured. ``kind`` is "ensemble", "cascade" or "full".
+            - ``verdict``, ``recommendation`` and ``notes``: the advice.
+            - ``importance``: the ``n_rows`` sampled (up to 500), and ``columns``, each with
+              ``name`` and ``mean_abs_shap``. None if the model cannot be explained.
+            - ``n_misread`` and ``speed_over_original``: the comparison with ``original``, or None.
+
+            An ensemble or a cascade adds:
+
+            - ``baseline``, ``model`` and ``alternatives``: each setting's ``name``, ``speed_up``,
+              ``seconds_per_row``, ``mean_members`` or ``complexity_ratio``, ``n_rows``,
+              ``n_changed``, ``disagreement``, ``disagreement_interval``, ``accuracy``,
+              ``accuracy_loss`` and ``accuracy_loss_interval``.
+            - ``work``: the ``n_rows`` for each ``n_members`` or ``stage``.
+            - ``by_class``: each ``label``, with ``n_rows``, ``n_changed``, ``disagreement`` and its
+              interval, ``n_gained``, ``lost_bound`` and ``gained_bound``.
+            - ``curve``: a cascade's curve, whose ``source`` is "rows" or "fit".
+
+            Where ``kind`` is "full", as for regressors and ``top_k``, the report adds instead:
+
+            - ``task``, ``seconds_per_row`` and ``speed_up``: the kind of model, its time, and its
+              speed over ``original``.
+            - ``errors``: with ``y``, each output's ``rmse`` and ``mae``, ``accuracy``, or a
+              ranker's ``ndcg@10``.
+            - ``top_k``: ``k``, ``largest``, ``n_groups``, ``max_disagreement``, ``disagreement``,
+              ``disagreement_interval``, ``mean_members``, ``seconds_per_row``, and ``speed_up``
+              over scoring every row.
+        """
         values = to_json_values(self._findings, self._advice, self._title)
         return values | {"importance": deepcopy(self._importance)}
 
