@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 from types import SimpleNamespace
@@ -27,6 +28,38 @@ background.can_start_python = lambda: False
 # A report's verdict weighs speed. On this clock every call takes as long, so it never varies.
 # Its steps are long enough to end the timing after one round.
 timing.time = SimpleNamespace(perf_counter=itertools.count(0.0, 4.0).__next__)
+
+# Two workers share the disk cache of kernels. The first file here compiles most of them. The files
+# after it compile in caches or processes of their own, so the other worker repeats little of that
+# work meanwhile. These are also the longest files, and must not be left for the end.
+FIRST_FILES = (
+    "tests/differential/",
+    "tests/support/jit/",
+    "tests/runtime/gpu/",
+    "tests/tools/cli/test_warm.py",
+    "tests/tools/cli/test_main.py",
+    "tests/training/distillation/",
+    "tests/test_spark",
+)
+
+
+def pytest_configure(config):
+    # Otherwise pytest-xdist would sort the files by their number of tests.
+    config.option.loadscopereorder = False
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        places = (i for i, start in enumerate(FIRST_FILES) if item.nodeid.startswith(start))
+        return next(places, len(FIRST_FILES))
+
+    items.sort(key=place)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from searching the imported libraries again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=KERNELS)

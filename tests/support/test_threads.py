@@ -31,7 +31,8 @@ def test_blocks_really_run_side_by_side():
     assert len(seen) == 3
 
 
-def test_n_jobs_means_what_it_does_in_scikit_learn():
+def test_n_jobs_means_what_it_does_in_scikit_learn(monkeypatch):
+    monkeypatch.delenv("LOKY_MAX_CPU_COUNT", raising=False)  # Or else -1 would mean one thread.
     assert [count_threads(n) for n in (None, 3, -1)] == [1, 3, joblib.cpu_count()]
     with joblib.parallel_config(n_jobs=2):
         assert count_threads(None) == 2
