@@ -206,10 +206,9 @@ def assert_same(model, rows, original=None, **options):
     """On each kernel for sums: the original's labels and, to its own precision, probabilities."""
     original = model if original is None else original
     labels, shares = original.predict(rows), original.predict_proba(rows)
-    decisions = []
+    fast, decisions = ev.accelerate(model, **options), []
     for name in SUM_KERNELS:
         with forced_kernel(name):
-            fast = ev.accelerate(model, **options)
             decisions.append(fast.decide(rows))
             own = fast.predict_proba(rows)
         np.testing.assert_array_equal(decisions[-1].labels, labels)

@@ -18,8 +18,9 @@ from tests.differential.cases import (
 from tests.differential.number_questions import Question, first_difference
 from tests.differential.outcomes import CRASHED, MEANINGS, REFUSED, RIGHT, WRONG
 
-QUICK_SEEDS = [*range(400), *range(FIRST_EXTENDED, FIRST_EXTENDED + 300)]
-QUICK_SEEDS += range(FIRST_NUMBERS, FIRST_NUMBERS + 600, 3)
+# Ten seeds in a row share a model, and further cases on one model find least.
+QUICK_SEEDS = [*range(0, 400, 2), *range(FIRST_EXTENDED, FIRST_EXTENDED + 300, 2)]
+QUICK_SEEDS += range(FIRST_NUMBERS, FIRST_NUMBERS + 600, 4)
 QUICK_SEEDS += range(FIRST_LINEAR_OR_TEXT, FIRST_LINEAR_OR_TEXT + 180, 5)
 QUICK_SEEDS += range(FIRST_MORE_STEPS, FIRST_MORE_STEPS + 200, 4)
 # Each of these once found a difference.

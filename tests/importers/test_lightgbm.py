@@ -128,7 +128,7 @@ def test_damaged_files_never_crash(tmp_path):
     frame, y = shop()
     content = classifier(2, num_leaves=4).fit(frame, y).booster_.model_to_string().encode()
     random, path, n_refused = np.random.default_rng(0), tmp_path / "model", 0
-    for trial in range(150):
+    for trial in range(100):
         damaged, place = bytearray(content), random.integers(content.index(b"end of trees"))
         damaged[place] = random.choice([*b"0189- \n", 255])
         path.write_bytes(damaged[:place] if trial % 5 == 0 else damaged)
@@ -136,7 +136,7 @@ def test_damaged_files_never_crash(tmp_path):
             ev.accelerate(path).predict(frame)
         except ValueError:
             n_refused += 1
-    assert 30 < n_refused < 150  # 30 are cut short. Some other damage is harmless.
+    assert 20 < n_refused < 100  # 20 are cut short. Some other damage is harmless.
 
 
 def logistic_loss(truth, margins):

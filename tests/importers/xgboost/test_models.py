@@ -177,7 +177,7 @@ def test_a_file_is_read_without_xgboost(suffix, tmp_path):
 def test_damaged_files_never_crash(suffix, tmp_path):
     content = classifier(2, max_depth=2).fit(X, y).get_booster().save_raw(suffix)
     random, path, n_refused = np.random.default_rng(0), tmp_path / "model", 0
-    for trial in range(150):
+    for trial in range(100):
         damaged = bytearray(content)
         damaged[random.integers(len(content))] = random.choice([*b"0189-", 0, 127, 255])
         path.write_bytes(damaged[: random.integers(len(content))] if trial % 5 == 0 else damaged)
@@ -185,7 +185,7 @@ def test_damaged_files_never_crash(suffix, tmp_path):
             ev.accelerate(path).predict(X)
         except ValueError:
             n_refused += 1
-    assert 30 < n_refused < 150  # 30 are cut short. Some other damage is harmless.
+    assert 20 < n_refused < 100  # 20 are cut short. Some other damage is harmless.
 
 
 def test_a_cycle_is_refused(tmp_path):

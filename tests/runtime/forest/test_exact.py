@@ -23,12 +23,14 @@ COLUMNS = {
 }
 
 
-def assert_exact(forest, X):
+def assert_exact(forest, X, kernels=KERNELS):
     fast = ev.accelerate(forest, confidence=1.0)
     with np.errstate(all="ignore"):  # scikit-learn sums the rows to look for NaN.
         labels, probabilities = forest.predict(X), forest.predict_proba(X)
-    assert_array_equal(fast.predict(X), labels, strict=True)
-    assert_array_equal(fast.predict_proba(X), probabilities)
+    for kernel in kernels:
+        with forced_kernel(kernel):
+            assert_array_equal(fast.predict(X), labels, kernel, strict=True)
+            assert_array_equal(fast.predict_proba(X), probabilities, kernel)
 
 
 def rows_beside_thresholds(forest, X, random):
@@ -73,19 +75,19 @@ def test_any_forest_on_any_kernel(kind, columns, n_trees, n_classes, n_rows, opt
     if "rows" in nan_in:
         rows[random.random(rows.shape) < 0.05] = np.nan
 
+    assert_exact(forest, rows)
     fast = ev.accelerate(forest, confidence=0.9)
     with np.errstate(all="ignore"):
         asked, votes = replay(forest, rows, fast.rule_)
     for kernel in KERNELS:
         with forced_kernel(kernel):
-            assert_exact(forest, rows)
             decision = fast.decide(rows)
         assert_array_equal(decision.n_members, asked)
         assert_array_equal(decision.votes, votes)
 
 
 @pytest.mark.parametrize("options", [{}, {"max_depth": 2}, {"min_samples_leaf": 3}])
-def test_ties_go_as_in_the_original(kernel, options):
+def test_ties_go_as_in_the_original(options):
     random = np.random.default_rng(0)
     X, y = random.integers(0, 6, (3150, 4)), np.arange(150) % 3
     forest = RandomForestClassifier(10, random_state=0, **options).fit(X[:150], y)
@@ -102,26 +104,26 @@ def test_a_tie_that_only_rounding_breaks(kernel):
             assert fast.predict([[0]]) == forest.predict([[0]])
 
 
-def test_lone_leaves_among_other_trees(kernel):
+def test_lone_leaves_among_other_trees():
     X = np.arange(4.0)[:, None]
     forest = RandomForestClassifier(40, random_state=0).fit(X, [0, 0, 0, 1])
     assert {tree.tree_.node_count for tree in forest.estimators_} == {1, 3}
     assert_exact(forest, np.linspace(-1, 5, 600)[:, None])
 
 
-def test_very_deep_trees(kernel):
+def test_very_deep_trees():
     X = np.arange(1500.0)[:, None]
     forest = RandomForestClassifier(3, bootstrap=False).fit(X, np.arange(1500) % 2)
     assert forest.estimators_[0].get_depth() > 1000
     assert_exact(forest, X + 0.25)
 
 
-def test_many_trees_and_classes(kernel):
+def test_many_trees_and_classes():
     X, y = blobs(1500, 12, 40)
     assert_exact(ExtraTreesClassifier(300, random_state=0).fit(X[:400], y[:400]), X[400:])
 
 
-def test_more_columns_than_a_narrow_node_can_name(kernel):
+def test_more_columns_than_a_narrow_node_can_name():
     random = np.random.default_rng(0)
     X = random.random((60, 70_000), np.float32)
     forest = ExtraTreesClassifier(20, random_state=0).fit(X[:30], np.arange(30) % 3)
@@ -131,7 +133,7 @@ def test_more_columns_than_a_narrow_node_can_name(kernel):
     assert_exact(forest, X)
 
 
-def test_monotonic_constraints_and_weights(kernel):
+def test_monotonic_constraints_and_weights():
     X, y = blobs(n_classes=2)
     forest = RandomForestClassifier(20, monotonic_cst=[1, -1] + [0] * 6, random_state=0)
     forest.fit(X[:300], y[:300], sample_weight=np.random.default_rng(0).random(300))
@@ -142,5 +144,4 @@ def test_sorted_rows_of_noise_whose_tiles_part_into_a_branch_for_each_row():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(12_000, 3)), random.integers(3, size=12_000)
     forest = ExtraTreesClassifier(16, random_state=0).fit(X[:9000], y[:9000])
-    with forced_kernel("sorted-bits"):
-        assert_exact(forest, X[9000:])
+    assert_exact(forest, X[9000:], ["sorted-bits"])

@@ -5,12 +5,12 @@ from sklearn.ensemble import RandomForestClassifier
 
 import earlyvote as ev
 from earlyvote.runtime.trees.kernels.bit_parallel import BitParallel
-from tests.helpers import blobs, kernel_of, meets, replay, running_tallies
+from tests.helpers import KERNELS, blobs, forced_kernel, kernel_of, meets, replay, running_tallies
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 5])
 @pytest.mark.parametrize("confidence", [0.8, 0.99])
-def test_check_every_1_is_eq2_after_every_member(kernel, n_classes, confidence):
+def test_check_every_1_is_eq2_after_every_member(n_classes, confidence):
     X, y = blobs(600, n_classes=n_classes, noise=0.3)
     forest = RandomForestClassifier(21, random_state=0).fit(X[:300], y[:300])
     fast = ev.accelerate(forest, confidence=confidence, check_every=1)
@@ -19,9 +19,11 @@ def test_check_every_1_is_eq2_after_every_member(kernel, n_classes, confidence):
         next((t + 1 for t in range(21) if meets(tallies[t, row], 21, confidence)), 21)
         for row in range(300)
     ]
-    decision = fast.decide(X[300:])
-    assert_array_equal(decision.n_members, expected)
-    assert_array_equal(decision.labels, decision.votes.argmax(axis=1))
+    for kernel in KERNELS:
+        with forced_kernel(kernel):
+            decision = fast.decide(X[300:])
+        assert_array_equal(decision.n_members, expected, kernel)
+        assert_array_equal(decision.labels, decision.votes.argmax(axis=1), kernel)
 
 
 def test_the_statistical_rule_stops_early_and_never_too_soon(kernel, digits):

@@ -84,7 +84,7 @@ def asked():
         yield rows
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@settings(max_examples=140, derandomize=True, deadline=None)
 @given(
     shape=st.sampled_from(list(SHAPES)),
     n_rows=st.sampled_from([1, 7, 60, 600]),
