@@ -7,8 +7,6 @@ and members that run their own code.
 """
 
 import datetime
-import importlib.util
-import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -25,6 +23,7 @@ from earlyvote.inputs.names import stored_by_position
 from earlyvote.inputs.numbers import is_missing, is_nat
 from earlyvote.inputs.schema import UNKNOWN, ColumnSpec
 from earlyvote.inputs.sparse import sorted_by_columns
+from earlyvote.support.extras import has_pandas
 
 _TIMES = datetime.date, np.datetime64
 _COMPARES_NARROWLY = np.__version__.startswith("1.")
@@ -97,8 +96,7 @@ def _clean_frame(frame: Frame, specs: Sequence[ColumnSpec]) -> Any:
         return frame.native
     changed: dict[int, Any] = {}
     are_numbers = all(spec.kind != "category" and not spec.knows_none for spec in specs)
-    has_pandas = "pandas" in sys.modules or importlib.util.find_spec("pandas") is not None
-    if has_pandas and not (are_numbers and frame.plain_types):
+    if not (are_numbers and frame.plain_types) and has_pandas():
         pairs = zip(frame.columns, _specs_of(frame.names, specs), strict=True)
         for place, (column, spec) in enumerate(pairs):
             cells = _as_categorical(column, spec) if spec.typed else _respelled(column, spec)
@@ -107,7 +105,7 @@ def _clean_frame(frame: Frame, specs: Sequence[ColumnSpec]) -> Any:
     # scikit-learn cannot pass an Arrow column through. But code whose columns are "unknown" may
     # expect Arrow, so it keeps the table.
     needs_pandas = frame.library == "pyarrow" and all(spec.kind != "unknown" for spec in specs)
-    if changed or (needs_pandas and not are_numbers and has_pandas):
+    if changed or (needs_pandas and not are_numbers and has_pandas()):
         return _as_pandas(frame, changed, specs)
     if frame.library != "pyarrow":
         return frame.native

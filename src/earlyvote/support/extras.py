@@ -1,4 +1,7 @@
-"""Telling users how to install what an optional feature needs."""
+"""Optional packages: whether they are installed, and how to install them."""
+
+import importlib.util
+import sys
 
 PACKAGES = {
     "cli": ("chardet", "matplotlib", "openpyxl", "pandas", "pyarrow"),
@@ -24,3 +27,8 @@ def install_command(extra: str) -> str:
     """
     # Some shells would expand bare brackets. Double quotes work in every common shell.
     return "pip install " + " ".join(f'"{p}"' if "[" in p else p for p in PACKAGES[extra])
+
+
+def has_pandas() -> bool:
+    """Whether pandas can be imported."""
+    return sys.modules.get("pandas") is not None or importlib.util.find_spec("pandas") is not None

@@ -22,7 +22,6 @@ from earlyvote.model.steps.formulas import Formula, Number, Trace, column_types,
 from earlyvote.model.steps.frames import (
     as_categorical,
     as_output,
-    has_pandas,
     passed_on,
     read_columns,
 )
@@ -37,6 +36,7 @@ from earlyvote.model.steps.nodes import (
 )
 from earlyvote.model.steps.operations import Join
 from earlyvote.support.aliases import Record
+from earlyvote.support.extras import has_pandas
 
 
 class Result(NamedTuple):

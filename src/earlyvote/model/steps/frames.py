@@ -1,6 +1,5 @@
 """Reading and making frames, for steps that keep each column's own dtype, as pandas does."""
 
-import importlib.util
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -13,10 +12,7 @@ from earlyvote.inputs.frames import as_frame, split_columns
 from earlyvote.inputs.numbers import is_missing
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import ColumnSpec, Schema
-
-
-def has_pandas() -> bool:
-    return importlib.util.find_spec("pandas") is not None
+from earlyvote.support.extras import has_pandas
 
 
 def read_columns(X: Any, schema: Schema) -> tuple[list[Column], Sequence[int]]:
