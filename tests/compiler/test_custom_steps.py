@@ -146,3 +146,21 @@ def test_the_types_in_past_requests_do_not_pile_up(monkeypatch):
         assert column.Column(pd.Series(cells)).kind == "other"
     assert len(repr(column._TYPES)) < 50_000
     assert len(column._TYPES) < 300
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.table], ids=["polars", "pyarrow"])
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_pandas_code_that_gets_another_frame_is_named(convert, in_a_branch):
+    rows, step = FRAME[["debt", "income"]], Custom(lambda X: X.assign(ratio=X.debt / X.income))
+    step = make_column_transformer((step, list(rows))) if in_a_branch else step
+    fast = ev.accelerate(make_pipeline(step, forest()).fit(rows, y))
+    with pytest.raises(TypeError, match=r"Custom runs its own code.*'assign'.*to_pandas\(\)"):
+        fast.predict(convert(rows))
+
+
+def test_another_attribute_error_is_not_blamed_on_the_frame():
+    rows = FRAME[["debt", "income"]]
+    step = Custom(lambda X: X if isinstance(X, pd.DataFrame) else np.absent_name)
+    fast = ev.accelerate(make_pipeline(step, forest()).fit(rows, y))
+    with pytest.raises(AttributeError, match="absent_name"):
+        fast.predict(pl.from_pandas(rows))

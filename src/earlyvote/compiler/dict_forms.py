@@ -30,9 +30,7 @@ from earlyvote.inputs.requests import Requests, as_pandas, read_requests
 from earlyvote.inputs.schema import UNKNOWN, ColumnSpec, with_names
 from earlyvote.model.model import Model
 from earlyvote.model.steps.base import Step, wants_of
-
-_INNER_ESTIMATORS = "steps", "transformers_", "transformer_list"
-"""Where a ``Pipeline``, a ``ColumnTransformer`` and a ``FeatureUnion`` list their named parts."""
+from earlyvote.model.steps.foreign import inner_estimators
 
 
 class Group(NamedTuple):
@@ -145,10 +143,9 @@ def recorded_types(model: Model) -> dict[str, str]:
 def _innermost(estimators: Sequence[Any]) -> Iterator[Any]:
     """Yield the estimators in order, with each pipeline or union replaced by its parts."""
     for estimator in estimators:
-        lists = (getattr(estimator, name, None) for name in _INNER_ESTIMATORS)
-        inner = next((own for own in lists if isinstance(own, list)), None)
-        if inner and type(estimator).__module__.startswith(("sklearn.", "imblearn.")):
-            yield from _innermost([entry[1] for entry in inner])
+        is_standard = type(estimator).__module__.startswith(("sklearn.", "imblearn."))
+        if is_standard and (inner := inner_estimators(estimator)):
+            yield from _innermost(inner)
         elif not (estimator is None or isinstance(estimator, str)):
             yield estimator
 

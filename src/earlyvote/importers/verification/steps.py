@@ -25,6 +25,7 @@ from earlyvote.inputs.containers import frame_library, is_sparse
 from earlyvote.inputs.numbers import is_missing
 from earlyvote.inputs.schema import NUMBER, with_names
 from earlyvote.model.steps.base import Step, run_steps, wants_of
+from earlyvote.model.steps.foreign import inner_estimators
 from earlyvote.model.steps.linear import RowSum, has_row_sums
 
 _ROWS, _MOST_CELLS = 64, 1 << 18
@@ -53,13 +54,7 @@ def verified_steps(transformer: Any, findings: Findings) -> Sequence[Step]:
 
 
 def _inner_transformers(transformer: Any) -> list[Any]:
-    lists = (
-        getattr(transformer, name, ()) for name in ("transformers_", "transformer_list", "steps")
-    )
-    parts = [entry[1] for entries in lists if isinstance(entries, list) for entry in entries]
-    if isinstance(by_column := getattr(transformer, "transformers_", None), dict):  # As in skrub.
-        parts += by_column.values()
-    return [part for part in parts if hasattr(part, "transform")]
+    return [part for part in inner_estimators(transformer) if hasattr(part, "transform")]
 
 
 def _set_aside_novelties(transformer: Any, findings: Findings) -> None:

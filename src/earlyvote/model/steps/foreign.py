@@ -89,6 +89,16 @@ class Foreign(_Opaque):
             X = X.column(0) if library == "pyarrow" else getattr(X, "iloc", X)[:, 0]
         try:
             return self.transformer.transform(X)
+        except AttributeError as error:
+            library = frame_library(X) or type(X).__module__.partition(".")[0]
+            owner = type(error.obj).__module__.partition(".")[0]
+            if library not in ("polars", "pyarrow") or owner != library:
+                raise
+            raise TypeError(
+                f"The step {type(self.transformer).__name__} runs its own code, which failed on "
+                f"rows from {library}: {error}. That code may be written for pandas. Pass the kind "
+                "of frame that the pipeline was fitted on, such as X.to_pandas()."
+            ) from error
         except ValueError as error:
             # scikit-learn's error does not name the cell, so try to find it.
             is_about_a_value = any(s in str(error) for s in ("NaN", "infinity", "convert string"))
@@ -117,6 +127,21 @@ class _Precomputed(_Opaque):
 
     def fuse(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
         return trace.columns_of(self.place)
+
+
+def inner_estimators(estimator: Any) -> list[Any]:
+    """Return the direct parts of a pipeline, a union or a transformer of columns, in order.
+
+    A part may be None or a string, such as "drop". Any other estimator has no parts.
+    """
+    parts: list[Any] = []
+    for name in ("steps", "transformers_", "transformer_list"):
+        entries = getattr(estimator, name, None)
+        if isinstance(entries, list):
+            parts += (entry[1] for entry in entries)
+        elif isinstance(entries, dict) and name == "transformers_":  # As in skrub.
+            parts += entries.values()
+    return parts
 
 
 def run_foreign(steps: Sequence[Step], X: RowsLike) -> list[Any]:
