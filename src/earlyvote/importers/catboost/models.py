@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -97,13 +98,15 @@ def _open_original_file(content: bytes) -> Ask:
     with tempfile.TemporaryDirectory() as folder:  # CatBoost reads JSON only from a file.
         (path := Path(folder, "model")).write_bytes(content)
         model.load_model(path, "cbm" if content.startswith(MARK) else "json")
+    # This runs after a fork, where CatBoost's threads can wait for ever on an inherited lock.
+    predict = partial(model.predict, thread_count=1)
     if output != "Class" or (_loss_of(parts.info) in _FLAG_LOSSES and _width_of(parts) > 1):
-        return lambda X: model.predict(X, output)
+        return lambda X: predict(X, output)
     labels = model.classes_.tolist() if _loss_of(parts.info) not in _FLAG_LOSSES else [0, 1]
 
     def ask(X: RowsLike) -> Answers:
-        winners = list(map(labels.index, model.predict(X, "Class").ravel().tolist()))
-        return Answers(np.array(winners, np.intp), model.predict(X, "Probability"))
+        winners = list(map(labels.index, predict(X, "Class").ravel().tolist()))
+        return Answers(np.array(winners, np.intp), predict(X, "Probability"))
 
     return ask
 
