@@ -77,7 +77,11 @@ def _link_of(head: Head, n_members: int) -> Link | None:
     return Link("identity", divisor=n_members) if is_mean else None
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
+    """What explains rows against one background, or against the cover."""
+
+    engine: ShapEngine
+    method: Method
     output: Output[list[Any]]
     base: NDArray[np.float64]
     """(1,) or (1, n_scores)"""
@@ -119,7 +123,8 @@ class Explainer:
     def explain(self, X: RowsLike, background: RowsLike | None, n_jobs: int | None) -> Explanation:
         if type(X) is not dict:
             _refuse_gpu(X)
-        output, base = self._by_cover if background is None else self._against(background, n_jobs)
+        prepared = self.by_cover if background is None else self._against(background, n_jobs)
+        output, base = prepared.output, prepared.base
         values, classes = self._compiled.run(X, output, n_jobs)
         values = values if self.n_scores > 1 else values[:, :, 0]
         names = _as_spelled_in(X, self.feature_names) if self._respells else self.feature_names
@@ -134,7 +139,8 @@ class Explainer:
         return _Outputs(engine, self._rule if self.has_classes else None)
 
     @cached_property
-    def _by_cover(self) -> _Prepared:
+    def by_cover(self) -> Prepared:
+        """What computes the path-dependent values. An exported library is made from it too."""
         if not self.has_cover:
             raise ValueError(
                 "This model does not record how much training weight reached each leaf, which "
@@ -144,7 +150,7 @@ class Explainer:
             )
         return self._prepare(None, _mean_by_cover(self._trees))
 
-    def _against(self, background: RowsLike, n_jobs: int | None) -> _Prepared:
+    def _against(self, background: RowsLike, n_jobs: int | None) -> Prepared:
         _refuse_gpu(background)
         try:
             cells, scores = self._compiled.run(background, Output(self._outputs.cells), n_jobs)
@@ -157,11 +163,12 @@ class Explainer:
 
     def _prepare(
         self, background: NDArray[np.float64] | None, mean_scores: NDArray[np.float64]
-    ) -> _Prepared:
-        compute = partial(self._outputs.values, self._outputs.engine.method(background))
+    ) -> Prepared:
+        engine = self._outputs.engine
+        method = engine.method(background)
         base = self._link.margins(mean_scores[None])[:, self._scores]
-        output = Output(compute, few_rows=_FEW_ROWS)
-        return _Prepared(output, base if self.n_scores > 1 else base[:, 0])
+        output = Output(partial(self._outputs.values, method), few_rows=_FEW_ROWS)
+        return Prepared(engine, method, output, base if self.n_scores > 1 else base[:, 0])
 
 
 class _Outputs:
@@ -173,7 +180,7 @@ class _Outputs:
     def __init__(self, engine: ShapEngine, rule: StopRule | None) -> None:
         """With a ``rule``, each row's class is predicted too."""
         self.engine, self._rule = engine, rule
-        self._known_picks: WeakKeyDictionary[FoldedTrees, Picks] = WeakKeyDictionary()
+        self._known_picks: WeakKeyDictionary[TreeEnsemble, Picks] = WeakKeyDictionary()
 
     def cells(self, runner: Runner, X: Any, n_jobs: int | None) -> list[Any]:
         """Return the cells that the trees read, and the raw scores."""
@@ -193,21 +200,24 @@ class _Outputs:
         return [values, None if rule is None else runner.decide(rows, rule, n_jobs).verdicts]
 
     def _picks(self, runner: Runner) -> Picks:
-        """Return where a runner's rows hold the original trees' columns.
-
-        A fused program may merge one-hot columns. They are taken apart again, since each is a
-        player of its own, and the sum of their values is not the value of the merged column.
-        """
-        trees, used = _scorer_of(runner).trees, self.engine.used
-        if not isinstance(trees, FoldedTrees):
-            return Picks(used)
+        trees = _scorer_of(runner).trees
         if (picks := self._known_picks.get(trees)) is None:
-            layout = trees.layout
-            merged = np.flatnonzero(layout.category[used])
-            cases = np.array([layout.category, layout.on, layout.off])[:, used[merged], None]
-            picks = Picks(layout.place[used].astype(np.intp), merged, cases)
-            self._known_picks[trees] = picks
+            picks = self._known_picks[trees] = find_picks(trees, self.engine.used)
         return picks
+
+
+def find_picks(trees: TreeEnsemble, used: NDArray[np.intp]) -> Picks:
+    """Return where the rows that ``trees`` read hold the original trees' ``used`` columns.
+
+    A fused program may merge one-hot columns. They are taken apart again, since each is a player of
+    its own, and the sum of their values is not the value of the merged column.
+    """
+    if not isinstance(trees, FoldedTrees):
+        return Picks(used)
+    layout = trees.layout
+    merged = np.flatnonzero(layout.category[used])
+    cases = np.array([layout.category, layout.on, layout.off])[:, used[merged], None]
+    return Picks(layout.place[used].astype(np.intp), merged, cases)
 
 
 def _as_spelled_in(X: Any, names: tuple[str, ...]) -> tuple[str, ...]:

@@ -14,7 +14,9 @@ from earlyvote.runtime.explain.conditions import Conditions, list_conditions, pa
 from earlyvote.runtime.explain.leaf_tables import LeafTables, has_leaf_tables
 from earlyvote.runtime.explain.paths import Ledger, Method, trace_paths
 from earlyvote.runtime.explain.quadrature import Quadrature
-from earlyvote.support.jit.decorators import kernel
+from earlyvote.support.jit.decorators import inlined, kernel
+from earlyvote.support.jit.simd import pointer
+from earlyvote.support.jit.types import Pointer
 from earlyvote.support.threads import count_threads, run_blocks, split_rows
 
 _BLOCK_CELLS = 1 << 21
@@ -57,6 +59,10 @@ class ShapEngine:
     ----------
     used : ndarray
         The columns that the trees read, in ascending order.
+    ledger : Ledger
+        The accounts that a method's totals are for.
+    payees : ndarray of shape (n_payees, 3)
+        The features that each account goes to, as `add_to_features` takes them.
     """
 
     def __init__(self, trees: TreeEnsemble, values: NDArray[np.float64], players: Players) -> None:
@@ -70,10 +76,10 @@ class ShapEngine:
         shared_by = [players.features[place] for place in self.used.tolist()]
         account = np.array([accounts.setdefault(key, len(accounts)) for key in shared_by], np.int64)
         payees = [(index, feature, len(key)) for key, index in accounts.items() for feature in key]
-        self._payees = np.array(payees, np.int64).reshape(-1, 3)
+        self.payees = np.array(payees, np.int64).reshape(-1, 3)
         n_groups, width = trees.grouping.n_groups, values.shape[1]
         first_score = np.arange(n_groups, dtype=np.int64).repeat(trees.n_trees // n_groups) * width
-        self._ledger = Ledger(account[column], len(accounts), first_score, n_groups * width)
+        self.ledger = Ledger(account[column], len(accounts), first_score, n_groups * width)
 
     def method(self, background: NDArray[np.float64] | None) -> Method:
         """Return the method for these background rows (n_rows, n_used), or else for the cover.
@@ -90,26 +96,26 @@ class ShapEngine:
             return Interventional(conditions, paths, ledger, values, others)
 
         if n_used and has_leaf_tables(self._trees, paths):
-            return LeafTables(self._conditions, paths, self._ledger, values.shape[1], general)
-        return general(self._conditions, self._ledger)
+            return LeafTables(self._conditions, paths, self.ledger, values.shape[1], general)
+        return general(self._conditions, self.ledger)
 
     def explain_block(
         self, method: Method, block: NDArray[Any], picks: Picks
     ) -> NDArray[np.float64]:
         """Return (n_rows, n_features, n_scores) for a block whose values have been checked."""
-        values = np.zeros((len(block), self._n_features, self._ledger.n_scores))
-        _pay_out(method.totals(picks.columns(block), len(block)), self._payees, values)
+        values = np.zeros((len(block), self._n_features, self.ledger.n_scores))
+        _pay_out(method.totals(picks.columns(block), len(block)), self.payees, values)
         return values
 
     def explain(
         self, method: Method, rows: Rows, picks: Picks, n_jobs: int | None
     ) -> NDArray[np.float64]:
         """Return (n_rows, n_features, n_scores)."""
-        values = np.zeros((rows.n_rows, self._n_features, self._ledger.n_scores))
+        values = np.zeros((rows.n_rows, self._n_features, self.ledger.n_scores))
 
         def run_block(start: int, stop: int) -> None:
             totals = method.totals(self._read(rows, start, stop, picks), stop - start)
-            _pay_out(totals, self._payees, values[start:stop])
+            _pay_out(totals, self.payees, values[start:stop])
 
         n_threads = count_threads(n_jobs, rows.n_rows * len(self._paths.node) // _THREAD_STEPS)
         blocks = split_rows(rows.n_rows, min(method.block_rows, self._most_rows(rows)), n_threads)
@@ -125,7 +131,7 @@ class ShapEngine:
 
     def _most_rows(self, rows: Rows) -> int:
         n_read = 0 if type(rows) is SparseRows else rows.schema.n_columns
-        n_totals = self._ledger.n_scores * self._ledger.n_accounts
+        n_totals = self.ledger.n_scores * self.ledger.n_accounts
         return max(_BLOCK_CELLS // max(n_read, len(self.used), n_totals, 1), 16)
 
     def _read(self, rows: Rows, start: int, stop: int, picks: Picks) -> NDArray[np.float64]:
@@ -144,12 +150,24 @@ class ShapEngine:
 def _pay_out(
     totals: NDArray[np.float64], payees: NDArray[np.int64], values: NDArray[np.float64]
 ) -> None:
-    """Add the accounts to the features' ``values``.
+    add_to_features(totals, payees, len(values), values.shape[1], pointer(values, 0))
+
+
+@inlined
+def add_to_features(
+    totals: NDArray[np.float64],
+    payees: NDArray[np.int64],
+    n_rows: int,
+    n_features: int,
+    values: Pointer[np.float64],
+) -> None:
+    """Add the accounts to the features' ``values`` (n_rows, n_features, n_scores).
 
     Each row of ``payees`` has an account, a feature, and the number of features that share it.
     """
-    for row in range(len(values)):
+    for row in range(n_rows):
         for index in range(len(payees)):
             account, feature, n_shares = payees[index, 0], payees[index, 1], payees[index, 2]
+            own = pointer(values, (row * n_features + feature) * len(totals))
             for score in range(len(totals)):
-                values[row, feature, score] += totals[score, account, row] / n_shares
+                own[score] += totals[score, account, row] / n_shares

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from earlyvote.model.trees.ensemble import TreeEnsemble
 from earlyvote.runtime.explain.conditions import LANES, Conditions, mark_right, padded
-from earlyvote.runtime.explain.paths import Ledger, Method, Paths
+from earlyvote.runtime.explain.paths import BoundCall, Ledger, Method, Paths, Reserve
 from earlyvote.runtime.trees.kernels.oblivious import find_levels
 from earlyvote.support.jit.decorators import kernel
 from earlyvote.support.jit.scratch import scratch
@@ -55,14 +55,30 @@ class LeafTables(Method):
         tree, account = np.divmod(keys, ledger.n_accounts)
         self._places = ledger.first_score[tree] * ledger.n_accounts + account
         self._table_starts = np.searchsorted(tree, np.arange(len(paths.starts))).astype(np.int64)
-        self._conditions, self._split_starts = conditions, paths.starts
+        in_tree = np.arange(n_splits) - paths.starts[paths.tree]
+        firsts = np.flatnonzero(in_tree & (in_tree + 1) == 0)  # The first split of each level.
+        self._level_starts = np.searchsorted(firsts, paths.starts).astype(np.int64)
+        self._conditions = conditions._replace(
+            column=conditions.column[firsts],
+            threshold=conditions.threshold[firsts],
+            kind=conditions.kind[firsts],
+        )
         self._shape = ledger.n_scores, ledger.n_accounts
 
     def totals(self, columns: NDArray[np.float64], n_rows: int) -> NDArray[np.float64]:
-        totals, (work,) = np.zeros((*self._shape, columns.shape[1])), scratch((2 * _TILE, np.uint8))
-        model = self._conditions, self._split_starts, self._table_starts, self._places, self._tables
-        self._call(_look_up, columns, n_rows, *model, work, totals)
+        totals = np.empty((*self._shape, columns.shape[1]))
+        self._call(_look_up, *self.bind(columns, n_rows, totals, scratch)[1])
         return totals
+
+    def bind(
+        self,
+        columns: NDArray[np.float64],
+        n_rows: int,
+        totals: NDArray[np.float64],
+        reserve: Reserve,
+    ) -> BoundCall:
+        model = self._conditions, self._level_starts, self._table_starts, self._places, self._tables
+        return _look_up, (columns, n_rows, *model, *reserve((2 * _TILE, np.uint8)), totals)
 
 
 @kernel
@@ -70,31 +86,33 @@ def _look_up(
     columns: NDArray[np.float64],
     n_rows: int,
     conditions: Conditions,
-    split_starts: NDArray[np.int64],
+    level_starts: NDArray[np.int64],
     table_starts: NDArray[np.int64],
     places: NDArray[np.int64],
     tables: NDArray[np.float64],
     work: NDArray[np.uint8],
     totals: NDArray[np.float64],
 ) -> None:
-    """Add to ``totals``. ``tables`` is (n_tables, width, n_leaves): one for a tree and an account.
+    """Fill ``totals``. ``tables`` is (n_tables, width, n_leaves): one for a tree and an account.
 
-    ``places`` has each table's index in the first two axes of ``totals``.
+    ``places`` has each table's index in the first two axes of ``totals``. ``conditions`` has one
+    entry for each level, and ``level_starts`` has each tree's first.
     """
-    (_, width, n_leaves), (_, n_accounts, stride) = tables.shape, totals.shape
+    (_, width, n_leaves), (n_scores, n_accounts, stride) = tables.shape, totals.shape
+    for place in range(n_scores * n_accounts):
+        for row in range(0, n_rows, LANES):
+            store(totals, place * stride + row, full(LANES, 0, np.float64))
     leaves, rights = pointer(work, 0), pointer(work, _TILE)
     for first_row in range(0, n_rows, _TILE):
         n, cells = min(_TILE, n_rows - first_row), pointer(columns, first_row)
         n_padded = -(-n // LANES) * LANES
-        for tree in range(len(split_starts) - 1):
+        for tree in range(len(level_starts) - 1):
             for row in range(0, n_padded, LANES):
                 store(leaves, row, full(LANES, 0, np.uint8))
-            first, level = split_starts[tree], 0
-            while first + (1 << level) <= split_starts[tree + 1]:
-                mark_right(conditions, first + (1 << level) - 1, cells, stride, n_padded, rights)
+            for level in range(level_starts[tree + 1] - level_starts[tree]):
+                mark_right(conditions, level_starts[tree] + level, cells, stride, n_padded, rights)
                 for row in range(0, n_padded, LANES):
                     store(leaves, row, load(leaves, row, LANES) | load(rights, row, LANES) << level)
-                level += 1
             for index in range(table_starts[tree], table_starts[tree + 1]):
                 for output in range(width):
                     table = pointer(tables, (index * width + output) * n_leaves)

@@ -2,13 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.model.trees.ensemble import LEAF, TreeEnsemble
 from earlyvote.support.jit.decorators import entry_point
+
+Reserve = Callable[..., tuple[NDArray[Any], ...]]
+"""Returns an array of zeros for each ``(length, dtype)``, which nothing else writes to."""
+BoundCall = tuple[Callable[..., None], tuple[Any, ...]]
+"""A kernel and its arguments."""
 
 
 class Paths(NamedTuple):
@@ -105,3 +110,13 @@ class Method(ABC):
 
         The stride is ``padded(n_rows)``, and the padding may hold anything.
         """
+
+    def bind(
+        self,
+        columns: NDArray[np.float64],
+        n_rows: int,
+        totals: NDArray[np.float64],
+        reserve: Reserve,
+    ) -> BoundCall:
+        """Return the call that fills ``totals``, which an exported library makes in a context."""
+        raise NotImplementedError(f"{type(self).__name__} cannot be exported.")

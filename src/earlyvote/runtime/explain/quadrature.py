@@ -17,7 +17,7 @@ Every row goes through the same operations in the same order, whatever the batch
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ from earlyvote.runtime.explain.conditions import (
     mark_right,
     sort_into_runs,
 )
-from earlyvote.runtime.explain.paths import Ledger, Method, Paths
+from earlyvote.runtime.explain.paths import BoundCall, Ledger, Method, Paths, Reserve
 from earlyvote.support.jit.decorators import helper, inlined, kernel
 from earlyvote.support.jit.scratch import aligned_zeros, scratch
 from earlyvote.support.jit.simd import full, load, pointer, select, store
@@ -139,8 +139,7 @@ class Quadrature(Method):
         sizes = (n_splits + n_forks) * _ENTRY
         n_stored = int((sizes * n_passes).sum()) * values.shape[1]
         self._stored = aligned_zeros((n_stored * (8 * n_stored <= _MOST_STORED_BYTES),), np.float64)
-        if len(self._stored):
-            _store_tables(self._trees, self._stored)
+        self._is_filled = np.zeros(1, np.bool_)
         self._shape = ledger.n_scores, ledger.n_accounts
         n_sums, most_splits = ledger.n_scores * ledger.n_accounts * _POINTS, int(n_splits.max())
         self._tile = min(max(_MOST_SUM_BYTES // (8 * max(n_sums, 1)) // LANES, 1) * LANES, _TILE)
@@ -150,14 +149,31 @@ class Quadrature(Method):
             (n_sums * self._tile, np.float64),
             ((most_splits + 1) * self._tile + len(self._runs.thresholds), np.uint8),
         )
+        if len(self._stored):  # The first call fills the tables, so no two threads may share it.
+            self.totals(np.zeros((int(conditions.column.max()) + 1, LANES)), 1)
 
     def totals(self, columns: NDArray[np.float64], n_rows: int) -> NDArray[np.float64]:
         totals = np.empty((*self._shape, columns.shape[1]))
-        spare_table, products, sums, states = scratch(*self._request)
-        model = self._conditions, self._runs, self._trees, self._stored
-        work = spare_table, products, sums, states
-        self._call(_explain, columns, n_rows, self._tile, *model, *work, totals)
+        memory = self._stored, self._is_filled, *scratch(*self._request)
+        self._call(_explain, *self._arguments(columns, n_rows, memory, totals))
         return totals
+
+    def bind(
+        self,
+        columns: NDArray[np.float64],
+        n_rows: int,
+        totals: NDArray[np.float64],
+        reserve: Reserve,
+    ) -> BoundCall:
+        # The tables are several times the size of the trees, so a library computes its own.
+        memory = reserve((len(self._stored), np.float64), (1, np.bool_), *self._request)
+        return _explain, self._arguments(columns, n_rows, memory, totals)
+
+    def _arguments(
+        self, columns: Any, n_rows: int, memory: tuple[NDArray[Any], ...], totals: Any
+    ) -> tuple[Any, ...]:
+        model = self._conditions, self._runs, self._trees
+        return columns, n_rows, self._tile, *model, *memory, totals
 
 
 @kernel
@@ -169,13 +185,18 @@ def _explain(
     runs: Runs,
     trees: _Trees,
     stored: NDArray[np.float64],
+    is_filled: NDArray[np.bool_],
     spare_table: NDArray[np.float64],
     products: NDArray[np.float64],
     sums: NDArray[np.float64],
     states: NDArray[np.uint8],
     totals: NDArray[np.float64],
 ) -> None:
-    """Fill ``totals``. ``sums`` is laid out by score, group of rows, account, row and point."""
+    """Fill ``totals``. ``sums`` is laid out by score, group of rows, account, row and point.
+
+    ``stored`` is empty, or has room for every tree's tables. ``is_filled`` (1,) says whether an
+    earlier call has written them.
+    """
     n_scores, n_accounts, stride = totals.shape
     group = 1 if n_rows == 1 else _GROUP
     per_group, at_root = n_accounts * group * _POINTS, pointer(products, 0)
@@ -200,11 +221,9 @@ def _explain(
             for output in range(trees.values.shape[1]):
                 own_sums = pointer(sums, (outline[5] + output) * n_groups * per_group)
                 for one_pass in range(outline[3]):
-                    if len(stored):
-                        table = pointer(stored, n_read)
-                        n_read += (n_splits + n_forks) * _ENTRY
-                    else:
-                        table = pointer(spare_table, 0)
+                    table = pointer(stored, n_read) if len(stored) else pointer(spare_table, 0)
+                    n_read += (n_splits + n_forks) * _ENTRY
+                    if not is_filled[0]:
                         _fill_table(trees, tree, output, one_pass, table)
                     if group == 1:
                         own = pointer(states, 1)
@@ -216,6 +235,8 @@ def _explain(
                         _sweep(
                             _GROUP, steps, n_forks, n_splits, table, own, n_padded, at_root, into
                         )
+        if len(stored) and not is_filled[0]:
+            is_filled[0] = True
         for score in range(n_scores):
             for row in range(n):
                 start = (score * n_groups + row // group) * per_group + row % group * _POINTS
@@ -352,14 +373,3 @@ def _fill_table(
                     store(down, state, load(down, state, _POINTS) + factor)
                     so_far = load(down, state + _POINTS, _POINTS)
                     store(down, state + _POINTS, so_far + factor * own_credit)
-
-
-@kernel
-def _store_tables(trees: _Trees, stored: NDArray[np.float64]) -> None:
-    n_written = 0
-    for tree in range(len(trees.outline) // 6):
-        outline = pointer(trees.outline, 6 * tree)
-        for output in range(trees.values.shape[1]):
-            for one_pass in range(outline[3]):
-                _fill_table(trees, tree, output, one_pass, pointer(stored, n_written))
-                n_written += (outline[1] + outline[2]) * _ENTRY
