@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from earlyvote.compiler.export.errors import refusal
-from earlyvote.compiler.export.features import lower_steps
+from earlyvote.compiler.export.features import Features, lower_steps
 from earlyvote.compiler.export.heads import respond
 from earlyvote.compiler.export.image import Address, Image, PerRow
 from earlyvote.compiler.export.links import Values, calibrated
@@ -32,6 +32,9 @@ class Shared(NamedTuple):
 class Lowered(ABC):
     """The calls that take one model from its slots to its raw scores."""
 
+    features: Features
+    """What the trees read. Only a model that is one set of trees has it."""
+
     def __init__(self, shared: Shared, model: Model) -> None:
         self.image, self.model = shared.image, model
 
@@ -49,7 +52,7 @@ class Lowered(ABC):
 class _Trees(Lowered):
     def __init__(self, shared: Shared, model: Model) -> None:
         super().__init__(shared, model)
-        self._steps, X, trees = lower_steps(*shared, model)
+        self._steps, X, trees = self.features = lower_steps(*shared, model)
         conventions = cast(TreeScorer, model.scorer).schema.conventions
         self._calls = TreeCalls(self.image, trees, X, conventions)
 

@@ -14,7 +14,7 @@ def words(*names: str) -> np.dtype[np.void]:
 # These four lists are repeated in the C header.
 OK, BAD_ARGUMENT, BAD_COLUMNS, BAD_VALUE = range(4)
 NULL, NUMBER, TEXT = range(3)
-PREDICT, PREDICT_PROBA, DECISION_FUNCTION, SCORE_SAMPLES, DECIDE, N_OUTPUTS = range(6)
+PREDICT, PREDICT_PROBA, DECISION_FUNCTION, SCORE_SAMPLES, DECIDE, EXPLAIN, N_OUTPUTS = range(7)
 VALUE = words("name", "type", "number", "text", "length")
 
 FLOAT32, TIME, ZONED_TIME = range(3, 6)
@@ -35,6 +35,7 @@ CONTEXT = words(
     "problems",  # The address of each problem's text.
     "fault",  # A `FAULT`.
     "outputs",  # An `OUTPUT` for each of `N_OUTPUTS`.
+    "target",  # Where the caller wants the results of the current block.
     "block_rows",
     "columns",
     "n_columns",
@@ -50,6 +51,7 @@ MESSAGE_BYTES = 512
 FAULT = words("row", "column", "problem")
 """Why a block was refused. ``row`` counts from the start of the block."""
 OUTPUT = words("call", "results", "width")
+"""If ``results`` is 0, the call writes to the context's ``target`` itself."""
 COLUMN = words("name", "label", "is_needed", "slots", "n_slots")
 """One of the user's columns. ``label`` is how messages name it."""
 
@@ -84,7 +86,7 @@ PROBLEMS = (
     " has an Arrow type that cannot be read. Cast it to numbers, text or timestamps.",
     " is damaged: its Arrow buffers do not fit together.",
     "A pointer is null, or a count is negative or too large.",
-    "This model does not have that output.",
+    "This library does not have that output. SHAP values need export(..., explain=True).",
     "The number of columns is not the model's. Pass the columns that it was fitted on.",
     "This model has categories, which a matrix cannot hold. Pass named values, or Arrow data.",
     "Either every value of a row must have a name, or none. A model without names takes none.",
