@@ -416,7 +416,7 @@ class Predictor:
         build = partial(read_predictor, n_jobs=None, allow_skops=allow_skops)
         write_file(path, write_predictor(self, allow_skops), build)
 
-    def export(self, folder: PathLike, *, target: str | None = None) -> None:
+    def export(self, folder: PathLike, *, target: str | None = None, explain: bool = False) -> None:
         """Write a shared library, its C header and a Python package, which need no earlyvote.
 
         The library holds the pipeline, the trees and the stopping rule. It is compared with this
@@ -429,10 +429,13 @@ class Predictor:
             empty or hold an earlier export, which is replaced.
         target : {"x86_64-linux", "aarch64-linux"}, optional
             The system that the library is for. By default, this one.
+        explain : bool, default=False
+            Whether the library also gives the path-dependent SHAP values of `explain`. That adds
+            about 100 bytes for each split.
         """
         from earlyvote.exporting.export import export_model  # Other programs start without it.
 
-        export_model(self._compiled, self._rule.boundary, folder, target)
+        export_model(self._compiled, self._rule.boundary, folder, target, explain)
 
     def __sklearn_tags__(self) -> "Tags":
         """scikit-learn's scorers and displays ask this, to learn what kind of model it is."""

@@ -34,9 +34,9 @@ def import_folder(folder):
     return package
 
 
-def exported(predictor, folder):
+def exported(predictor, folder, **options):
     with this_processor_only():
-        predictor.export(folder)
+        predictor.export(folder, **options)
     return import_folder(folder)
 
 

@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+from earlyvote.compiler.export.explanations import explainer_for
 from earlyvote.compiler.export.folder import check_name, replacing_folder, write_files
 from earlyvote.compiler.export.linking import find_linker
 from earlyvote.compiler.export.lower import build_library, lower_model
@@ -17,16 +18,18 @@ from earlyvote.support.jit.background import waiting_for_kernels
 
 @waiting_for_kernels()
 def export_model(
-    compiled: CompiledModel, rule: StopRule, folder: PathLike, target: str | None
+    compiled: CompiledModel, rule: StopRule, folder: PathLike, target: str | None, explain: bool
 ) -> None:
     name, place = check_name(Path(folder).absolute()), Path(folder).resolve()
     target, host = check_target(target), host_target()
     find_linker(target)  # Fail before the slow part.
+    explainer = explainer_for(compiled, rule) if explain else None
     with replacing_folder(place) as draft, tempfile.TemporaryDirectory() as spare:
-        lowered, library = lower_model(compiled.model, rule), draft / f"lib{name}.so"
+        lowered = lower_model(compiled.model, rule, explainer)
+        library = draft / f"lib{name}.so"
         build_library(lowered, name, target, library)
         write_files(draft, name, target, lowered.description)
         if target != host:  # This machine cannot run it, so the same image is verified in a twin.
             build_library(lowered, name, host, library := Path(spare, library.name))
         with Library(str(draft), str(library)) as loaded:
-            verify_library(loaded, compiled, rule)
+            verify_library(loaded, compiled, rule, explainer)

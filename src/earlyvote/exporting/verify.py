@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from earlyvote.compiler.explainer import Explainer
 from earlyvote.compiler.export.errors import ExportError
+from earlyvote.compiler.export.package.explanations import explain
 from earlyvote.compiler.export.package.library import Library
 from earlyvote.compiler.lower import CompiledModel
 from earlyvote.importers.verification.cells import any_numbers, each_in_turn, model_cells
@@ -21,6 +23,7 @@ from earlyvote.runtime import outputs
 
 _N_ROWS, _MOST_CELLS, _N_AWKWARD = 400, 1 << 17, 60
 _REPEATED_ROWS = 2048  # Enough for the kernels that only large batches use.
+_MOST_NODE_VISITS = 1 << 25  # Explaining a row visits every node, once for each value of a leaf.
 _AWKWARD = None, np.nan, 0.0, -1.0, 0.5, 1e10, np.inf, "unseen", "", " "
 _GUESSED_CATEGORIES = [*range(16), *"abcdefABCDEF"]
 Row = list[Any]
@@ -33,7 +36,9 @@ def tolerance_for(model: Model) -> float:
     return 1e-6 if any(values.dtype == np.float32 for values in sums) else 1e-13
 
 
-def verify_library(library: Library, compiled: CompiledModel, rule: StopRule) -> None:
+def verify_library(
+    library: Library, compiled: CompiledModel, rule: StopRule, explainer: Explainer | None
+) -> None:
     """Raise `ExportError` unless every output agrees, for single rows and for batches."""
     inputs, model, methods = compiled.inputs, compiled.model, library.methods()
     names = [spec.name for spec in inputs.columns]
@@ -41,10 +46,11 @@ def verify_library(library: Library, compiled: CompiledModel, rule: StopRule) ->
 
     library.narrows = False  # Lists stand for dicts here, whatever their cells' types.
 
+    def named(rows: Sequence[Row]) -> Sequence[Any]:
+        return [dict(zip(names, row, strict=True)) for row in rows] if inputs.has_names else rows
+
     def ask(method: str, rows: Sequence[Row]) -> Any:
-        return methods[method](
-            [dict(zip(names, r, strict=True)) for r in rows] if inputs.has_names else rows
-        )
+        return methods[method](named(rows))
 
     def expect(output: outputs.Output[Any], rows: Sequence[Row]) -> Any:
         with np.errstate(all="ignore"):
@@ -80,6 +86,29 @@ def verify_library(library: Library, compiled: CompiledModel, rule: StopRule) ->
                         f"its {method} gives {own[place]} where the predictor gives "
                         f"{wanted[places[place]]}, for the row {rows[places[place]]!r:.300}"
                     )
+    if explainer is not None:
+        rows = _rows_to_explain(rows, model)
+        values = expect(explainer.by_cover.output, rows)[0]
+        _compare_values(lambda part: explain(library, named(part)).values, rows, values)
+
+
+def _rows_to_explain(rows: list[Row], model: Model) -> list[Row]:
+    """Return rows of every kind: all of them for a small model, and a few for a large one."""
+    assert isinstance(model.scorer, TreeScorer)
+    n_visits = len(model.scorer.trees.feature) * model.scorer.trees.width
+    return rows[:: -(-len(rows) // max(_MOST_NODE_VISITS // n_visits, 4))]
+
+
+def _compare_values(ask: Callable[[list[Row]], Any], rows: list[Row], expected: Any) -> None:
+    """The library runs the predictor's kernels, so its SHAP values must agree to the last bit."""
+    for part in (slice(1), slice(None), slice(-1, None)):
+        found = np.reshape(ask(rows[part]), expected[part].shape)
+        if len(wrong := np.argwhere(found != expected[part])):
+            place = tuple(wrong[0])
+            raise _failure(
+                f"its explain gives {found[place]} where the predictor gives "
+                f"{expected[part][place]}, for the row {rows[part][place[0]]!r:.300}"
+            )
 
 
 def _expected(

@@ -17,7 +17,7 @@ from earlyvote.compiler.export.description import Description
 
 _NAME = re.compile("[A-Za-z][A-Za-z0-9_]{0,63}")
 _MAKER = "earlyvote"
-_COPIED = "library.py", "arrow.py"
+_COPIED = "library.py", "arrow.py", "explanations.py"
 _INIT = '''"""A model that earlyvote exported. It needs only the standard library.
 
 ``predict`` takes a dict, a list of dicts or of rows, an array, a data frame or Arrow data.
@@ -32,6 +32,25 @@ _library = _Library(_os.path.dirname(__file__))
 columns, classes = _library.columns, _library.description["classes"]
 _methods = _library.methods()
 '''
+_EXPLAIN = '''
+
+def explain(X, background=None):
+    """Return path-dependent SHAP values, as an `explanations.Explanation`."""
+    if background is not None:
+        raise ValueError(
+            "An exported model takes no background. Leave it out for path-dependent values, or "
+            "call explain on the predictor, with earlyvote."
+        )
+    from .explanations import explain
+
+    return explain(_library, X)
+'''
+_NO_EXPLAIN = """
+
+def __getattr__(name):
+    hint = ". Export the model again, with explain=True" if name == "explain" else ""
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
+"""
 _PYPROJECT = """[build-system]
 requires = []
 build-backend = "_build"
@@ -57,6 +76,7 @@ def write_files(folder: Path, name: str, target: str, description: Description) 
     methods = [*description["outputs"], *["decide"] * description["decides"]]
     texts = {own: (sources / own).read_text("utf-8") for own in _COPIED}
     texts["__init__.py"] = _INIT + "".join(f'{own} = _methods["{own}"]\n' for own in methods)
+    texts["__init__.py"] += _EXPLAIN if description["explanation"] else _NO_EXPLAIN
     header = Template((sources / "header.h").read_text("utf-8"))
     texts[f"{name}.h"] = header.substitute(name=name, NAME=name.upper())
     installed = [*texts, library, "model.json"]

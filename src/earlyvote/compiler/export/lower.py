@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from earlyvote.compiler.explainer import Explainer
 from earlyvote.compiler.export import interface
 from earlyvote.compiler.export.description import Description, describe
 from earlyvote.compiler.export.errors import refusal
+from earlyvote.compiler.export.explanations import lower_explainer
 from earlyvote.compiler.export.features import is_plain
 from earlyvote.compiler.export.heads import respond
 from earlyvote.compiler.export.image import Address, Image, Word
@@ -25,7 +27,7 @@ from earlyvote.model.rules.stop_rule import StopRule
 from earlyvote.model.steps.base import split_counters
 from earlyvote.runtime.library import records
 
-_OUTPUTS = "predict", "predict_proba", "decision_function", "score_samples", "decide"
+_OUTPUTS = "predict", "predict_proba", "decision_function", "score_samples", "decide", "explain"
 """In the order of their codes."""
 _MOST_ROWS, _FEWEST_ROWS, _BLOCK_CELLS = 1 << 14, 64, 1 << 19
 
@@ -39,7 +41,8 @@ class LoweredModel(NamedTuple):
     description: Description
 
 
-def lower_model(model: Model, rule: StopRule) -> LoweredModel:
+def lower_model(model: Model, rule: StopRule, explainer: Explainer | None) -> LoweredModel:
+    """With an ``explainer``, the library computes SHAP values too."""
     check_exportable(model)
     inputs, image = InputSpec(model), Image(_block_rows(model))
     shared = Shared(image, SlotTable(image, inputs.columns), image.records(records.FAULT, {}))
@@ -47,6 +50,11 @@ def lower_model(model: Model, rule: StopRule) -> LoweredModel:
     shared.slots.check_unread_numbers()
     offered = {*model.head.methods, *["decide"] * model.gives_one_class}
     outputs = {name: _lower_output(lowered, name, rule) for name in _OUTPUTS if name in offered}
+    description = describe(model, shared.slots, [*outputs]) | {"explanation": None}
+    if explainer is not None:
+        outputs["explain"], description["explanation"] = lower_explainer(
+            image, explainer, lowered.features
+        )
     context = _context(model, shared) | {
         "outputs": image.records(records.OUTPUT, *(outputs.get(name, {}) for name in _OUTPUTS))
     }
@@ -54,17 +62,27 @@ def lower_model(model: Model, rule: StopRule) -> LoweredModel:
     if not (context["takes_matrix"] or inputs.has_names or has_text):
         what = "its unnamed columns, in which a number could be either a category or its code"
         raise refusal(what, "Fit the model on a frame whose columns have names.")
-    description = describe(model, shared.slots, [*outputs])
     description |= {own: context[own] for own in ("respells", "takes_matrix", "takes_float32")}
-    facts: dict[str, interface.Fact] = {
-        "n_columns": len(inputs.columns),
+    facts = _facts(image, description)
+    facts["width"] = [outputs[name]["width"] if name in outputs else 0 for name in _OUTPUTS]  # type: ignore[assignment]
+    return LoweredModel(image.finish(context), list(image.functions), facts, description)
+
+
+def _facts(image: Image, description: Description) -> dict[str, interface.Fact]:
+    """Return what each of the C functions that describe the model returns."""
+    explanation = description["explanation"] or {"feature_names": [], "base_values": []}
+    names, base_values = explanation["feature_names"], np.array(explanation["base_values"], float)
+    return {
+        "n_columns": len(description["columns"]),
         "column_name": [image.text(own["name"] or "") for own in description["columns"]],
         "column_type": [image.text(own["type"]) for own in description["columns"]],
         "n_classes": len(description["class_names"]),
         "class_name": list(map(image.text, description["class_names"])),
-        "width": [outputs[name]["width"] if name in outputs else 0 for name in _OUTPUTS],  # type: ignore[dict-item]
+        "n_features": len(names),
+        "feature_name": list(map(image.text, names)),
+        "n_scores": len(base_values),
+        "base_values": image.address(base_values) if len(base_values) else 0,
     }
-    return LoweredModel(image.finish(context), list(image.functions), facts, description)
 
 
 def _block_rows(model: Model) -> int:

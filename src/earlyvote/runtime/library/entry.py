@@ -86,11 +86,12 @@ def answer(
             is_read = read_values(context, rows + _VALUE_BYTES * first * width, n, width)
         else:
             is_read = read_batch(context, width, rows, first, n)
+        context.target = out + 8 * first * wanted.width
         if not is_read or run_call(wanted.call, n) < 0:
             return _report(context, first)
         results = memory_at(wanted.results, np.float64)
-        target = memory_at(out + 8 * first * wanted.width, np.float64)
-        for index in range(n * wanted.width):
+        target = memory_at(context.target, np.float64)
+        for index in range(n * wanted.width if wanted.results else 0):
             target[index] = results[index]
     return OK
 

@@ -251,6 +251,9 @@ def _add_export(export: argparse.ArgumentParser) -> None:
         choices=("x86_64-linux", "aarch64-linux"),
         help="the system that the library is for (default: this one)",
     )
+    export.add_argument(
+        "--explain", action="store_true", help="make the library give SHAP values too"
+    )
 
 
 def _add_saved_model(command: argparse.ArgumentParser) -> None:

@@ -39,10 +39,29 @@ enum {
     ${NAME}_PREDICT_PROBA = 1,     /* The probability of each class, from every member. */
     ${NAME}_DECISION_FUNCTION = 2, /* The margins, or the score behind the bands. */
     ${NAME}_SCORE_SAMPLES = 3,     /* For an isolation forest. */
-    ${NAME}_DECIDE = 4             /* The index of a class, and the number of members asked. */
+    ${NAME}_DECIDE = 4,            /* The index of a class, and the number of members asked. */
+    ${NAME}_EXPLAIN = 5            /* SHAP values, as described below. */
 };
 /* 0 if the model does not have this output. */
 int64_t ${name}_width(int64_t output);
+
+/* ---- Explanations. They are there if the model was exported with explain=True. Otherwise these
+ * functions return 0 or NULL.
+ *
+ * ${NAME}_EXPLAIN gives exact, path-dependent SHAP values from every tree. There is no background.
+ * A row's value for a feature and a score is at out[(row * n_features + feature) * n_scores + score].
+ * For each score, the row's values and the base value sum to the score. That is a boosted model's
+ * margin, before any link, or a forest's number or probability.
+ *
+ * A context's first explanation is slower, since it fills tables of up to 64 MB in the context. */
+
+/* The features are the model's columns, in order, and then any that its steps make from several. */
+int64_t ${name}_n_features(void);
+const char *${name}_feature_name(int64_t feature);
+/* Two classes have one score, for the second. Otherwise each class, or each output, has one. */
+int64_t ${name}_n_scores(void);
+/* The mean of each score over the training data: ${name}_n_scores() doubles. */
+const double *${name}_base_values(void);
 
 /* ---- Contexts. Each holds working memory, and serves one thread at a time. */
 

@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any
 
-_OUTPUTS = "predict", "predict_proba", "decision_function", "score_samples", "decide"
+_OUTPUTS = "predict", "predict_proba", "decision_function", "score_samples", "decide", "explain"
 _NULL, _NUMBER, _TEXT = range(3)
 _ADDRESS, _COUNT = ctypes.c_void_p, ctypes.c_int64
 _FLOATS, _NUMBERS = {float}, {float, int, bool}
@@ -116,12 +116,26 @@ class Library:
         indices, n_members = found.astype(int).reshape(-1, 2).T
         return sys.modules["numpy"].array(classes).take(indices), n_members
 
+    def run_each(self, names: Sequence[str], X: Any) -> list[Any]:
+        """Return what `_run` returns for each of several outputs. A stream is read only once."""
+        outputs = list(map(_OUTPUTS.index, names))
+        if not _is_arrow(X):
+            return [self._run(output, X) for output in outputs]
+        context = self._take_context()
+        try:
+            return self._from_batches(context, outputs, X)
+        finally:
+            self._idle.append(context)
+
+    def _take_context(self) -> _Context:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return _Context(self)
+
     def _run(self, output: int, X: Any) -> Any:
         """Return the results as a flat list or, for arrays and Arrow data, a flat NumPy array."""
-        try:
-            context = self._idle.pop()
-        except IndexError:
-            context = _Context(self)
+        context = self._take_context()
         try:
             if type(X) is dict:
                 return self._one_row(context, output, self._cells_of(X, 0))
@@ -155,10 +169,10 @@ class Library:
             if len(rows) == 1:
                 return self._one_row(context, output, self._cells_of(rows[0], 0))
             return self._from_rows(context, output, rows)
-        if hasattr(X, "to_dict") and hasattr(X, "iloc"):
+        if _is_pandas(X):
             return _as_array(self._from_pandas(context, output, X))
-        if hasattr(X, "__arrow_c_stream__") or hasattr(X, "__arrow_c_array__"):
-            return _as_array(self._from_batches(context, output, X))
+        if _is_arrow(X):
+            return self._from_batches(context, [output], X)[0]
         if hasattr(X, "to_arrow"):  # Polars before 1.3.
             return self._many_rows(context, output, X.to_arrow())
         if getattr(X, "ndim", None) != 2 or not hasattr(X, "__array_interface__"):
@@ -210,16 +224,18 @@ class Library:
         named = rows if names[0] is None else [dict(zip(names, row, strict=True)) for row in rows]
         return self._from_rows(context, output, named)
 
-    def _from_batches(self, context: _Context, output: int, X: Any) -> Any:
+    def _from_batches(self, context: _Context, outputs: list[int], X: Any) -> list[Any]:
         from .arrow import batches
 
-        found, width = bytearray(), self.widths[output]
+        found, first_row = [bytearray() for _ in outputs], 0
         for schema, batch, n_rows in batches(X):
-            results = (ctypes.c_double * (n_rows * width))()
-            if self._from_arrow(context.address, output, schema, batch, n_rows, results):
-                raise self._error(context, len(found) // (8 * width))
-            found += results
-        return memoryview(found).cast("d")
+            for output, own in zip(outputs, found, strict=True):
+                results = (ctypes.c_double * (n_rows * self.widths[output]))()
+                if self._from_arrow(context.address, output, schema, batch, n_rows, results):
+                    raise self._error(context, first_row)
+                own.extend(memoryview(results))
+            first_row += n_rows
+        return [_as_array(memoryview(own).cast("d")) for own in found]
 
     def _check_lists(self, rows: Sequence[Any]) -> None:
         """Apply `_check_fits_float32` to lists that NumPy would not turn into floats."""
@@ -329,6 +345,15 @@ class Library:
             row, _, rest = message[4:].partition(":")
             message = f"Row {first_row + int(row)}:{rest}" if row.isdigit() else message
         return ValueError(message)
+
+
+def _is_pandas(X: Any) -> bool:
+    return hasattr(X, "to_dict") and hasattr(X, "iloc")
+
+
+def _is_arrow(X: Any) -> bool:
+    offers_arrow = hasattr(X, "__arrow_c_stream__") or hasattr(X, "__arrow_c_array__")
+    return offers_arrow and not _is_pandas(X)
 
 
 def _large_integers(integers: Any) -> list[int]:
