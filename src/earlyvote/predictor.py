@@ -427,7 +427,7 @@ class Predictor:
         folder : str or path
             Its name is the package's, and the prefix of every C symbol. If it exists, it must be
             empty or hold an earlier export, which is replaced.
-        target : {"x86_64-linux", "aarch64-linux"}, optional
+        target : {"x86_64-linux", "aarch64-linux", "x86_64-windows"}, optional
             The system that the library is for. By default, this one.
         explain : bool, default=False
             Whether the library also gives the path-dependent SHAP values of `explain`. That adds

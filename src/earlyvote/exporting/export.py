@@ -8,7 +8,7 @@ from earlyvote.compiler.export.folder import check_name, replacing_folder, write
 from earlyvote.compiler.export.linking import find_linker
 from earlyvote.compiler.export.lower import build_library, lower_model
 from earlyvote.compiler.export.package.library import Library
-from earlyvote.compiler.export.targets import check_target, host_target
+from earlyvote.compiler.export.targets import check_target, host_target, library_file
 from earlyvote.compiler.lower import CompiledModel
 from earlyvote.exporting.verify import verify_library
 from earlyvote.model.rules.stop_rule import StopRule
@@ -26,10 +26,11 @@ def export_model(
     explainer = explainer_for(compiled, rule) if explain else None
     with replacing_folder(place) as draft, tempfile.TemporaryDirectory() as spare:
         lowered = lower_model(compiled.model, rule, explainer)
-        library = draft / f"lib{name}.so"
+        library = draft / library_file(name, target)
         build_library(lowered, name, target, library)
         write_files(draft, name, target, lowered.description)
         if target != host:  # This machine cannot run it, so the same image is verified in a twin.
-            build_library(lowered, name, host, library := Path(spare, library.name))
+            library = Path(spare, library_file(name, host))
+            build_library(lowered, name, host, library)
         with Library(str(draft), str(library)) as loaded:
             verify_library(loaded, compiled, rule, explainer)

@@ -14,6 +14,7 @@ from pathlib import Path
 from string import Template
 
 from earlyvote.compiler.export.description import Description
+from earlyvote.compiler.export.targets import library_file
 
 _NAME = re.compile("[A-Za-z][A-Za-z0-9_]{0,63}")
 _MAKER = "earlyvote"
@@ -72,19 +73,19 @@ def check_name(folder: Path) -> str:
 
 def write_files(folder: Path, name: str, target: str, description: Description) -> None:
     """Write everything but the shared library, which must be there already."""
-    sources, library = files("earlyvote.compiler.export.package"), f"lib{name}.so"
+    sources, library = files("earlyvote.compiler.export.package"), library_file(name, target)
     methods = [*description["outputs"], *["decide"] * description["decides"]]
     texts = {own: (sources / own).read_text("utf-8") for own in _COPIED}
     texts["__init__.py"] = _INIT + "".join(f'{own} = _methods["{own}"]\n' for own in methods)
     texts["__init__.py"] += _EXPLAIN if description["explanation"] else _NO_EXPLAIN
     header = Template((sources / "header.h").read_text("utf-8"))
     texts[f"{name}.h"] = header.substitute(name=name, NAME=name.upper())
-    installed = [*texts, library, "model.json"]
+    installed = [*texts, *sorted(path.name for path in folder.iterdir()), "model.json"]
     texts |= {"pyproject.toml": _PYPROJECT, "_build.py": (sources / "build.py").read_text("utf-8")}
     # pip tells two exports apart by their versions.
     digest = hashlib.sha256((folder / library).read_bytes()).hexdigest()[:12]
     about = {"made_by": _MAKER, "name": name, "target": target, "version": f"1+h{digest}"}
-    listing = {"installed": installed, "files": sorted({*installed, *texts})}
+    listing = {"library": library, "installed": installed, "files": sorted({*installed, *texts})}
     texts["model.json"] = json.dumps(about | listing | description, indent=1) + "\n"
     for own, text in texts.items():
         (folder / own).write_text(text, "utf-8")

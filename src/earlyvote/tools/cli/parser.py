@@ -248,7 +248,7 @@ def _add_export(export: argparse.ArgumentParser) -> None:
     )
     export.add_argument(
         "--target",
-        choices=("x86_64-linux", "aarch64-linux"),
+        choices=("x86_64-linux", "aarch64-linux", "x86_64-windows"),
         help="the system that the library is for (default: this one)",
     )
     export.add_argument(

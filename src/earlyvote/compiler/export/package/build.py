@@ -13,7 +13,8 @@ def build_wheel(
     folder = Path(__file__).parent
     about = json.loads((folder / "model.json").read_text(encoding="utf-8"))
     name, version = about["name"], about["version"]
-    tag = f"py3-none-linux_{about['target'].removesuffix('-linux')}"
+    machine, system = about["target"].split("-")
+    tag = "py3-none-win_amd64" if system == "windows" else f"py3-none-linux_{machine}"
     distribution = "_".join(part for part in name.lower().split("_") if part)
     info = f"{distribution}-{version}.dist-info"
 

@@ -1,4 +1,5 @@
-/* $name: a model that earlyvote exported. Link with lib$name.so, which needs only libc and libm.
+/* $name: a model that earlyvote exported. On Linux, link with lib$name.so, which needs only libc and
+ * libm. On Windows, link with $name.lib, and put $name.dll beside the program.
  *
  *     ${name}_context *context = ${name}_open();
  *     double label;

@@ -56,8 +56,8 @@ class Library:
             self.description = about = json.load(file)
         self.columns, self._labels = about["columns"], about["labels"]
         self._names = [column["name"] for column in self.columns]
-        self._name = name = about["name"]
-        self._native = ctypes.CDLL(path or os.path.join(os.path.abspath(folder), f"lib{name}.so"))
+        self._name = about["name"]
+        self._native = ctypes.CDLL(path or os.path.join(os.path.abspath(folder), about["library"]))
 
         self.open_context = self._function("open", _ADDRESS)
         self.close_context = self._function("close", None, _ADDRESS)
