@@ -17,6 +17,8 @@ from earlyvote.compiler.export.description import Description
 from earlyvote.compiler.export.targets import library_file
 
 _NAME = re.compile("[A-Za-z][A-Za-z0-9_]{0,63}")
+_TAKEN_IN_C = "c", "m", "features", "stdint", "iconv", "mq", "sem", "shm"
+"""The library, its header or its ``open`` function would hide one of the system's own."""
 _MAKER = "earlyvote"
 _COPIED = "library.py", "arrow.py", "explanations.py"
 _INIT = '''"""A model that earlyvote exported. It needs only the standard library.
@@ -67,6 +69,11 @@ def check_name(folder: Path) -> str:
             f"The folder's name, {name!r}, becomes a Python package's and a prefix in C. Use up to "
             "64 ASCII letters, digits and underscores, starting with a letter. Avoid Python's "
             "keywords, and the names of its standard modules."
+        )
+    if name in _TAKEN_IN_C:
+        raise ValueError(
+            f"The folder's name, {name!r}, would clash with C's standard library. Choose another, "
+            f"such as '{name}_model'."
         )
     return name
 

@@ -1,5 +1,6 @@
 """Lowering a model and its rule to an image, and building a shared library from that."""
 
+import hashlib
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -65,7 +66,10 @@ def lower_model(model: Model, rule: StopRule, explainer: Explainer | None) -> Lo
     description |= {own: context[own] for own in ("respells", "takes_matrix", "takes_float32")}
     facts = _facts(image, description)
     facts["width"] = [outputs[name]["width"] if name in outputs else 0 for name in _OUTPUTS]  # type: ignore[assignment]
-    return LoweredModel(image.finish(context), list(image.functions), facts, description)
+    content, functions = image.finish(context), list(image.functions)
+    digest = hashlib.sha256(content + ascii((functions, description)).encode()).hexdigest()
+    facts["fingerprint"] = description["fingerprint"] = int(digest[:13], 16)  # Exact as a double.
+    return LoweredModel(content, functions, facts, description)
 
 
 def _facts(image: Image, description: Description) -> dict[str, interface.Fact]:

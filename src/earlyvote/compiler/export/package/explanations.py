@@ -92,7 +92,8 @@ def _as_spelled_in(X: Any, names: tuple[str, ...]) -> tuple[str, ...]:
     """Restore the spaces that LightGBM stored as underscores, from the names that ``X`` has."""
     given = X[0] if isinstance(X, list | tuple) and X else X
     if not isinstance(given, Mapping):
-        given = X.column_names if hasattr(X, "column_names") else getattr(X, "columns", ())
+        is_pyarrow = type(X).__module__.startswith("pyarrow") and hasattr(X, "schema")
+        given = X.schema.names if is_pyarrow else getattr(X, "columns", ())
     texts = {own for own in given if isinstance(own, str)}
     spaced = {own.replace(" ", "_"): own for own in texts if " " in own}
     return tuple(name if name in texts else spaced.get(name, name) for name in names)

@@ -30,6 +30,9 @@ const char *${name}_column_type(int64_t column);
 int64_t ${name}_n_classes(void);
 const char *${name}_class_name(int64_t index);
 
+/* A number that tells this model from another export, as for a log. It is also in model.json. */
+int64_t ${name}_fingerprint(void);
+
 /* The code that runs on this machine: "avx512", "avx2", "plain" or "neon". */
 const char *${name}_processor(void);
 
@@ -73,7 +76,9 @@ void ${name}_close(${name}_context *context);
 /* Why the last request failed, with the row and the column. It is valid until the next request. */
 const char *${name}_message(const ${name}_context *context);
 
-/* ---- Requests. Each returns a status. After a failure, `out` holds nothing of use. */
+/* ---- Requests. Each writes n_rows * ${name}_width(output) doubles to `out`, and returns a status.
+ * One bad row fails the whole request. `out` then holds nothing of use, and the context is still
+ * good. A request runs on the calling thread, and keeps none of its pointers. */
 
 enum {
     ${NAME}_OK = 0,
@@ -82,7 +87,8 @@ enum {
     ${NAME}_BAD_VALUE = 3     /* The model refuses a cell, such as an unknown category. */
 };
 
-/* Rows of numbers, one after another, in the order of the columns. NaN is a missing value. */
+/* Rows of numbers, one after another, in the order of the columns. NaN is a missing value.
+ * An XGBoost or LightGBM model with categories takes no matrix, and returns BAD_COLUMNS. */
 int ${name}_from_matrix(${name}_context *context, int output, const double *rows,
     int64_t n_rows, int64_t n_columns, double *out);
 
@@ -101,7 +107,7 @@ int ${name}_from_values(${name}_context *context, int output, const ${name}_valu
 
 /* A record batch, by Arrow's C data interface. Columns are found by name. They may hold numbers,
  * booleans, text, dates or timestamps, with or without a dictionary. The batch is not released.
- * `out` has room for `most_rows` rows. */
+ * `out` has room for `most_rows` rows, and a longer batch is a BAD_ARGUMENT. */
 struct ArrowSchema;
 struct ArrowArray;
 int ${name}_from_arrow(${name}_context *context, int output, const struct ArrowSchema *schema,

@@ -1,5 +1,7 @@
 """Calling an exported model's shared library from Python, with only the standard library."""
 
+from __future__ import annotations
+
 import ctypes
 import json
 import os
@@ -9,12 +11,16 @@ from array import array
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 from operator import itemgetter
-from typing import Any
+
+TYPE_CHECKING = False  # Importing `typing` would slow the start.
+if TYPE_CHECKING:
+    from typing import Any
 
 _OUTPUTS = "predict", "predict_proba", "decision_function", "score_samples", "decide", "explain"
 _NULL, _NUMBER, _TEXT = range(3)
 _ADDRESS, _COUNT = ctypes.c_void_p, ctypes.c_int64
 _FLOATS, _NUMBERS = {float}, {float, int, bool}
+_MOST_RELOADS = 1000
 _ONE_ROW = "A dictionary is one row. For several, pass a list of dictionaries or a data frame."
 
 
@@ -31,7 +37,7 @@ class _Value(ctypes.Structure):
 class _Context:
     """The library's working memory for one thread at a time, and buffers for a single row."""
 
-    def __init__(self, library: "Library") -> None:
+    def __init__(self, library: Library) -> None:
         self._close, self.address = library.close_context, _ADDRESS(library.open_context())
         if not self.address:
             raise MemoryError("There is no memory for the model's context.")
@@ -42,7 +48,7 @@ class _Context:
     def close(self) -> None:
         if self.address:
             self._close(self.address)
-            self.address = _ADDRESS()
+            self.address.value = None  # As Python exits, the module's own names may be gone.
 
     __del__ = close
 
@@ -57,7 +63,7 @@ class Library:
         self.columns, self._labels = about["columns"], about["labels"]
         self._names = [column["name"] for column in self.columns]
         self._name = about["name"]
-        self._native = ctypes.CDLL(path or os.path.join(os.path.abspath(folder), about["library"]))
+        self._load(path or os.path.join(os.path.abspath(folder), about["library"]))
 
         self.open_context = self._function("open", _ADDRESS)
         self.close_context = self._function("close", None, _ADDRESS)
@@ -76,7 +82,19 @@ class Library:
         }
         self._pick = itemgetter(*self._names, self._names[0])  # Never a lone cell, for one column.
 
-    def __enter__(self) -> "Library":
+    def _load(self, path: str) -> None:
+        """Load the file that is at ``path`` now, even if this process has loaded an earlier one.
+
+        The system hands out the earlier one for as long as the path is spelled the same way.
+        """
+        folder, file = os.path.split(path)
+        for n_dots in range(_MOST_RELOADS):
+            self._native = ctypes.CDLL(os.path.join(folder, *"." * n_dots, file))
+            if self._function("fingerprint", _COUNT)() == self.description["fingerprint"]:
+                return
+        raise ImportError(f"{path} and model.json are from different exports. Export it again.")
+
+    def __enter__(self) -> Library:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -93,7 +111,13 @@ class Library:
     def methods(self) -> dict[str, Callable[[Any], Any]]:
         """Return ``predict``, and each other method that the model has."""
         methods = {name: self._method(name) for name in self.description["outputs"]}
-        return methods | ({"decide": self.decide} if self.description["decides"] else {})
+        if self.description["decides"]:
+            methods["decide"] = lambda X: self._decide(X)
+            methods["decide"].__doc__ = self._decide.__doc__
+        for name, method in methods.items():  # So that pickle finds each in the package.
+            method.__name__ = method.__qualname__ = name
+            method.__module__ = __name__.rpartition(".")[0]
+        return methods
 
     def _method(self, name: str) -> Callable[[Any], Any]:
         output, form = _OUTPUTS.index(name), self.description["outputs"][name]
@@ -104,11 +128,10 @@ class Library:
             found = self._run(output, X)
             return as_lists(found) if type(found) is list else as_arrays(found)
 
-        method.__name__ = method.__qualname__ = name
         method.__doc__ = f"Return the model's ``{name}`` for a dict, or for each of many rows."
         return method
 
-    def decide(self, X: Any) -> tuple[Any, Any]:
+    def _decide(self, X: Any) -> tuple[Any, Any]:
         """Return each row's label, and the number of members that it asked."""
         found, classes = self._run(_OUTPUTS.index("decide"), X), self.description["classes"]
         if type(found) is list:
@@ -212,7 +235,11 @@ class Library:
 
     def _from_pandas(self, context: _Context, output: int, frame: Any) -> Any:
         """pandas offers Arrow data only if PyArrow is installed, and then only for some columns."""
+        if frame.ndim != 2:
+            raise TypeError("X is a Series. Pass X.to_dict() for one row, or a data frame.")
         if self._names[0] is not None:
+            if not frame.columns.is_unique:
+                self._check_repeats(frame.columns[frame.columns.duplicated()])
             places = dict(zip(map(str, frame.columns), range(frame.shape[1]), strict=True))
             frame = frame.iloc[:, [place or 0 for place in self._cells_of(places, 0)]]
         for name, column, dtype in zip(frame.columns, self.columns, frame.dtypes, strict=False):
@@ -223,6 +250,12 @@ class Library:
         names, rows = self._names, frame.astype(object).to_numpy().tolist()
         named = rows if names[0] is None else [dict(zip(names, row, strict=True)) for row in rows]
         return self._from_rows(context, output, named)
+
+    def _check_repeats(self, repeated: Sequence[Any]) -> None:
+        for name in map(str, repeated):
+            stored = name.replace(" ", "_") if self.description["respells"] else name
+            if name in self._names or stored in self._names:
+                raise ValueError(f"Column {name!r} is given twice.")
 
     def _from_batches(self, context: _Context, outputs: list[int], X: Any) -> list[Any]:
         from .arrow import batches
@@ -330,9 +363,10 @@ class Library:
                 return int(number) if isinstance(cell, Integral) else number
             except OverflowError:
                 pass
+        is_column = hasattr(cell, "__len__") and not isinstance(cell, bytes)
         raise ValueError(
             f"Row {row}: column {self._label(column)} holds a value of type {kind} that the model "
-            f"cannot read. Give text, a number or None. {_ONE_ROW}"
+            f"cannot read. Give text, a number or None.{f' {_ONE_ROW}' * is_column}"
         )
 
     def _label(self, column: dict[str, Any]) -> str:
