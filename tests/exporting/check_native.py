@@ -1,6 +1,7 @@
 """Libraries for every processor, called from other languages. `.ci/export` installs the tools."""
 
 import contextlib
+import os
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
@@ -21,10 +23,15 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 import earlyvote as ev
 from earlyvote.compiler.export import linking
 from tests.exporting.check_models import ROWS, THREE, X, add_calendar, boosted
-from tests.exporting.helpers import churn_pipeline, customers, this_processor_only
+from tests.exporting.helpers import churn_pipeline, customers, exported, this_processor_only
 
 HERE, EXAMPLES = Path(__file__).parent, Path(__file__).parents[2] / "examples" / "export"
 ZIG = sys.executable, "-m", "ziglang"
+QUIET = {"allow_writing_files": False, "verbose": 0}
+FROM_UCRT = (
+    "__acrt_iob_func __p___argc __p___argv _configure_narrow_argv _setmode atoi exit fputs fread "
+    "fwrite malloc"
+)
 MACHINES = {
     "plain": ("x86_64-linux", ["qemu-x86_64", "-cpu", "qemu64"]),
     "avx2": ("x86_64-linux", ["qemu-x86_64", "-cpu", "max"]),
@@ -50,26 +57,74 @@ def build(source, folder, compiler=("cc",)):
 @pytest.mark.parametrize("model", [boosted(), RandomForestClassifier(20, random_state=0)])
 def test_each_processor_gives_the_predictors_answers(model, processor, tmp_path):
     (target, emulator), fast = MACHINES[processor], ev.accelerate(model.fit(X, THREE))
-    fast.export(folder := tmp_path / "model", target=target)
+    fast.export(folder := tmp_path / "model", target=target, explain=True)
     needed = re.findall(rb"NEEDED +(\S+)", run("objdump", "-p", folder / "libmodel.so").stdout)
     assert set(needed) <= {b"libc.so.6", b"libm.so.6"}
     for_arm = (*ZIG, "cc", "-target", "aarch64-linux-gnu")
     program = build(HERE / "run_matrix.c", folder, for_arm if processor == "neon" else ("cc",))
+    check_answers(fast, [*emulator, program], processor)
 
+
+def build_for_windows(folder):
+    """Compile `run_matrix` against the DLL in a folder, and leave the program there."""
+    for name in ("run_matrix", "start_on_windows"):
+        options = "-target", "x86_64-windows-gnu", "-c", "-O1", "-Wall", "-Werror", "-I."
+        run(*ZIG, "cc", *options, HERE / f"{name}.c", "-o", f"{name}.obj", cwd=folder)
+    (folder / "c.def").write_text(f"LIBRARY ucrtbase.dll\nEXPORTS {FROM_UCRT}\n")
+    run(*ZIG, "lld-link", "-machine:x64", "-def:c.def", "-out:c.lib", cwd=folder)
+    parts = "run_matrix.obj", "start_on_windows.obj", "model.lib", "c.lib"
+    run(*ZIG, "lld-link", "-entry:start", "-subsystem:console", "-nodefaultlib", *parts, cwd=folder)
+    return folder / "run_matrix.exe"
+
+
+def test_the_dll_under_wine(tmp_path):
+    fast = ev.accelerate(boosted().fit(X, THREE))
+    fast.export(folder := tmp_path / "model", target="x86_64-windows", explain=True)
+    needed = re.findall(rb"DLL Name: (\S+)", run("objdump", "-p", folder / "model.dll").stdout)
+    assert set(needed) <= {b"ucrtbase.dll", b"ntdll.dll"}
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    processor = "avx512" if "avx512vbmi" in flags else "avx2" if "avx2" in flags else "plain"
+    # The overrides keep Wine from offering to download .NET and a browser.
+    settings = {"WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml="}
+    environment = os.environ | settings | {"WINEPREFIX": str(prefix := tmp_path / "wine")}
+    try:
+        check_answers(fast, ["wine", build_for_windows(folder)], processor, env=environment)
+    finally:
+        subprocess.run(["wineserver", "--kill"], env=environment)  # It serves only this prefix.
+        shutil.rmtree(prefix, ignore_errors=True)
+
+
+def check_answers(fast, command, processor, **options):
+    """Compare what `run_matrix` prints with the predictor, for single rows and batches."""
     rows = ROWS.copy()
     rows[4000::9, 1] = np.nan
     decision = fast.decide(rows)
     expected = {1: fast.predict_proba(rows), 4: np.c_[decision.class_indices, decision.n_members]}
-    for output, wanted in expected.items():
+    for output, wanted in (expected | {5: fast.explain(rows[-150:]).values}).items():
         for size in (1, 4000):
-            done = run(*emulator, program, str(output), str(size), input=rows.tobytes())
+            given = rows[-len(wanted) :].tobytes()
+            done = run(*command, str(output), str(size), input=given, **options)
             assert done.stderr.decode().endswith(processor)
             np.testing.assert_allclose(np.frombuffer(done.stdout), wanted.ravel(), rtol=1e-14)
 
 
+@pytest.mark.parametrize("model", [boosted(), catboost.CatBoostClassifier(30, **QUIET)])
+def test_each_class_is_explained_from_one_reading_of_a_stream(model, tmp_path):
+    names = ["years of age", "b", "c", "d"]  # LightGBM stores the first with underscores.
+    frame, rows = (pd.DataFrame(own, columns=names) for own in (X, ROWS[:700]))
+    fast = ev.accelerate(model.fit(frame, THREE))
+    package, expected = exported(fast, tmp_path / "three", explain=True), fast.explain(rows)
+    for given in (pa.table(rows).to_reader(300), rows.to_dict("records")):
+        why = package.explain(given)
+        np.testing.assert_array_equal(why.values, expected.values)
+        np.testing.assert_array_equal(why.base_values, expected.base_values)
+        assert why.top(2) == list(expected.top(2))
+        assert why.top(2, output=1) == list(expected.top(2, output=1))
+
+
 def with_categories():
-    options = {"cat_features": ["job", "floor"], "allow_writing_files": False, "verbose": 0}
-    return ev.accelerate(catboost.CatBoostClassifier(30, **options).fit(*customers(1000)))
+    model = catboost.CatBoostClassifier(30, cat_features=["job", "floor"], **QUIET)
+    return ev.accelerate(model.fit(*customers(1000)))
 
 
 def with_dates():
@@ -92,7 +147,7 @@ def test_no_request_reads_out_of_bounds(make, tmp_path):
     # valgrind cannot run AVX-512, so there the library must be able to choose other code.
     has_avx512 = "avx512f" in Path("/proc/cpuinfo").read_text()
     with contextlib.nullcontext() if has_avx512 else this_processor_only():
-        make().export(folder := tmp_path / "model")
+        make().export(folder := tmp_path / "model", explain=True)
     done = run("valgrind", "-q", "--error-exitcode=9", build(HERE / "fuzz.c", folder), "3000")
     assert min(map(int, done.stdout.split())) > 30  # Each status is met often.
 

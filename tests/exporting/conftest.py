@@ -22,4 +22,4 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def churn(fast, folder):
     """The exported package."""
-    return exported(fast, folder)
+    return exported(fast, folder, explain=True)

@@ -101,6 +101,7 @@ static int request(model_context *context) {
     int64_t sizes[] = {0, 1, 1, 1, 2, 5, 17, 70, 600}, n = is_wild ? draw(4) : ANY(sizes);
     int64_t n_columns = model_n_columns(), width = rarely() ? draw(n_columns + 2) : n_columns;
     int output = rarely() ? draw(9) - 2 : model_width(MODEL_DECIDE) ? draw(2) * (draw(2) ? 1 : 4) : 0;
+    if (model_width(MODEL_EXPLAIN) && draw(4) == 0) output = MODEL_EXPLAIN;
     double *out = rarely() ? NULL : noise(8 * n * model_width(output));
     int64_t count = rarely() ? -1 - (int64_t)(bits() >> 1) : n, form = draw(3);
     if (form == 0) {
@@ -136,5 +137,7 @@ int main(int count, char **given) {
     }
     model_close(context), model_close(NULL);
     printf("%d %d %d %d\n", statuses[0], statuses[1], statuses[2], statuses[3]);
+    if (model_feature_name(model_n_features())) return 3;
+    if (model_width(MODEL_EXPLAIN) != model_n_features() * model_n_scores()) return 3;
     return model_column_name(-1) || model_class_name(model_n_classes()) || !request(NULL);
 }

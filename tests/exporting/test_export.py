@@ -1,5 +1,7 @@
 """Exports that share one set of kernels, so that they are quick. `.ci/export` runs the others."""
 
+import importlib
+import pickle
 import subprocess
 import sys
 import zipfile
@@ -16,9 +18,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import earlyvote as ev
-from earlyvote.compiler.export import linking, links
+from earlyvote.compiler.export import explanations, linking, links
+from earlyvote.runtime.explain.engine import Picks
 from earlyvote.tools.cli.main import main
-from tests.exporting.helpers import ODD_NAME, customers, exported, this_processor_only
+from tests.exporting.helpers import (
+    ODD_NAME,
+    customers,
+    exported,
+    import_folder,
+    this_processor_only,
+)
 
 ROW = {"age": 41, "job": "clerk", "floor": 2, ODD_NAME: 7.5}
 X = np.random.default_rng(0).normal(size=(600, 3))
@@ -54,6 +63,41 @@ def test_every_container_gets_the_originals_answers(churn, original, fast, conve
     n_members = churn.decide(convert(frame))[1]
     assert list(n_members) == list(fast.decide(frame).n_members)
     assert min(n_members) < 40
+    why, expected = churn.explain(convert(frame)), fast.explain(frame)
+    np.testing.assert_array_equal(why.values, expected.values)
+    margins = np.sum(why.values, axis=1) + why.base_values
+    np.testing.assert_allclose(margins, original.predict(frame, raw_score=True), atol=1e-12)
+    assert why.feature_names == tuple(frame.columns)
+    assert why.top(2, largest=False) == list(expected.top(2, largest=False))
+
+
+def test_explanations_that_a_library_lacks_are_refused_by_name(churn, regressor, tmp_path):
+    with pytest.raises(ValueError, match="takes no background"):
+        churn.explain(ROW, background=[ROW])
+    with pytest.raises(AttributeError, match="again, with explain=True"):
+        exported(ev.accelerate(regressor), tmp_path / "plain").explain(X)
+    linear = lightgbm.LGBMRegressor(n_estimators=2, linear_tree=True, verbose=-1).fit(X, X[:, 0])
+    with pytest.raises(ValueError, match="linear leaves.*leave out the explain option"):
+        ev.accelerate(linear).export(tmp_path / "refused", explain=True)
+
+
+def test_wrong_explanations_are_not_exported(regressor, tmp_path, monkeypatch):
+    monkeypatch.setattr(explanations, "find_picks", lambda _, used: Picks(used[::-1].copy()))
+    with pytest.raises(ValueError, match="its explain gives .* where the predictor gives"):
+        exported(ev.accelerate(regressor), tmp_path / "wrong", explain=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_reloaded_package_has_the_new_model(regressor, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    retrained = lightgbm.LGBMRegressor(n_estimators=20, verbose=-1).fit(X, X[:, 2])
+    for model in (regressor, retrained, regressor):
+        with this_processor_only():
+            ev.accelerate(model).export(tmp_path / "retrained")
+        importlib.invalidate_caches()
+        package = importlib.reload(importlib.import_module("retrained"))
+        np.testing.assert_array_equal(package.predict(X), model.predict(X))
+    assert pickle.loads(pickle.dumps(package.predict)) is package.predict  # As a process pool does.
 
 
 @pytest.mark.parametrize(
@@ -79,6 +123,10 @@ def test_columns_that_do_not_fit_are_refused(churn):
         churn.predict(pa.table(frame.drop(columns="job")))
     with pytest.raises(ValueError, match="'floor' is absent"):
         churn.predict({"age": 1, "job": "cook"})
+    with pytest.raises(ValueError, match="'age' is given twice"):
+        churn.predict(frame.iloc[:, [0, 1, 2, 3, 0]])
+    with pytest.raises(TypeError, match="X is a Series"):
+        churn.predict(frame.iloc[0])
     for narrow in (frame.astype({"age": "float32"}), pa.table(frame.astype({"age": "float32"}))):
         with pytest.raises(ValueError, match="'age' is float32"):
             churn.predict(narrow)
@@ -139,7 +187,7 @@ def test_the_users_files_are_never_replaced(churn, fast, folder, tmp_path):
         notes.unlink()
 
 
-@pytest.mark.parametrize("name", ["my-model", "2024", "json", "class", "é"])
+@pytest.mark.parametrize("name", ["my-model", "2024", "json", "class", "é", "features"])
 def test_the_name_must_suit_python_and_c(fast, tmp_path, name):
     with pytest.raises(ValueError, match="The folder's name"):
         fast.export(tmp_path / name)
@@ -168,6 +216,9 @@ def test_other_models_are_refused_by_name(regressor, tmp_path):
 def test_the_command(fast, tmp_path, capsys):
     fast.save(tmp_path / "model.ev")
     with this_processor_only():
-        assert not main(["export", str(tmp_path / "model.ev"), "-o", str(tmp_path / "served")])
+        assert not main(
+            ["export", str(tmp_path / "model.ev"), "-o", str(tmp_path / "served"), "--explain"]
+        )
     assert "Wrote" in capsys.readouterr().out
     assert "int served_from_values(" in (tmp_path / "served" / "served.h").read_text()
+    assert import_folder(tmp_path / "served").explain(ROW).top(1) == list(fast.explain(ROW).top(1))
