@@ -19,9 +19,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
+from earlyvote.compiler.explainer import why_not_explained
 from earlyvote.compiler.export.errors import ExportError
 from earlyvote.exporting.verify import tolerance_for
-from earlyvote.predictor import model_of
+from earlyvote.predictor import explainer_of, model_of
 from tests.differential.cases import CASES_PER_MODEL, draw_model
 from tests.differential.columns import draw_new_rows
 from tests.differential.models import libraries_raise
@@ -36,8 +37,9 @@ def check_model(model_seed, folder):
     fitted = draw_model(model_seed)
     if isinstance(fast := make_predictors(fitted)["predictor"], Exception):
         return "not accelerated", 0
+    explain = why_not_explained(model_of(fast)) is None and explainer_of(fast).has_cover
     try:
-        package = exported(fast, folder / f"model{model_seed}")
+        package = exported(fast, folder / f"model{model_seed}", explain=explain)
     except ExportError as error:
         if "cannot be exported, because of" not in str(error):
             raise
@@ -71,6 +73,9 @@ def check_model(model_seed, folder):
         for method in (name for name in METHODS if hasattr(package, name)):
             found, expected = (getattr(own, method)(batch) for own in (package, fast))
             _compare(found, expected, method, tolerance, f"{method} of {batch!r:.500}")
+        if explain:
+            found, expected = (own.explain(batch).values for own in (package, fast))
+            np.testing.assert_array_equal(found, expected, f"explain of {batch!r:.500}")
     return "exported", len(taken)
 
 
