@@ -14,6 +14,7 @@ from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import (
     CountVectorizer,
     HashingVectorizer,
@@ -109,6 +110,7 @@ FIRST_STEPS = {
     "words": [TfidfVectorizer(ngram_range=(1, 2))],
     "float32": [TfidfVectorizer(dtype=np.float32), MaxAbsScaler()],
     "hashed": [HashingVectorizer(n_features=512, alternate_sign=False), TfidfTransformer()],
+    "topics": [TfidfVectorizer(), TruncatedSVD(3, random_state=0)],
     "union": [make_union(CountVectorizer(), TfidfVectorizer(analyzer="char")), SelectKBest(chi2)],
     "columns": [beside_columns(TfidfVectorizer(), sparse_threshold=1)],
     "dense": [beside_columns(TfidfVectorizer(), sparse_threshold=0)],

@@ -147,13 +147,16 @@ class TableFeed(_FusedFeed):
     ) -> None:
         super().__init__(" and ".join(reader.name for reader in readers), program, runner)
         self._cells_of, self._is_several, self._nulls = readers[0].cells, is_several, nulls
-        cells, self._columns = gatherers
+        self._as_table, (cells, self._columns) = readers[0].as_table, gatherers
         self._cells = None if cells is None else _CellProgram(cells, program)
 
+    def _tables(self, X: Any) -> Sequence[Any]:
+        return X if self._is_several else (self._as_table(X),)
+
     def _few(self, X: Any, most_rows: int) -> NDArray[Any] | None:
-        tables = X if self._is_several else (X,)
-        if (n_rows := len(tables[0])) > most_rows:
+        if (n_rows := len(X[0] if self._is_several else X)) > most_rows:
             return None
+        tables = self._tables(X)
         if self._cells and n_rows <= FEW_ROWS and (rows := self._cells_of(tables[0])) is not None:
             try:
                 return self._cells.run(rows)
@@ -165,5 +168,5 @@ class TableFeed(_FusedFeed):
     def rows(self, X: Any) -> Rows | NDArray[Any]:
         if (block := self._few(X, FEW_ROWS)) is not None:
             return block
-        self._nulls.check(tables := X if self._is_several else (X,))
+        self._nulls.check(tables := self._tables(X))
         return self._in_blocks(self._columns.open(tables), len(tables[0]))

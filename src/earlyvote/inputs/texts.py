@@ -70,6 +70,9 @@ class TextReader(Reader):
     def signature(self, X: Any) -> Hashable:
         return self.name
 
+    def as_table(self, X: Any) -> Any:
+        return as_column(cells_between(X, 0, len(X)))
+
     def example(self, X: Any) -> Any:
         """Return the first text as a table of one cell, which is how a program sees the column."""
         return as_column(cells_between(X, 0, 1))

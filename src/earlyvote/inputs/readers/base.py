@@ -63,6 +63,10 @@ class Reader(ABC):
         """Return as few rows as have the signature of ``X``, with no null in `nullable_columns`."""
         return self.take(X, [0])
 
+    def as_table(self, X: Any) -> Any:
+        """Return ``X`` with rows and columns, as a program's gatherer takes it."""
+        return X
+
     def nullable_columns(self, X: Any) -> list[int]:
         """Return the columns whose dtype a null changes when they are converted to NumPy."""
         return []
