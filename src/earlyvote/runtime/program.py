@@ -23,7 +23,13 @@ from earlyvote.model.steps.operations import (
 )
 from earlyvote.runtime.arithmetic import count_edges, first_day_of, interpolate, join, month_of
 from earlyvote.runtime.errors import DeclinedError
-from earlyvote.support.jit.decorators import deferrable, entry_point, fills_few_rows, helper, kernel
+from earlyvote.support.jit.decorators import (
+    deferrable,
+    entry_point,
+    fills_few_rows,
+    inlined,
+    kernel,
+)
 from earlyvote.support.jit.simd import pointer
 from earlyvote.support.jit.types import Pointer
 
@@ -240,56 +246,77 @@ def run_phase(
 
     Each row starts as ``template`` (width,), unless that is empty. ``memory`` is (MEMORY_SIZE,).
     """
-    n_rows, width = out.shape
-    row_step, slot_step = (gathered.shape[1], 1) if by_rows else (1, n_rows)
-    values = pointer(memory, 0)
-    for first in range(0, n_rows, TILE):
-        n, rows = min(TILE, n_rows - first), pointer(out, first * width)
-        for row in range(n if len(template) else 0):
-            target, defaults = pointer(rows, row * width), pointer(template, 0)
-            for column in range(width):
-                target[column] = defaults[column]
-        for index in range(len(instructions)):
-            instruction = instructions[index]
-            op, place = instruction.op, instruction.place
-            table = pointer(constants, instruction.table if op < JOIN else 0)
-            slot = pointer(gathered, first * row_step + place * slot_step)
-            if op == LOAD:
-                for row in range(n):
-                    values[row] = slot[row * row_step]
-            elif op == SAVE:
-                for row in range(n):
-                    slot[row * row_step] = values[row]
-            elif op == STORE:
-                for row in range(n):
-                    rows[row * width + place] = values[row]
-            elif op == TAKE:
-                for row in range(n):
-                    rows[row * width + place] = table[int(values[row])]
-            elif op == SAVE_ENTRY:
-                for row in range(n):
-                    slot[row * row_step] = table[int(values[row])]
-            elif op == CONSTANT:
-                for row in range(n):
-                    slot[row * row_step] = instruction.a
-            elif op >= JOIN:  # These three fields hold the operands' slots.
-                x = pointer(gathered, first * row_step + instruction.table * slot_step)
-                y = pointer(gathered, first * row_step + instruction.size * slot_step)
-                z = pointer(gathered, first * row_step + int(instruction.a) * slot_step)
-                join(op - JOIN, x, y, z, slot, row_step, n)
-            elif op == SCATTER:
-                for row in range(n):
-                    pair = pointer(table, 2 * int(values[row]))
-                    if pair[0] >= 0:
-                        rows[row * width + int(pair[0])] = pair[1]
-            elif op < _REFUSE_NAN:
-                _compute(op, instruction.a, instruction.b, table, instruction.size, values, n)
-            elif _refuses(op, instruction.a, instruction.b, table, values, n):
-                return False
+    if len(out) == 1:  # With a constant for the number of rows, the compiler removes every loop.
+        return _run_tile(gathered, by_rows, instructions, constants, template, memory, out, 0, 1)
+    for first in range(0, len(out), TILE):
+        n = min(TILE, len(out) - first)
+        if not _run_tile(
+            gathered, by_rows, instructions, constants, template, memory, out, first, n
+        ):
+            return False
     return True
 
 
-@helper
+@inlined
+def _run_tile(
+    gathered: Floats,
+    by_rows: bool,
+    instructions: NDArray[np.void],
+    constants: Floats,
+    template: NDArray[np.floating],
+    memory: Floats,
+    out: NDArray[np.floating],
+    first: int,
+    n: int,
+) -> bool:
+    row_step, slot_step = (gathered.shape[1], 1) if by_rows else (1, gathered.shape[1])
+    width, values = out.shape[1], pointer(memory, 0)
+    rows = pointer(out, first * width)
+    for row in range(n if len(template) else 0):
+        target, defaults = pointer(rows, row * width), pointer(template, 0)
+        for column in range(width):
+            target[column] = defaults[column]
+    for index in range(len(instructions)):
+        instruction = instructions[index]
+        op, place = instruction.op, instruction.place
+        table = pointer(constants, instruction.table if op < JOIN else 0)
+        slot = pointer(gathered, first * row_step + place * slot_step)
+        if op == LOAD:
+            for row in range(n):
+                values[row] = slot[row * row_step]
+        elif op == SAVE:
+            for row in range(n):
+                slot[row * row_step] = values[row]
+        elif op == STORE:
+            for row in range(n):
+                rows[row * width + place] = values[row]
+        elif op == TAKE:
+            for row in range(n):
+                rows[row * width + place] = table[int(values[row])]
+        elif op == SAVE_ENTRY:
+            for row in range(n):
+                slot[row * row_step] = table[int(values[row])]
+        elif op == CONSTANT:
+            for row in range(n):
+                slot[row * row_step] = instruction.a
+        elif op >= JOIN:  # These three fields hold the operands' slots.
+            x = pointer(gathered, first * row_step + instruction.table * slot_step)
+            y = pointer(gathered, first * row_step + instruction.size * slot_step)
+            z = pointer(gathered, first * row_step + int(instruction.a) * slot_step)
+            join(op - JOIN, x, y, z, slot, row_step, n)
+        elif op == SCATTER:
+            for row in range(n):
+                pair = pointer(table, 2 * int(values[row]))
+                if pair[0] >= 0:
+                    rows[row * width + int(pair[0])] = pair[1]
+        elif op < _REFUSE_NAN:
+            _compute(op, instruction.a, instruction.b, table, instruction.size, values, n)
+        elif _refuses(op, instruction.a, instruction.b, table, values, n):
+            return False
+    return True
+
+
+@inlined
 def _compute(
     op: int,
     a: float,
@@ -353,7 +380,7 @@ def _compute(
             values[row] = interpolate(values[row], int(counts[row]), edges, n_edges // 2)
 
 
-@helper
+@inlined
 def _refuses(
     op: int, a: float, b: float, table: Pointer[np.float64], values: Pointer[np.float64], n: int
 ) -> bool:
