@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import earlyvote as ev
-from earlyvote.compiler.fusion import Fuser
+from earlyvote.compiler import fusion
 from earlyvote.compiler.reference import Stepwise
 from earlyvote.predictor import compiled_of
 from tests.compiler.data import only_compiled
@@ -55,7 +55,7 @@ def test_scattered_nulls_share_one_plan(make, size):
     model = make_pipeline(SimpleImputer(), StandardScaler(), boosting()).fit(GAPPY, TARGET)
     fast, expected = ev.accelerate(model), model.predict(GAPPY)
     batches = {start: make(GAPPY[start : start + size]) for start in range(0, 1200, max(size, 4))}
-    counting = mock.patch.object(Fuser, "_compile", autospec=True, side_effect=Fuser._compile)
+    counting = mock.patch.object(fusion, "compile_steps", side_effect=fusion.compile_steps)
     with only_compiled(), counting as compiles:
         for start, batch in batches.items():
             assert_array_equal(fast.predict(batch), expected[start : start + size])

@@ -23,6 +23,7 @@ from earlyvote.compiler.explainer import why_not_explained
 from earlyvote.compiler.export.errors import ExportError
 from earlyvote.exporting.verify import tolerance_for
 from earlyvote.predictor import explainer_of, model_of
+from tests.differential import texts
 from tests.differential.cases import CASES_PER_MODEL, draw_model
 from tests.differential.columns import draw_new_rows
 from tests.differential.models import libraries_raise
@@ -45,24 +46,27 @@ def check_model(model_seed, folder):
             raise
         return re.sub(r"\(.*\)|'.*?'|\. [A-Z].*", "", str(error).partition("because of ")[2]), 0
 
-    columns = draw_new_rows(Random(f"export {model_seed}"), fitted.columns, 40)
-    rows = list(
-        map(list, zip(*(column.objects([None, np.nan]) for column in columns), strict=True))
-    )
-    if package.columns[0]["name"] is not None:
-        names = [column.name for column in columns]
-        rows = [dict(zip(map(str, names), row, strict=True)) for row in rows]
+    rows = _draw_rows(Random(f"export {model_seed}"), fitted, package)
     taken = []
     for row in rows:
-        with contextlib.suppress(ValueError):
+        try:
             package.predict([row])
             taken.append(row)
+        except ValueError as error:  # Without smoothing, an unseen hash has an infinite weight.
+            if fitted.shape == "text" and "too extreme a weight" not in str(error):
+                raise
     batches = [[row] for row in taken] + [taken] * bool(taken)
     if taken and isinstance(taken[0], dict):
         with contextlib.suppress(pa.ArrowException, OverflowError, ValueError):
             table = pa.Table.from_pylist(taken)
             package.predict(table), fast.predict(table)
+            coded = [
+                own.dictionary_encode() if own.type == pa.string() else own for own in table.columns
+            ]
             batches.append(table)
+            # Encoded text must give the same answers, though the predictor may read it otherwise.
+            same = package.predict(pa.table(coded, table.column_names))
+            np.testing.assert_array_equal(same, package.predict(table))
     tolerance = tolerance_for(model_of(fast))
     for batch in batches:
         if type(batch) is list and type(batch[0]) is list:
@@ -77,6 +81,19 @@ def check_model(model_seed, folder):
             found, expected = (own.explain(batch).values for own in (package, fast))
             np.testing.assert_array_equal(found, expected, f"explain of {batch!r:.500}")
     return "exported", len(taken)
+
+
+def _draw_rows(random, fitted, package):
+    if fitted.shape == "text" and fitted.container == "pandas":
+        return texts.draw_frame(random, 40).to_dict("records")
+    if fitted.shape == "text":
+        return texts.draw_texts(random, 40)
+    columns = draw_new_rows(random, fitted.columns, 40)
+    rows = zip(*(column.objects([None, np.nan]) for column in columns), strict=True)
+    if package.columns[0]["name"] is None:
+        return list(map(list, rows))
+    names = [str(column.name) for column in columns]
+    return [dict(zip(names, row, strict=True)) for row in rows]
 
 
 def _compare(found, expected, method, tolerance, about):

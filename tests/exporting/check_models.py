@@ -40,7 +40,7 @@ THREE = np.digitize(SCORE, [0, 2])
 
 
 def boosted(kind=lightgbm.LGBMClassifier, **options):
-    return kind(n_estimators=15, verbose=-1, **options)
+    return kind(n_estimators=15, verbose=-1, n_jobs=1, **options)
 
 
 def forest(**options):

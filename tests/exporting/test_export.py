@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
-from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, Normalizer
 
 import earlyvote as ev
 from earlyvote.compiler.export import explanations, linking, links
@@ -208,8 +208,9 @@ def test_other_models_are_refused_by_name(regressor, tmp_path):
     opaque = make_pipeline(FunctionTransformer(lambda X: np.sort(X, axis=1)).fit(X), regressor)
     with pytest.raises(ValueError, match="FunctionTransformer, which runs its own code"):
         ev.accelerate(opaque).export(tmp_path / "refused")
-    with pytest.raises(ValueError, match=r"its steps \(PCA\)"):
-        ev.accelerate(make_pipeline(PCA().fit(X), regressor)).export(tmp_path / "refused")
+    wide = make_pipeline(Normalizer(), Ridge()).fit(np.eye(2, 1025), [0, 1])  # It does not fuse.
+    with pytest.raises(ValueError, match=r"its steps \(Normalizer\)"):
+        ev.accelerate(wide).export(tmp_path / "refused")
     assert not list(tmp_path.iterdir())
 
 

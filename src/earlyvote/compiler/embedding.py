@@ -18,21 +18,21 @@ class Embedder:
     """Fills ``width`` slots, from ``first`` on, for the cells of the column ``source``."""
 
     def __init__(self, embedding: Embedding, first: int) -> None:
-        table, self._weights = embedding.table, embedding.weights
-        self.source, self.first, self.width = table.text, first, self._weights.shape[1]
+        table, self.weights = embedding.table, embedding.weights
+        self.source, self.first, self.width = table.text, first, self.weights.shape[1]
         every = TermUse(np.arange(table.counting.width, dtype=np.int32))
-        self._counter = TermCounter(table.counting, table.weighting, every, table.fills)
-        self._reader = table.reader
+        self.counter = TermCounter(table.counting, table.weighting, every, table.fills)
+        self.reader = table.reader
 
     def embed(self, cells: Sequence[Any]) -> NDArray[Any]:
         """Return (n_cells, width), or raise `DeclinedError`."""
-        if self._reader is not None:
+        if self.reader is not None:
             try:
-                cells = list(map(self._reader, cells))
+                cells = list(map(self.reader, cells))
             except ValueError:
                 raise DeclinedError from None
-        starts, columns, values = self._counter.count(cells)
-        return project_entries(values, columns, starts, self._weights)
+        starts, columns, values = self.counter.count(cells)
+        return project_entries(values, columns, starts, self.weights)
 
     def fill(self, column: Column, start: int, stop: int, gathered: Floats) -> None:
         """Fill the slots of ``gathered`` (n_slots, n_rows). Each distinct text is read once."""

@@ -34,7 +34,7 @@ from earlyvote.inputs.sparse import SparseRows, UsedColumns
 from earlyvote.model.model import Model
 from earlyvote.model.scorers.linear import LinearScorer
 from earlyvote.model.scorers.trees import TreeScorer
-from earlyvote.model.steps.base import fuse_steps
+from earlyvote.model.steps.base import Step, fuse_steps
 from earlyvote.model.steps.foreign import remaining
 from earlyvote.model.steps.formulas import Formula, NotFusableError, Source, Trace, column_kinds
 from earlyvote.model.steps.operations import NO_INFINITY, NO_NAN, ROUND, Floats, Op, Operation
@@ -53,7 +53,7 @@ _MOST_RUNNERS = 8  # Each holds a copy of the trees.
 _MOST_CELL_COLUMNS = 64
 
 
-class _Fused(NamedTuple):
+class Fused(NamedTuple):
     slots: Slots
     program: Program
     layout: Layout
@@ -116,12 +116,12 @@ class Fuser:
         )
         return _with_terms(feed, reader, (), program, terms)
 
-    def _compile_for_tables(self, examples: Sequence[Any]) -> _Fused:
+    def _compile_for_tables(self, examples: Sequence[Any]) -> Fused:
         def gather(slots: Slots, n_slots: int) -> tuple[Floats, bool]:
             _refuse_doubtful_nulls(slots, examples)
             return ColumnGatherer(slots, n_slots).open(examples)(0, len(examples[0]))
 
-        return self._compile(examples, gather)
+        return compile_steps(self._inputs.steps, self._scorer, examples, gather)
 
     def _request_feed(self, reader: RequestReader, X: Any) -> Feed:
         inputs, specs, first = self._inputs, self._inputs.columns, reader.cells(X)[0]
@@ -136,7 +136,9 @@ class Fuser:
                 raise NotFusableError
             return CellGatherer(slots, n_slots, keys, is_request=True)
 
-        slots, program, layout, terms = self._compile(
+        slots, program, layout, terms = compile_steps(
+            inputs.steps,
+            self._scorer,
             [inputs.tabulate(Requests([first], reader.by_name))],
             lambda slots, n_slots: (gatherer_for(slots, n_slots).gather([first]), True),
         )
@@ -145,30 +147,6 @@ class Fuser:
         cells = gatherer_for(slots, program.n_slots)
         feed = RequestFeed(reader, cells, program, self._runner_for(layout))
         return _with_terms(feed, reader, keys, program, terms)
-
-    def _compile(
-        self, examples: Sequence[Any], gather: Callable[[Slots, int], tuple[Floats, bool]]
-    ) -> _Fused:
-        # Trace: take a formula for each column through the steps, beside the example rows.
-        trace = Trace([sources_of(X, place) for place, X in enumerate(examples)])
-        steps = remaining(self._inputs.steps, examples)
-        columns, X = fuse_steps(steps, trace.columns_of(0), examples[0], trace)
-        rows = read_rows(X, self._scorer.schema)
-        is_used, may_merge = uses_of(self._scorer)
-        tables = {getattr(getattr(own, "source", None), "table", None) for own in columns}
-        if not tables.isdisjoint(trace.term_tables):
-            return _compile_with_terms(examples, rows, columns, trace, is_used, gather)
-        expected, columns = _dense(rows), as_model_reads(rows, columns, trace)
-
-        # Check: a program for every column must give what the steps gave.
-        every = np.ones(len(columns), bool)
-        slots, program, _ = compile_columns(columns, trace, rows.precision, every, ~every)
-        found = program.run(*gather(slots, program.n_slots))
-        if not np.array_equal(found, expected, equal_nan=True):
-            raise NotFusableError
-
-        # Optimise: drop the columns that are not used, and merge one-hot ones into categories.
-        return _Fused(*compile_columns(columns, trace, rows.precision, is_used, may_merge))
 
     def _runner_for(self, layout: Layout) -> Runner:
         """Plans with the same columns share a runner, as kernels' layouts take time and memory."""
@@ -183,13 +161,48 @@ class Fuser:
             return runner
 
 
+def trace_steps(
+    steps: Sequence[Step], examples: Sequence[Any], new_trace: type[Trace] = Trace
+) -> tuple[Trace, list[Formula], Any]:
+    """Take a formula for each column through the steps, beside example rows. Return both."""
+    trace = new_trace([_sources_of(X, place) for place, X in enumerate(examples)])
+    return trace, *fuse_steps(remaining(steps, examples), trace.columns_of(0), examples[0], trace)
+
+
+def compile_steps(
+    steps: Sequence[Step],
+    scorer: TreeScorer | LinearScorer,
+    examples: Sequence[Any],
+    gather: Callable[[Slots, int], tuple[Floats, bool]],
+    new_trace: type[Trace] = Trace,
+) -> Fused:
+    """Compile the steps and the scorer's reading. ``gather`` gives a program the ``examples``."""
+    trace, columns, X = trace_steps(steps, examples, new_trace)
+    rows, (is_used, may_merge) = read_rows(X, scorer.schema), uses_of(scorer)
+    tables = {getattr(getattr(own, "source", None), "table", None) for own in columns}
+    if not tables.isdisjoint(trace.term_tables):
+        return _compile_with_terms(examples, rows, columns, trace, is_used, gather)
+    expected, columns = _dense(rows), _as_model_reads(rows, columns, trace)
+
+    # Check: a program for every column must give what the steps gave.
+    every = np.ones(len(columns), bool)
+    slots, program, _ = compile_columns(columns, trace, rows.precision, every, ~every)
+    found = program.run(*gather(slots, program.n_slots))
+    if not np.array_equal(found, expected, equal_nan=True):
+        raise NotFusableError
+
+    # Optimise: drop the columns that are not used, and merge one-hot ones into categories.
+    return Fused(*compile_columns(columns, trace, rows.precision, is_used, may_merge))
+
+
 def uses_of(scorer: TreeScorer | LinearScorer) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Return for each column whether the scorer reads it, and whether it may be merged."""
     width = scorer.schema.n_columns
     if isinstance(scorer, LinearScorer):
         is_used, may_merge = np.asarray(scorer.weights.any(axis=1)), np.zeros(width, bool)
+    elif (trees := scorer.trees).has_slopes:  # Linear leaves read columns that no split does.
+        is_used, may_merge = np.ones(width, bool), np.zeros(width, bool)
     else:
-        trees = scorer.trees
         # The forests' kernels know only thresholds, and a column of 0 and 1 costs them little.
         is_used = np.isin(np.arange(width), trees.feature)
         may_merge = np.full(width, not trees.is_forest)
@@ -217,13 +230,13 @@ def _compile_with_terms(
     trace: Trace,
     is_used: NDArray[np.bool_],
     gather: Callable[[Slots, int], tuple[Floats, bool]],
-) -> _Fused:
+) -> Fused:
     """Compile and check only the columns that are used, since there may be a million terms."""
     from earlyvote.compiler.terms import compile_with_terms, without_unread_terms
 
     if rows.places is not None:
         raise NotFusableError
-    read = as_model_reads(rows, without_unread_terms(columns, trace, is_used), trace)
+    read = _as_model_reads(rows, without_unread_terms(columns, trace, is_used), trace)
     (slots, program, layout), terms = compile_with_terms(read, trace, rows.precision, is_used)
     block = program.run(*gather(slots, program.n_slots)) if program.n_slots else None
     tables = [np.array(X, object) if type(X) is list else X for X in examples]
@@ -231,7 +244,7 @@ def _compile_with_terms(
     found = terms.dense(terms.join(texts, block))
     if not np.array_equal(found, _dense(rows)[:, is_used], equal_nan=True):
         raise NotFusableError
-    return _Fused(slots, program, layout, terms)
+    return Fused(slots, program, layout, terms)
 
 
 def _with_terms(
@@ -244,7 +257,7 @@ def _with_terms(
     return TextFeed(reader, keys, terms, feed if program.n_slots else None, feed.runner)
 
 
-def sources_of(X: Any, table: int) -> list[Source]:
+def _sources_of(X: Any, table: int) -> list[Source]:
     return [Source(table, place, kind) for place, kind in enumerate(column_kinds(X))]
 
 
@@ -286,7 +299,7 @@ def _is_guessed_from_nulls(rows: Rows, place: int) -> bool:
     return all(map(is_missing, frame.columns[place].cells()))
 
 
-def as_model_reads(rows: Rows, columns: list[Formula], trace: Trace) -> list[Formula]:
+def _as_model_reads(rows: Rows, columns: list[Formula], trace: Trace) -> list[Formula]:
     """Extend the formulas with what `Rows.block` does: look-ups, rounding and checks."""
     schema, conventions = rows.schema, rows.schema.conventions
     columns = [columns[place] for place in rows.places or range(len(columns))]

@@ -62,6 +62,11 @@ class InputSpec:
         return columns
 
     @cached_property
+    def request_columns(self) -> list[ColumnSpec]:
+        """The cells of one request. A model that takes texts has no `columns`, but one cell."""
+        return [TEXT] if self.takes_texts else self.columns
+
+    @cached_property
     def has_names(self) -> bool:
         return any(spec.name is not None for spec in self.model.columns[:1])
 
@@ -111,7 +116,7 @@ class InputSpec:
 
     def tabulate(self, requests: Requests) -> Any:
         """Return the table that requests stand for: `Columns`, or pandas where that is needed."""
-        model, table = self.model, read_requests(requests, self.columns, self.respells)
+        model, table = self.model, read_requests(requests, self.request_columns, self.respells)
         gives_frames = any(part.output for step in model.steps for part in step.parts())
         reads_columns = bool(model.steps) or (
             model.scorer.kind == "linear"

@@ -41,6 +41,20 @@ class TermUse(NamedTuple):
     """False if an entry of 0 may mean something other than an absent one does."""
 
 
+class CounterParts(NamedTuple):
+    """What a `TermCounter` gives its kernel, for an exported library to give it too."""
+
+    counting: CountTerms
+    as_text: Callable[[Any], str]
+    """Fills a missing cell, or raises `CellError`."""
+    tables: tuple[StringTable, StringTable]
+    """The vocabulary and the stop words."""
+    constants: tuple[NDArray[Any], ...]
+    """The arguments from ``settings`` to ``factors``."""
+    memory: tuple[NDArray[Any], ...]
+    """The arguments ``logarithms``, ``counts``, ``marks`` and ``groups``."""
+
+
 class TermCounter:
     """Turns a list of texts into sparse rows. It may be called from several threads at once."""
 
@@ -113,7 +127,7 @@ class TermCounter:
         size = min((2 * len(data) + n_rows) * self._n_sizes, n_rows * self._counting.n_outputs)
         starts = np.empty(n_rows + 1, np.intp)
         columns, values = np.empty(size, np.int32), np.empty(size)
-        classes = _classes_below(0x80 if data.isascii() else sys.maxunicode + 1)
+        classes = classes_below(0x80 if data.isascii() else sys.maxunicode + 1)
         text = np.frombuffer(data, np.uint8)
         arguments: tuple[Any, ...]
         arguments = ends, text, classes, *memory, *self._constants, starts, columns, values
@@ -124,6 +138,10 @@ class TermCounter:
         if n_entries < 0:
             raise DeclinedError
         return Compressed(starts, columns[:n_entries], values[:n_entries])
+
+    def parts(self) -> CounterParts:
+        constants, memory = self._constants, (self._usual_logarithms, *self._new_tally())
+        return CounterParts(self._counting, self._as_text, self._tables, constants, memory)
 
     def _as_text(self, cell: Any) -> str:
         if type(cell) is str:
@@ -193,7 +211,7 @@ def _numbered(texts: Sequence[str]) -> StringTable:
 
 
 @functools.cache
-def _classes_below(end: int) -> NDArray[np.uint8]:
+def classes_below(end: int) -> NDArray[np.uint8]:
     """Return the class of each code point, as the running Python's regular expressions see it."""
     every = np.arange(end, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
     classes = np.zeros(end, np.uint8)

@@ -53,6 +53,10 @@ class TermColumns:
     ----------
     texts : list of Source
         The text columns to read. One may be listed several times.
+    counters : list of TermCounter
+        One for each of ``texts``.
+    other_places : ndarray
+        The scorer's column for each column of the program's block.
     absent : ndarray of shape (width,)
         The value of a cell without an entry, in the scorer's precision.
     """
@@ -63,23 +67,23 @@ class TermColumns:
         other_places: NDArray[np.int32],
         absent: NDArray[Any],
     ) -> None:
-        self.texts, self._counters = [c[0] for c in counters], [c[1] for c in counters]
-        self._other_places, self.absent = other_places, absent
+        self.texts, self.counters = [c[0] for c in counters], [c[1] for c in counters]
+        self.other_places, self.absent = other_places, absent
 
     def join(self, texts: Sequence[Sequence[Any]], block: NDArray[Any] | None) -> Compressed:
         """Return rows with ascending columns. ``texts`` has the cells of each of `texts`."""
-        rows = self._counters[0].count(texts[0])
+        rows = self.counters[0].count(texts[0])
         for place in range(1, len(texts)):
-            rows = _merged(rows, self._counters[place].count(texts[place]))
+            rows = _merged(rows, self.counters[place].count(texts[place]))
         if block is None or block.size == 0:
             return rows
         others = _empty_rows(len(block), block.size)
-        _compress(others.starts, np.array(block, np.float64), self._other_places, *others[1:])
+        compress_rows(others.starts, np.array(block, np.float64), self.other_places, *others[1:])
         return _merged(rows, others)
 
     def dense(self, rows: Compressed) -> NDArray[Any]:
         block = np.empty((len(rows.starts) - 1, len(self.absent)), self.absent.dtype)
-        _spread(*rows, self.absent, block)
+        spread_rows(*rows, self.absent, block)
         return block
 
 
@@ -200,13 +204,13 @@ def _empty_rows(n_rows: int, n_entries: int) -> Compressed:
 
 def _merged(first: Compressed, second: Compressed) -> Compressed:
     both = _empty_rows(len(first.starts) - 1, first.starts[-1] + second.starts[-1])
-    _merge(*first, *second, *both)
+    merge_rows(*first, *second, *both)
     return both
 
 
 @deferrable()
 @kernel
-def _compress(
+def compress_rows(
     starts: NDArray[np.intp],
     block: NDArray[np.float64],
     places: NDArray[np.int32],
@@ -224,7 +228,7 @@ def _compress(
 
 @deferrable()
 @kernel
-def _merge(
+def merge_rows(
     starts_a: NDArray[np.intp],
     columns_a: NDArray[np.int32],
     values_a: NDArray[np.float64],
@@ -251,7 +255,7 @@ def _merge(
 
 @deferrable()
 @kernel
-def _spread(
+def spread_rows(
     starts: NDArray[np.intp],
     columns: NDArray[np.int32],
     values: NDArray[np.float64],

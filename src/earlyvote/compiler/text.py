@@ -19,8 +19,9 @@ from earlyvote.support.jit.decorators import deferrable, fills_few_rows, inlined
 from earlyvote.support.jit.simd import pointer, read_at
 
 _ENTRY = np.dtype(
-    [("head", "u8"), ("tail", "u8"), ("address", "i8"), ("length", "i4"), ("code", "i4")]
+    [("head", "u8"), ("tail", "u8"), ("offset", "i8"), ("length", "i4"), ("code", "i4")]
 )
+"""A text's characters are ``offset`` bytes after the table's first entry."""
 
 
 class StringTable:
@@ -33,6 +34,12 @@ class StringTable:
         self.entries["length"] = -1
         lengths = np.array(list(map(len, encoded)), np.int64)
         _insert(self._characters.ctypes.data, lengths, np.array(codes, np.int64), self.entries)
+
+    def to_bytes(self) -> bytes:
+        """Return the entries followed by their characters, which are valid at any address."""
+        moved, start = self.entries.copy(), self._characters.ctypes.data - self.entries.ctypes.data
+        moved["offset"][moved["length"] >= 0] += moved.nbytes - start
+        return moved.tobytes() + self._characters.tobytes()
 
 
 class TextTable(StringTable):
@@ -79,7 +86,7 @@ def find_code(entries: NDArray[np.void], address: Any, length: Any, end: Any, ot
         entry = entries[np.uint64(slot)]
         differing = entry.head ^ head | entry.tail ^ tail | np.uint64(entry.length ^ length)
         for at in range(8, length - 8 if differing == 0 else 0, 8):
-            known = read_at(entry.address + at, 0, np.uint64)
+            known = read_at(np.int64(entries.ctypes.data) + entry.offset + at, 0, np.uint64)
             differing |= read_at(address + at, 0, np.uint64) ^ known
         if differing == 0:
             return np.int64(entry.code)
@@ -99,7 +106,7 @@ def _insert(
         while entries[slot].length >= 0:
             slot = slot + 1 & len(entries) - 1
         entry = entries[slot]
-        entry.head, entry.tail, entry.address = head, tail, address
+        entry.head, entry.tail, entry.offset = head, tail, address - np.int64(entries.ctypes.data)
         entry.length, entry.code = lengths[index], codes[index]
         address += lengths[index]
 

@@ -41,12 +41,12 @@ class NumberReader:
 
     def __init__(self, library: str, coerces: bool, narrows: bool, *nulls: str) -> None:
         self._library, self._coerces, self._narrows = library, coerces, narrows
-        self._pattern, self._nulls = _NUMBERS.get(library), frozenset(nulls)
+        self._pattern, self.nulls = _NUMBERS.get(library), frozenset(nulls)
 
     def read_cell(self, cell: Any) -> float:
         """Raise `ValueError`, with the end of a sentence about the cell, if it cannot be read."""
         if isinstance(cell, str):
-            return np.nan if cell in self._nulls else self._parse(cell)
+            return np.nan if cell in self.nulls else self._parse(cell)
         if isinstance(cell, np.timedelta64) or not isinstance(cell, _NUMBER_TYPES):
             if np.ndim(cell) == 0 and is_missing(cell):
                 return np.nan

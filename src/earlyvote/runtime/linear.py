@@ -88,7 +88,7 @@ class LinearEngine(Engine):
             views = [array.view() for array in arrays]
             for view in views:
                 view.flags.writeable = False  # So that one compiled kernel serves every block.
-            function: Callable[..., bool] = _score_dense if key else _score_sparse
+            function: Callable[..., bool] = score_dense if key else score_sparse
             call = entry_point(function, *views, self._weights, self._intercepts, out)
             self._calls[key] = call
         return call(*arrays, self._weights, self._intercepts, out)
@@ -137,7 +137,7 @@ def _add_products(value: Any, weights: Doubles, column: Any, out: Doubles, row: 
 
 @deferrable(fills_few_rows)
 @kernel
-def _score_dense(
+def score_dense(
     X: NDArray[np.floating], weights: Doubles, intercepts: Doubles, out: Doubles
 ) -> bool:
     """Fill ``out`` (n_rows, n_scores) for ``X`` (n_rows, n_columns). Return whether it's finite."""
@@ -167,7 +167,7 @@ def _score_dense(
 
 @deferrable(fills_few_rows)
 @kernel
-def _score_sparse(
+def score_sparse(
     starts: NDArray[np.intp],
     columns: NDArray[np.int32],
     values: Doubles,
@@ -175,7 +175,7 @@ def _score_sparse(
     intercepts: Doubles,
     out: Doubles,
 ) -> bool:
-    """Like `_score_dense`, for `Compressed` rows whose columns ascend."""
+    """Like `score_dense`, for `Compressed` rows whose columns ascend."""
     n_rows, n_scores = out.shape
     totals, own = pointer(out, 0), pointer(weights, 0)
     places, entries = pointer(columns, 0), pointer(values, 0)

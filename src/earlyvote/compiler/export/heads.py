@@ -16,6 +16,7 @@ from earlyvote.compiler.export.links import Values
 from earlyvote.compiler.export.sheets import Sheet, Value, first_largest, in_turn, row_sum
 from earlyvote.model.heads.bands import BandHead
 from earlyvote.model.heads.classes import ClassHead, MarginHead, Threshold, VoteHead
+from earlyvote.model.heads.decisions import DecisionHead
 from earlyvote.model.heads.head import Head
 from earlyvote.model.heads.numbers import IsolationHead, NumberHead
 from earlyvote.model.heads.several import (
@@ -90,6 +91,28 @@ def _for_margins(head: MarginHead, method: str, scores: Values, sheet: Sheet) ->
     if head.label_by == "margin_from_zero":
         return [scores[0] >= 0]
     return [links.margins(link, scores)[0] > head.cut]
+
+
+@respond.register
+def _for_decisions(head: DecisionHead, method: str, scores: Values, sheet: Sheet) -> Values:
+    if method == "decision_function":
+        return scores
+    if method in ("predict", "winners"):
+        if (threshold := head.threshold) is None:
+            return [scores[0] > 0] if head.has_lone_margin else _winner(scores, None)
+        if threshold.on_margin:
+            return _winner([-scores[0], scores[-1]], threshold)
+        return _winner(respond(head, "predict_proba", scores, sheet), threshold)
+    if head.curve is None:
+        raise refusal("its use of the probabilities of a linear classifier that has none")
+    is_logistic = head.curve == "logistic"
+    shares = (
+        links.sigmoids(scores, 1.0) if is_logistic else [(s.clip(-1, 1) + 1) / 2 for s in scores]
+    )
+    if head.has_lone_margin:
+        return [1 - shares[0], shares[0]][method == "score" :]
+    is_unclaimed = (total := in_turn(shares)).equals(0)
+    return [sheet.where(is_unclaimed, 1 / len(shares), share / total) for share in shares]
 
 
 @respond.register

@@ -42,7 +42,7 @@ def _apply(kinds: _Kinds, link: Link, scores: Values) -> Values:
     return kinds[link.kind](margins(link, scores), float(link.scale))
 
 
-def _sigmoids(values: Values, scale: float) -> Values:
+def sigmoids(values: Values, scale: float) -> Values:
     return [1 / (1 + (-scale * value).apply("exp")) for value in values]
 
 
@@ -89,9 +89,9 @@ def _each(function: Callable[[Value], Value]) -> Callable[[Values, float], Value
 
 
 _TO_PROBABILITIES: _Kinds = {
-    "logistic": lambda values, scale: _of_two(_sigmoids(values, scale)[0]),
+    "logistic": lambda values, scale: _of_two(sigmoids(values, scale)[0]),
     "softmax": _softmax,
-    "one_vs_all": _sigmoids,
+    "one_vs_all": sigmoids,
     "adaboost": _adaboost,
     "identity": lambda values, _: _of_two(values[0]),
     "step": lambda values, _: _of_two(values[0] > 0),
@@ -101,8 +101,8 @@ _TO_NUMBERS: _Kinds = {
     "identity": _each(lambda x: x),
     "exp": _each(lambda x: x.apply("exp")),
     "numpy_exp": _each(lambda x: x.apply("exp")),
-    "logistic": _sigmoids,
-    "one_vs_all": _sigmoids,
+    "logistic": sigmoids,
+    "one_vs_all": sigmoids,
     "softplus": _each(lambda x: x.apply("exp").apply("log1p")),
     "signed_square": _each(lambda x: x * x.apply("fabs")),
     "step": _each(lambda x: x > 0),
@@ -129,7 +129,7 @@ def calibrated(calibrator: Calibrator, responses: Values, are_margins: bool) -> 
             share = _interpolate(x, curve[0], curve[1], calibrator.weighs_knots)
         else:
             x = _logit(_clipped(x)) if calibrator.takes_logits else x
-            share = _sigmoids([curve[0, 0] * x + curve[1, 0]], -1.0)[0]
+            share = sigmoids([curve[0, 0] * x + curve[1, 0]], -1.0)[0]
         shares[place] = share.astype(np.float64)
     if n_classes == 2:
         shares = _of_two(shares[1])

@@ -2,31 +2,37 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
+from earlyvote.compiler.export.counters import lower_counters
 from earlyvote.compiler.export.errors import refusal
-from earlyvote.compiler.export.features import Features, lower_steps
+from earlyvote.compiler.export.features import (
+    Features,
+    TermRow,
+    is_plain,
+    lower_for_trees,
+    lower_steps,
+)
 from earlyvote.compiler.export.heads import respond
-from earlyvote.compiler.export.image import Address, Image, PerRow
+from earlyvote.compiler.export.image import Address, PerRow
 from earlyvote.compiler.export.links import Values, calibrated
+from earlyvote.compiler.export.programs import Shared
 from earlyvote.compiler.export.sheets import Sheet, in_turn
-from earlyvote.compiler.export.slots import SlotTable
 from earlyvote.compiler.export.trees import TreeCalls, own_refinement
+from earlyvote.compiler.fusion import uses_of
 from earlyvote.model.model import Model
 from earlyvote.model.rules.stop_rule import StopRule
 from earlyvote.model.scorers.ensembles import Combination
+from earlyvote.model.scorers.linear import LinearScorer
 from earlyvote.model.scorers.trees import TreeScorer
+from earlyvote.model.steps.base import split_counters
+from earlyvote.runtime.library.tables import refuse_overflow
 from earlyvote.runtime.library.votes import replay_vote
-
-
-class Shared(NamedTuple):
-    """What all the models in one library write to."""
-
-    image: Image
-    slots: SlotTable
-    fault: Address
+from earlyvote.runtime.linear import score_dense, score_sparse
 
 
 class Lowered(ABC):
@@ -52,7 +58,8 @@ class Lowered(ABC):
 class _Trees(Lowered):
     def __init__(self, shared: Shared, model: Model) -> None:
         super().__init__(shared, model)
-        self._steps, X, trees = self.features = lower_steps(*shared, model)
+        lower = lower_counters if split_counters(model.steps)[1] else lower_for_trees
+        self._steps, X, trees = self.features = lower(shared, model)
         conventions = cast(TreeScorer, model.scorer).schema.conventions
         self._calls = TreeCalls(self.image, trees, X, conventions)
 
@@ -72,14 +79,53 @@ class _Trees(Lowered):
         return [*self._steps, call], [*sheet.load(block.verdicts), *sheet.load(block.n_members)]
 
 
+class _Linear(Lowered):
+    def __init__(
+        self, shared: Shared, model: Model, calls: list[Address], own: NDArray[Any]
+    ) -> None:
+        super().__init__(shared, model)
+        self._calls, self._scores = calls, own
+
+    def scores(self, sheet: Sheet) -> tuple[list[Address], Values]:
+        return list(self._calls), sheet.load(self._scores)
+
+
+def _lower_linear(shared: Shared, *models: Model) -> list[Lowered]:
+    """Lower linear models that have the same steps, so that those run only once."""
+    image, parts = shared.image, [cast(LinearScorer, model.scorer) for model in models]
+    weights = np.hstack([own.weights for own in parts])
+    scorer = LinearScorer(parts[0].schema, weights, np.hstack([own.intercepts for own in parts]))
+    (calls, X, layout), scores = (
+        lower_steps(shared, models[0], scorer),
+        image.per_row(np.float64, scorer.n_scores),
+    )
+    arrays = weights if layout is None else weights[uses_of(scorer)[0]], scorer.intercepts
+    if isinstance(X, TermRow):
+        X.each.add(score_sparse, *X.entries, *arrays, X.each.result(scores))
+        calls.append(X.each.call())
+    else:
+        calls.append(image.call(score_dense, X, *arrays, scores))
+    calls.append(image.call(refuse_overflow, scores, shared.fault))
+    columns = np.split(scores, np.cumsum([own.n_scores for own in parts])[:-1], axis=1)
+    return [_Linear(shared, model, calls, own) for model, own in zip(models, columns, strict=True)]
+
+
 class _SideBySide(Lowered):
+    """Each part runs the model's steps for itself, except that linear parts share them."""
+
     def __init__(self, shared: Shared, model: Model) -> None:
         super().__init__(shared, model)
-        self._children = [lower_scorer(shared, child) for child in model.scorer.children]
+        children = model.scorer.children
+        parts = [replace(own, steps=(*model.steps, *own.steps)) for own in children]
+        if all(own.scorer.kind == "linear" and is_plain(own) for own in children):
+            self._children = _lower_linear(shared, *parts)
+        else:
+            self._children = [lower_scorer(shared, part) for part in parts]
 
     def scores(self, sheet: Sheet) -> tuple[list[Address], Values]:
         found = [child.scores(sheet) for child in self._children]
-        return [c for calls, _ in found for c in calls], [s for _, scores in found for s in scores]
+        calls = dict.fromkeys(call for own, _ in found for call in own)
+        return list(calls), [score for _, scores in found for score in scores]
 
 
 class _Combination(_SideBySide):
@@ -105,7 +151,7 @@ class _Combination(_SideBySide):
                 shares = [placed.get(place, zero) for place in range(self._scorer.n_scores)]
             calls += own_calls
             ballots.append(shares)
-        return calls, ballots
+        return list(dict.fromkeys(calls)), ballots
 
     def _full_vote(self, ballots: list[Values]) -> Values:
         """Repeat ``numpy.average`` over the parts."""
@@ -148,6 +194,7 @@ class _Combination(_SideBySide):
 
 _KINDS: dict[str, Callable[[Shared, Model], Lowered]] = {
     "trees": _Trees,
+    "linear": lambda shared, model: _lower_linear(shared, model)[0],
     "side_by_side": _SideBySide,
     "combination": _Combination,
 }
@@ -157,15 +204,12 @@ def check_exportable(model: Model) -> None:
     """Refuse, by name, a model that has a part without a lowering."""
     for part in model.walk():
         if part.scorer.kind not in _KINDS:
-            raise refusal(f"its {part.scorer.name}: only trees are exported")
+            raise refusal(f"its {part.scorer.name}: only trees and linear models are exported")
         for step in (inner for outer in part.steps for inner in outer.parts()):
             if step.kind == "foreign":
                 raise refusal(f"its step {step.schema.owner}, which runs its own code")
-        if part.steps and part.scorer.children:
-            raise refusal(
-                "its pipeline in front of several models", "Put the steps inside each model."
-            )
-        if len(part.columns) != len(model.columns):
+        width = part.steps[-1].width if part.steps else len(part.columns)
+        if any(len(child.columns) != width for child in part.scorer.children):
             raise refusal("its parts' different numbers of columns")
 
 

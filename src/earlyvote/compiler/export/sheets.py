@@ -66,6 +66,10 @@ class Sheet:
         address = self._image.constant(entries.tobytes())
         return self._add(op, np.dtype(dtype), x=x.tile, y=address, z=entries.shape[-1])
 
+    def in_one_dtype(self, operands: Sequence[Operand]) -> list["Value"]:
+        dtype, tiles = self._promote(operands)
+        return [Value(self, tile, dtype) for tile in tiles]
+
     def _promote(self, operands: Sequence[Operand]) -> tuple[np.dtype[Any], list[Address]]:
         kinds = (np.empty(1, own.dtype) if isinstance(own, Value) else own for own in operands)
         dtype = np.result_type(*kinds, 0.0)

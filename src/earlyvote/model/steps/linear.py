@@ -158,11 +158,11 @@ class Projection(RowSum):
                 column if isinstance(column, Tabled) else trace.join(Join.COPY, column)
                 for column, _ in entries
             )
-        project = partial(_project_slots, places, self._weights_as(dtype), not is_sparse)
+        project = partial(project_slots, places, self._weights_as(dtype), not is_sparse)
         return trace.call(project, operands, self.width)
 
 
-def _project_slots(
+def project_slots(
     columns: NDArray[np.int32] | None, weights: NDArray[Any], rounds_once: bool, slots: Floats
 ) -> NDArray[Any]:
     """``slots`` has the entries' values and then, if ``columns`` is None, their columns."""

@@ -37,7 +37,7 @@ def project_table(
     """
     out = np.zeros((len(values), weights.shape[1]), weights.dtype)
     try:
-        _project_table(values, columns, weights, rounds_once, out)
+        add_table_products(values, columns, weights, rounds_once, out)
     except StillCompilingError:
         if rounds_once and not (_is_moderate(values) and _is_moderate(weights)):
             with waiting_for_kernels(True):
@@ -61,7 +61,7 @@ def project_entries(
     out = np.zeros((len(starts) - 1, weights.shape[1]), weights.dtype)
     values = np.ascontiguousarray(values, weights.dtype)
     try:
-        _project_sparse(values, columns, starts, weights, out)
+        add_sparse_products(values, columns, starts, weights, out)
     except StillCompilingError:
         counts = np.diff(starts)
         with np.errstate(all="ignore"):
@@ -163,7 +163,7 @@ def _project_row(
 
 @deferrable(fills_few_rows)
 @kernel
-def _project_table(
+def add_table_products(
     values: NDArray[Any],
     columns: NDArray[np.int32],
     weights: NDArray[Any],
@@ -182,7 +182,7 @@ def _project_table(
 
 @deferrable(fills_few_rows)
 @kernel
-def _project_sparse(
+def add_sparse_products(
     values: NDArray[Any],
     columns: NDArray[np.integer],
     starts: NDArray[np.integer],

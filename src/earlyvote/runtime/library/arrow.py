@@ -8,8 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from earlyvote.runtime.library.cells import refuse, write_cell
+from earlyvote.runtime.library.cells import refuse, write_slot
+from earlyvote.runtime.library.columns import write_numbers
 from earlyvote.runtime.library.records import (
+    AS_CODE,
+    AS_FLOAT32,
+    AS_HASH,
+    AS_TEXT,
+    CODES,
     COLUMN,
     FLOAT32,
     HAS_OTHER_ARROW_TYPE,
@@ -17,7 +23,9 @@ from earlyvote.runtime.library.records import (
     IS_NOT_A_DATE,
     NULL,
     NUMBER,
+    SLOT,
     TEXT,
+    TEXT_TABLE,
     TIME,
     WRONG_BATCH,
     WRONG_WIDTH,
@@ -25,8 +33,9 @@ from earlyvote.runtime.library.records import (
     words,
 )
 from earlyvote.runtime.library.rows import forget_sources, has_every_column, note_source
+from earlyvote.runtime.library.texts import find_text_inline
 from earlyvote.support.jit.addresses import memory_at, record_at
-from earlyvote.support.jit.decorators import helper
+from earlyvote.support.jit.decorators import helper, inlined
 from earlyvote.support.jit.simd import read_at
 
 SCHEMA = words(
@@ -109,37 +118,142 @@ def _read_column(
     if not (_is_sound(array, index_form, first + n_rows) and _is_sound(values, form, 0)):
         return refuse(context, -1, place, IS_DAMAGED)
     has_zone = form in _TIMESTAMPS and read_at(value_schema.format, 4, np.uint8) != 0
-
-    for row in range(n_rows):
-        at, kind, number, text, length = array.offset + first + row, NUMBER, np.nan, 0, 0
-        is_null = index_form == _NULLS or _is_null(array, at)
-        if is_coded and not is_null:
-            at = _integer(array, index_form, at)
-            if not 0 <= at < values.length:
-                return refuse(context, row, place, IS_DAMAGED)
-            at += values.offset
-            is_null = form == _NULLS or _is_null(values, at)
-        if is_null:
-            kind = NULL
-        elif form == _DOUBLE:
-            number = read_at(_buffer(values, 1), at, np.float64)
-        elif form == _FLOAT:
-            kind, number = FLOAT32, float(read_at(_buffer(values, 1), at, np.float32))
-        elif form in (_TEXT, _LARGE_TEXT, _TEXT_VIEW):
-            kind, (text, length) = TEXT, _find_text(values, form, at)
-            if length < 0:
-                return refuse(context, row, place, IS_DAMAGED)
-        elif form == _UINT64:
-            number = float(read_at(_buffer(values, 1), at, np.uint64))
-        elif form == _BOOL or _is_integer(form):
-            number = float(_integer(values, form, at))
-        else:
-            kind, number = ZONED_TIME if has_zone else TIME, _microseconds(values, form, at)
-            if number != number:
-                return refuse(context, row, place, IS_NOT_A_DATE)
-        if not write_cell(context, row, place, kind, number, text, length):
-            return False
+    column, start = record_at(context.columns, place, COLUMN), array.offset + first
+    for index in range(column.n_slots):
+        slot, row = record_at(column.slots, index, SLOT), 0
+        is_narrowed = form == _FLOAT and not context.takes_float32
+        numbers = 0 if is_coded or is_narrowed else _numbers(array, form, start, n_rows, slot.spare)
+        if numbers and write_numbers(slot, numbers, n_rows):
+            continue
+        # For each entry of a small dictionary, note the first row that has it.
+        n_noted = values.length if is_coded and values.length <= n_rows else 0
+        for entry in range(n_noted):
+            memory_at(slot.spare, np.int64)[entry] = -1
+        while row < n_rows:
+            if n_noted:
+                row = _repeat_entries(slot, array, index_form, start, row, n_rows, n_noted)
+            elif slot.kind == AS_CODE and index_form in (_TEXT, _LARGE_TEXT, _TEXT_VIEW):
+                row = _code_texts(slot, array, form, start, row, n_rows)
+            if row < n_rows:
+                at, problem = start + row, IS_DAMAGED
+                if index_form == _NULLS or _is_null(array, at):
+                    problem = write_slot(context, slot, row, NULL, np.nan, 0, 0)
+                elif not is_coded:
+                    problem = _write_value(context, slot, row, array, form, has_zone, at)
+                elif 0 <= _integer(array, index_form, at) < values.length:
+                    at = values.offset + _integer(array, index_form, at)
+                    problem = _write_value(context, slot, row, values, form, has_zone, at)
+                if problem:
+                    return refuse(context, row, place, problem)
+                row += 1
     return True
+
+
+@helper
+def _numbers(array: Any, form: int, start: int, n_rows: int, spare: int) -> int:
+    """Return the address of some cells as float64, with NaN for null, or 0 for another format."""
+    if not (form in (_DOUBLE, _FLOAT, _BOOL) or (_is_integer(form) and form != _UINT64)):
+        return 0
+    cells, out = _buffer(array, 1), memory_at(spare, np.float64)
+    validity = _validity(array)
+    if form == _DOUBLE and not validity:
+        return cells + 8 * start
+    if form == _DOUBLE:
+        for row in range(n_rows):
+            out[row] = read_at(cells, start + row, np.float64)
+    elif form == _FLOAT:
+        for row in range(n_rows):
+            out[row] = read_at(cells, start + row, np.float32)
+    elif form == _INT64:
+        for row in range(n_rows):
+            out[row] = read_at(cells, start + row, np.int64)
+    else:
+        for row in range(n_rows):
+            out[row] = _integer_at(cells, form, start + row)
+    for row in range(n_rows if validity else 0):
+        out[row] = np.nan if _is_unset(validity, start + row) else out[row]
+    return spare
+
+
+@helper
+def _code_texts(slot: Any, array: Any, form: int, start: int, first: int, n_rows: int) -> int:
+    """Write the codes of known texts from row ``first`` on. Return the first row with another."""
+    codes, validity = record_at(slot.detail, 0, CODES), _validity(array)
+    table, cells = record_at(codes.texts, 0, TEXT_TABLE), _buffer(array, 1)
+    letters, address, step = _buffer(array, 2), slot.address, slot.row_bytes
+    has_offsets = form != _TEXT_VIEW and letters != 0
+    size = _integer(array, form, array.offset + array.length) if has_offsets else 0
+    for row in range(first, n_rows):
+        at = start + row
+        if validity and _is_unset(validity, at):
+            code = codes.null
+        else:
+            if has_offsets:
+                begin, end = _offset_at(cells, form, at), _offset_at(cells, form, at + 1)
+                if not 0 <= begin <= end <= size:
+                    return row
+                text, length, n_readable = letters + begin, end - begin, size - begin
+            else:
+                text, length = _find_text(array, form, at)
+                if length < 0:
+                    return row
+                n_readable = max(length, _LONGEST_INLINE if form == _TEXT_VIEW else 0)
+            code = find_text_inline(table, text, length, n_readable)
+        if code < 0:
+            return row
+        memory_at(address + row * step, np.float64)[0] = code
+    return n_rows
+
+
+@helper
+def _repeat_entries(
+    slot: Any, array: Any, form: int, start: int, first: int, n_rows: int, n_entries: int
+) -> int:
+    """Copy what was written for the same dictionary entries. Return the first row with another."""
+    seen, cells, validity = memory_at(slot.spare, np.int64), _buffer(array, 1), _validity(array)
+    address, step, kind = slot.address, slot.row_bytes, slot.kind
+    for row in range(first, n_rows):
+        entry = _integer_at(cells, form, start + row)
+        if not 0 <= entry < n_entries or (validity and _is_unset(validity, start + row)):
+            return row
+        if seen[entry] < 0:
+            seen[entry] = row
+            return row
+        source, target = address + seen[entry] * step, address + row * step
+        if kind in (AS_FLOAT32, AS_HASH):
+            memory_at(target, np.int32)[0] = memory_at(source, np.int32)[0]
+        else:
+            memory_at(target, np.int64)[0] = memory_at(source, np.int64)[0]
+        if kind == AS_TEXT:
+            memory_at(target, np.int64)[1] = memory_at(source, np.int64)[1]
+    return n_rows
+
+
+@helper
+def _write_value(
+    context: Any, slot: Any, row: int, values: Any, form: int, has_zone: bool, at: int
+) -> int:
+    """Write a cell of any format to a slot, and return its problem."""
+    kind, number, text, length = NUMBER, np.nan, 0, 0
+    if form == _NULLS or _is_null(values, at):
+        kind = NULL
+    elif form == _DOUBLE:
+        number = read_at(_buffer(values, 1), at, np.float64)
+    elif form == _FLOAT:
+        kind, number = FLOAT32, float(read_at(_buffer(values, 1), at, np.float32))
+    elif form in (_TEXT, _LARGE_TEXT, _TEXT_VIEW):
+        kind, (text, length) = TEXT, _find_text(values, form, at)
+        if length < 0:
+            return IS_DAMAGED
+    elif form == _UINT64:
+        number = float(read_at(_buffer(values, 1), at, np.uint64))
+    elif form == _BOOL or _is_integer(form):
+        number = float(_integer(values, form, at))
+    else:
+        kind, number = ZONED_TIME if has_zone else TIME, _microseconds(values, form, at)
+        if number != number:
+            return IS_NOT_A_DATE
+    return write_slot(context, slot, row, kind, number, text, length)
 
 
 @helper
@@ -177,14 +291,36 @@ def _is_sound(array: Any, form: int, least_length: int) -> bool:
 
 
 @helper
+def _validity(array: Any) -> int:
+    return _buffer(array, 0) if array.null_count else 0
+
+
+@inlined
+def _is_unset(validity: int, at: int) -> bool:
+    return bool(read_at(validity, at >> 3, np.uint8) >> (at & 7) & 1 == 0)
+
+
+@helper
 def _is_null(array: Any, at: int) -> bool:
-    validity = _buffer(array, 0) if array.null_count else 0
-    return validity != 0 and read_at(validity, at >> 3, np.uint8) >> (at & 7) & 1 == 0
+    validity = _validity(array)
+    return validity != 0 and _is_unset(validity, at)
+
+
+@inlined
+def _offset_at(cells: int, form: int, at: int) -> int:
+    is_narrow = form == _TEXT
+    return int(
+        np.int64(read_at(cells, at, np.int32)) if is_narrow else read_at(cells, at, np.int64)
+    )
 
 
 @helper
 def _integer(array: Any, form: int, at: int) -> int:
-    cells = _buffer(array, 1)
+    return _integer_at(_buffer(array, 1), form, at)
+
+
+@inlined
+def _integer_at(cells: int, form: int, at: int) -> int:
     if form == _BOOL:
         return int(np.int64(read_at(cells, at >> 3, np.uint8)) >> (at & 7) & 1)
     if form in (_INT8, _UINT8):

@@ -10,6 +10,7 @@ from earlyvote.support.jit.decorators import helper, kernel
 
 _ZERO, _MINUS, _PLUS, _COLON, _POINT, _SPACE, _T, _Z = b"0-+:. TZ"
 _MOST_DIGITS = 20
+SHORT = 0x10
 
 
 @kernel
@@ -28,32 +29,54 @@ def hash_category(text: int, length: int, number: int) -> int:
 
 
 @kernel
-def parse_day(text: int, length: int) -> int:
-    """Like `parse_time`, for the format "%Y-%m-%d" alone."""
-    return parse_time(text, length) if length == 10 else NOT_A_DATE
+def parse_formatted(text: int, length: int, form: int) -> int:
+    """Like `parse_time`, for a format of numbers alone.
+
+    ``form`` ends with a zero byte. In it, 1 to 6 stand for the year, the month and so on to the
+    second, and any other byte stands for itself. Without `SHORT`, a field must have two digits.
+    """
+    year = month = day = hour = minute = second = at = 0
+    while memory_at(form, np.uint8)[0]:
+        piece = _letter(form, 1, 0)
+        field, form = piece & ~SHORT, form + 1
+        if not 1 <= field <= 6:
+            if _letter(text, length, at) != piece:
+                return NOT_A_DATE
+            at += 1
+            continue
+        is_short = piece & SHORT and _digits(text, length, at + 1, 1, 9) < 0
+        count = 4 if field == 1 else 1 if is_short else 2
+        number = _digits(text, length, at, count, 9999)
+        if number < 0:
+            return NOT_A_DATE
+        at += count
+        year, month = number if field == 1 else year, number if field == 2 else month
+        day, hour = number if field == 3 else day, number if field == 4 else hour
+        minute, second = number if field == 5 else minute, number if field == 6 else second
+    days = _days(year, month, day)
+    if days == NOT_A_DATE or at != length or hour > 23 or max(minute, second) > 59:
+        return NOT_A_DATE
+    return 2_000_000 * (((24 * days + hour) * 60 + minute) * 60 + second)
+
+
+@helper
+def _days(year: int, month: int, day: int) -> int:
+    """Count the days since the start of 1970, or return `NOT_A_DATE`."""
+    months = float(12 * (year - 1970) + month - 1)
+    days = int(first_day_of(months)) + day - 1
+    is_valid = min(year, month, day) >= 1 and month <= 12 and days < first_day_of(months + 1)
+    return days if is_valid else NOT_A_DATE
 
 
 @kernel
-def parse_second(text: int, length: int) -> int:
-    """Like `parse_time`, for the format "%Y-%m-%d %H:%M:%S" alone."""
-    fits = length == 19 and _letter(text, length, 10) == _SPACE
-    return parse_time(text, length) if fits and _letter(text, length, 16) == _COLON else NOT_A_DATE
-
-
-@kernel
-def parse_time(text: int, length: int) -> int:
+def parse_time(text: int, length: int, _: int) -> int:
     """Read the ISO 8601 forms that `DateReader` reads. Return `NOT_A_DATE` for anything else.
 
     The result is twice the microseconds since the start of 1970, plus 1 if the text has a zone.
     """
     year, month = _digits(text, length, 0, 4, 9999), _digits(text, length, 5, 2, 12)
-    day = _digits(text, length, 8, 2, 31)
-    has_dashes = _letter(text, length, 4) == _letter(text, length, 7) == _MINUS
-    if min(year, month, day) < 1 or not has_dashes:
-        return NOT_A_DATE
-    months = float(12 * (year - 1970) + month - 1)
-    days = int(first_day_of(months)) + day - 1
-    if days >= first_day_of(months + 1):
+    days = _days(year, month, _digits(text, length, 8, 2, 31))
+    if days == NOT_A_DATE or not _letter(text, length, 4) == _letter(text, length, 7) == _MINUS:
         return NOT_A_DATE
     if length == 10:
         return 2 * days * 86_400_000_000

@@ -55,17 +55,31 @@ OUTPUT = words("call", "results", "width")
 COLUMN = words("name", "label", "is_needed", "slots", "n_slots")
 """One of the user's columns. ``label`` is how messages name it."""
 
-SLOT = words("kind", "address", "row_bytes", "takes_nan", "takes_infinity", "takes_null", "detail")
-"""Where a column's cells are written, and in what form. ``detail`` depends on the kind."""
-AS_FLOAT64, AS_FLOAT32, AS_CODE, AS_HASH, AS_DATE = range(5)
-CODES = words(
-    "texts", "numbers", "number_codes", "n_numbers", "null", "nan", "text", "whole", "fraction"
+SLOT = words(
+    *("kind", "address", "row_bytes", "takes_nan", "takes_infinity", "takes_null"),
+    "detail",  # It depends on the kind.
+    "spare",  # Working memory, with a word for each row of a block.
 )
-"""The codes of a column's categories. The last three are those of values that it has not seen."""
+"""Where a column's cells are written, and in what form."""
+AS_FLOAT64, AS_FLOAT32, AS_CODE, AS_HASH, AS_DATE, AS_DECIMAL, AS_TEXT = range(7)
+"""`AS_TEXT` writes two words: the text's address, and its length or -1 if it is missing."""
+CODES = words(
+    *("texts", "numbers", "number_codes", "n_numbers", "null", "nan"),
+    *("text", "whole", "fraction"),  # The codes of values that it has not seen.
+    *("spaces", "blank"),  # Text made of the characters in this table, if any, has this code.
+)
+"""The codes of a column's categories. A negative code refuses the cell."""
+HASHES = words("parser", "codes")
+"""If ``codes`` is not 0, it has the unsigned hashes of the cells that a pipeline changes."""
+UNCHANGED = 2**32
+"""There, the code of any other cell."""
+DECIMALS = words("parser", "texts", "values", "takes_spaces", "coerces", "minus_one", "number")
+"""How text becomes a number. ``texts`` gives indices into ``values``, and ``parser`` leaves the
+``number`` of any other text. The float64 at ``minus_one`` replaces -1, which a program refuses."""
 TEXT_TABLE = words("entries", "image", "mask")
 TEXT_ENTRY = words("text", "length", "value")
 """An entry of a hash table. ``text`` is an offset in the image. An empty entry has length -1."""
-DATES = words("parser", "takes_local", "takes_zoned")
+DATES = words("parser", "format", "takes_local", "takes_zoned")
 NOT_A_DATE = -(2**62)
 
 PROBLEMS = (
@@ -76,10 +90,16 @@ PROBLEMS = (
     " holds text, but the model takes a number there.",
     " holds a value that is not among its categories, and the model refuses it.",
     " must hold text or a whole number, as CatBoost's categories do.",
-    " must hold a date, or text such as '2024-01-31 23:59:00', to a microsecond at most.",
+    " must hold a date to a microsecond at most, or text in the format of the model's dates.",
     " must have a time zone if the model's example had one, and otherwise none.",
     " holds a date, but the model takes none there.",
     " is float32, for which this pipeline would round differently. Cast it to float64.",
+    " must hold text.",
+    " holds text that is not valid UTF-8. Correct it.",
+    " holds more than a mebibyte of text. Shorten it.",
+    " holds text in which a term is too frequent, or has too extreme a weight. Shorten it.",
+    " holds text that cannot be read exactly as a number. Pass the number itself.",
+    " has values that are so large that its score overflows. Correct them.",
     " has an unknown type, or is text with no address.",
     " is absent. Give every column that the model was fitted on, with a null if it is missing.",
     " is given twice.",
@@ -107,6 +127,12 @@ PROBLEMS = (
     HAS_WRONG_ZONE,
     IS_A_DATE,
     IS_FLOAT32,
+    IS_NOT_TEXT,
+    IS_NOT_UTF8,
+    IS_TOO_LONG,
+    HAS_ODD_COUNTS,
+    IS_NOT_A_NUMBER,
+    OVERFLOWS,
     HAS_NO_TYPE,
     IS_ABSENT,
     IS_REPEATED,

@@ -11,6 +11,7 @@ from earlyvote.runtime.library.records import (
     HAS_NO_TYPE,
     IS_ABSENT,
     IS_REPEATED,
+    MESSAGE_BYTES,
     NULL,
     NUMBER,
     SLOT,
@@ -21,8 +22,10 @@ from earlyvote.runtime.library.records import (
 )
 from earlyvote.runtime.library.texts import NOT_FOUND, are_same, find_text, measure
 from earlyvote.support.jit.addresses import memory_at, record_at
-from earlyvote.support.jit.decorators import helper
+from earlyvote.support.jit.decorators import helper, inlined
 from earlyvote.support.jit.simd import read_at
+
+_SPACE, _UNDERSCORE = b" _"
 
 
 @helper
@@ -64,22 +67,14 @@ def read_values(context: Any, values: int, n_rows: int, n_values: int) -> bool:
     sources = memory_at(context.sources, np.int64)
     for row in range(n_rows):
         first = row * n_values
-        is_named = n_values > 0 and record_at(values, first, VALUE).name != 0
-        if not is_named and n_values != context.n_columns:
-            return refuse(context, -1, -1, WRONG_WIDTH)
-        forget_sources(context)
-        for index in range(n_values):
-            name = record_at(values, first + index, VALUE).name
-            if (name != 0) != is_named or (is_named and not context.names):
-                return refuse(context, -1, -1, WRONG_NAMES)
-            if not note_source(context, row, name, index):
-                return False
-        if not has_every_column(context, row):
+        is_in_order = _are_in_order(context, values, first, n_values)
+        if not (is_in_order or _find_sources(context, values, row, n_values)):
             return False
         for place in range(context.n_columns):
-            if sources[place] < 0:
+            source = place if is_in_order else sources[place]
+            if source < 0:
                 continue
-            value = record_at(values, first + sources[place], VALUE)
+            value = record_at(values, first + source, VALUE)
             kind, length = value.type, 0
             if not NULL <= kind <= TEXT or (kind == TEXT and not value.text):
                 return refuse(context, row, place, HAS_NO_TYPE)
@@ -89,6 +84,34 @@ def read_values(context: Any, values: int, n_rows: int, n_values: int) -> bool:
             if not write_cell(context, row, place, kind, number, value.text, length):
                 return False
     return True
+
+
+@inlined
+def _are_in_order(context: Any, values: int, first: int, n_values: int) -> bool:
+    """Whether a row names just the model's columns, in their order, as most requests do."""
+    if n_values != context.n_columns or not context.names:
+        return False
+    for place in range(n_values):
+        name = record_at(values, first + place, VALUE).name
+        if not (name and are_same(name, record_at(context.columns, place, COLUMN).name)):
+            return False
+    return True
+
+
+@helper
+def _find_sources(context: Any, values: int, row: int, n_values: int) -> bool:
+    first = row * n_values
+    is_named = n_values > 0 and record_at(values, first, VALUE).name != 0
+    if not is_named and n_values != context.n_columns:
+        return refuse(context, -1, -1, WRONG_WIDTH)
+    forget_sources(context)
+    for index in range(n_values):
+        name = record_at(values, first + index, VALUE).name
+        if (name != 0) != is_named or (is_named and not context.names):
+            return refuse(context, -1, -1, WRONG_NAMES)
+        if not note_source(context, row, name, index):
+            return False
+    return has_every_column(context, row)
 
 
 @helper
@@ -107,13 +130,25 @@ def note_source(context: Any, row: int, name: int, index: int) -> bool:
     if name and not (
         index < context.n_columns and are_same(name, record_at(context.columns, index, COLUMN).name)
     ):
-        place = find_text(context.names, name, measure(name), False)
+        place = find_text(context.names, name, measure(name))
         if place == NOT_FOUND and context.respells:
-            place = find_text(context.names, name, measure(name), True)
+            place = _find_respelled(context, name)
     if place == NOT_FOUND:
         return True
     is_new, sources[place] = sources[place] < 0, index
     return bool(is_new) or refuse(context, row, place, IS_REPEATED)
+
+
+@helper
+def _find_respelled(context: Any, name: int) -> int:
+    """Look a name up with underscores for its spaces. The message is not in use yet."""
+    length = measure(name)
+    if length >= MESSAGE_BYTES:
+        return NOT_FOUND
+    given, copy = memory_at(name, np.uint8), memory_at(context.message + 1, np.uint8)
+    for index in range(length):
+        copy[index] = _UNDERSCORE if given[index] == _SPACE else given[index]
+    return find_text(context.names, context.message + 1, length)
 
 
 @helper
