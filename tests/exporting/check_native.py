@@ -23,6 +23,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 import earlyvote as ev
 from earlyvote.compiler.export import linking
 from tests.exporting.check_models import ROWS, THREE, X, add_calendar, boosted
+from tests.exporting.check_steps import fitted
 from tests.exporting.helpers import churn_pipeline, customers, exported, this_processor_only
 
 HERE, EXAMPLES = Path(__file__).parent, Path(__file__).parents[2] / "examples" / "export"
@@ -141,6 +142,7 @@ def with_dates():
         lambda: ev.accelerate(RandomForestClassifier(20, random_state=0).fit(X, THREE)),
         with_categories,
         with_dates,
+        *(lambda name=name: fitted(name)[1] for name in ("mixed", "skrub", "counters")),
     ],
 )
 def test_no_request_reads_out_of_bounds(make, tmp_path):

@@ -44,14 +44,18 @@ static double number(void) {
 
 static const char *text_for(const char *type) {
     const char *dates[] = {"2024-02-29", "1969-12-31 23:59:59.5", "2001-01-01T00:00"};
-    const char *odd[] = {"", "\xff\xfe", "2024-01-31T10:00+01:", "2024-13-", "9999-12-31T23:59:59.999999Z"};
+    const char *odd[] = {"", "\xff\xfe", "2024-01-31T10:00+01:", "2024-13-", "9999-12-31T23:59:59.999999Z",
+        "a\xce\xa3\xf0\x9f", "\xce\xa3.\xcc\x81", "\xf7\xbf\xbf\xbf", " \xe2\x80", "-1e", "+.e-99999", "1234567890123456789.5", "1/2/"};
+    const char *notes[] = {"the CARD, Stra\xc3\x9f" "e", "\xef\xb7\xba\xef\xb7\xba \xce\x9f\xce\xa3", "internationalisation", "x"};
+    const char *pays[] = {"12.5", " -3e2 ", "N/A"};
+    if (!strcmp(type, "text") || !strcmp(type, "number")) return rarely() ? ANY(odd) : *type == 't' ? ANY(notes) : ANY(pays);
     const char *jobs[] = {"clerk", "cook", "a rather long job title"};
     return rarely() ? ANY(odd) : strcmp(type, "date") ? ANY(jobs) : ANY(dates);
 }
 
 static int holds_text(int column) {
     const char *name = model_column_name(column);
-    return (!strcmp(name, "job") || !strcmp(name, "when")) != rarely();
+    return (!strcmp(name, "job") || !strcmp(name, "when") || !strcmp(name, "note") || !strcmp(name, "pay")) != rarely();
 }
 
 static const char *name_of(int column) {
@@ -71,7 +75,7 @@ static void arrow_column(int column, int64_t n, struct ArrowSchema *schema, stru
     struct { const char *format; int size; } kinds[] = {
         {"c", 1}, {"S", 2}, {"i", 4}, {"L", 8}, {"l", 8}, {"f", 4}, {"g", 8}, {"b", 1}, {"n", 0}, {"vu", 16},
         {"U", 8}, {"u", 4}, {"tdD", 4}, {"tsn:UTC", 8}, {"tss:", 8}, {"tsu", 0}, {"", 0}, {"+l", 0}, {"e", 2}};
-    int kind = is_wild && draw(3) == 0 ? draw(19) : holds_text(column) ? 11 : 6, size = kinds[kind].size;
+    int kind = is_wild && draw(3) == 0 ? draw(19) : holds_text(column) ? 9 + draw(3) : 6, size = kinds[kind].size;
     int64_t offset = draw(3), total = offset + n, n_letters = 0, is_text = kind == 10 || kind == 11;
     char *cells = noise((total + is_text) * size), *letters = noise(32 * total);
     for (int64_t at = 0; at <= total; at++) {
@@ -81,6 +85,7 @@ static void arrow_column(int column, int64_t n, struct ArrowSchema *schema, stru
         if (kind == 6) ((double *)cells)[at] = number();
         const char *text = text_for(model_column_type(column));
         int32_t view[] = {strlen(text), 0, rarely() ? draw(5) - 2 : 0, rarely() ? (int32_t)bits() : n_letters};
+        if (view[0] <= 12) memcpy(view + 1, text, view[0]);
         if (kind == 9 && !rarely()) memcpy(cells + 16 * at, view, 16);
         memcpy(letters + n_letters, text, strlen(text));
         n_letters += strlen(text);
@@ -93,7 +98,7 @@ static void arrow_column(int column, int64_t n, struct ArrowSchema *schema, stru
     *array = (struct ArrowArray){n, -1, offset, n_buffers, 0, copy(buffers, 8 * n_buffers), .release = array};
     if (kind < 5 && depth < 2 && draw(2)) {
         schema->dictionary = noise(sizeof *schema), array->dictionary = noise(sizeof *array);
-        arrow_column(column, draw(300), schema->dictionary, array->dictionary, depth + 1);
+        arrow_column(column, draw(2) ? draw(4) : draw(300), schema->dictionary, array->dictionary, depth + 1);
     }
 }
 

@@ -41,7 +41,7 @@ def verify_library(
 ) -> None:
     """Raise `ExportError` unless every output agrees, for single rows and for batches."""
     inputs, model, methods = compiled.inputs, compiled.model, library.methods()
-    names = [spec.name for spec in inputs.columns]
+    names = [spec.name for spec in inputs.request_columns]
     made = _made_rows(compiled, [own["type"] for own in library.columns])
 
     library.narrows = False  # Lists stand for dicts here, whatever their cells' types.
@@ -146,7 +146,7 @@ def _failure(what: str) -> ExportError:
 
 def _made_rows(compiled: CompiledModel, types: list[str]) -> list[Row]:
     """Return rows that follow the trees' paths, then plain rows, then rows with an awkward cell."""
-    specs, random = compiled.inputs.columns, np.random.default_rng(0)
+    specs, random = compiled.inputs.request_columns, np.random.default_rng(0)
     n_rows = max(min(_N_ROWS, _MOST_CELLS // len(specs)), 8)
     cells = model_cells(compiled.model, n_rows, random)
     columns = [
@@ -171,7 +171,8 @@ def _present(cells: list[Any], start: int) -> Any:
 
 
 def _column(spec: ColumnSpec, kind: str, values: Any, n_rows: int, random: Generator) -> list[Any]:
-    if kind == "date":
+    is_formatted = values is not None and any(isinstance(cell, str) for cell in values)
+    if kind == "date" and not is_formatted:
         times = np.datetime64("2015-01-01") + random.integers(4 * 10**8, size=n_rows).astype(
             "m8[s]"
         )

@@ -14,8 +14,10 @@ from earlyvote.runtime.library import records
 Description: TypeAlias = dict[str, Any]
 _TYPES: dict[object, str] = {
     records.AS_DATE: "date",
+    records.AS_TEXT: "text",
     records.AS_HASH: "category",
     records.AS_CODE: "category",
+    records.AS_DECIMAL: "number",
     records.AS_FLOAT64: "number",
     records.AS_FLOAT32: "number",
 }
@@ -38,6 +40,7 @@ def describe(model: Model, slots: SlotTable, outputs: list[str]) -> Description:
         "labels": list(map(_listed, label_tables(head))),
         "outputs": {name: _form(model, name) for name in outputs if name != "decide"},
         "narrows_odd_arrays": any(own.conventions.to_float32.startswith("odd") for own in schemas),
+        "takes_texts": bool(model.steps) and model.steps[0].takes_texts,
         "decides": "decide" in outputs,
     }
 

@@ -19,12 +19,35 @@ from earlyvote.support.extras import install_command
 
 LIBM = (
     *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "copysign"),
-    *("cos", "cosh", "exp", "exp2", "expm1", "fabs", "floor", "fmax", "fmin", "fmod", "hypot"),
+    *(
+        "cos",
+        "cosh",
+        "exp",
+        "exp2",
+        "expm1",
+        "fabs",
+        "floor",
+        "fma",
+        "fmax",
+        "fmin",
+        "fmod",
+        "hypot",
+    ),
     *("log", "log10", "log1p", "log2", "pow", "rint", "sin", "sinh", "sqrt", "tan", "tanh"),
     "trunc",
 )
 _LIBRARIES = {
-    "libc.so.6": ("bcmp", "calloc", "free", "memcmp", "memcpy", "memmove", "memset", "strlen"),
+    "libc.so.6": (
+        "bcmp",
+        "calloc",
+        "free",
+        "memcmp",
+        "memcpy",
+        "memmove",
+        "memset",
+        "strcmp",
+        "strlen",
+    ),
     "libm.so.6": (*LIBM, *(f"{name}f" for name in LIBM)),
 }
 _DLLS = {

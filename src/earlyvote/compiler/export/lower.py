@@ -17,8 +17,9 @@ from earlyvote.compiler.export.heads import respond
 from earlyvote.compiler.export.image import Address, Image, Word
 from earlyvote.compiler.export.linking import link
 from earlyvote.compiler.export.machine import compile_assembly
+from earlyvote.compiler.export.programs import Shared
 from earlyvote.compiler.export.routines import Routine, object_files
-from earlyvote.compiler.export.scorers import Lowered, Shared, check_exportable, lower_scorer
+from earlyvote.compiler.export.scorers import Lowered, check_exportable, lower_scorer
 from earlyvote.compiler.export.sheets import Sheet
 from earlyvote.compiler.export.slots import SlotTable
 from earlyvote.compiler.export.targets import TARGETS
@@ -46,7 +47,9 @@ def lower_model(model: Model, rule: StopRule, explainer: Explainer | None) -> Lo
     """With an ``explainer``, the library computes SHAP values too."""
     check_exportable(model)
     inputs, image = InputSpec(model), Image(_block_rows(model))
-    shared = Shared(image, SlotTable(image, inputs.columns), image.records(records.FAULT, {}))
+    shared = Shared(
+        image, SlotTable(image, inputs.request_columns), image.records(records.FAULT, {})
+    )
     lowered = lower_scorer(shared, model)
     shared.slots.check_unread_numbers()
     offered = {*model.head.methods, *["decide"] * model.gives_one_class}
@@ -59,7 +62,9 @@ def lower_model(model: Model, rule: StopRule, explainer: Explainer | None) -> Lo
     context = _context(model, shared) | {
         "outputs": image.records(records.OUTPUT, *(outputs.get(name, {}) for name in _OUTPUTS))
     }
-    has_text = any(isinstance(value, str) for spec in inputs.columns for value in spec.values)
+    has_text = any(
+        isinstance(value, str) for spec in inputs.request_columns for value in spec.values
+    )
     if not (context["takes_matrix"] or inputs.has_names or has_text):
         what = "its unnamed columns, in which a number could be either a category or its code"
         raise refusal(what, "Fit the model on a frame whose columns have names.")

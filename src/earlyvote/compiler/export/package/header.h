@@ -23,7 +23,8 @@ extern "C" {
 int64_t ${name}_n_columns(void);
 /* "" if the model was fitted without names. */
 const char *${name}_column_name(int64_t column);
-/* "number", "category" (text or a number), "date" (ISO 8601 text) or "unused". */
+/* "number", "category" (text or a number), "text" (for a vectorizer, up to 1 MiB), "date" (text in
+ * the model's format, or else ISO 8601) or "unused". */
 const char *${name}_column_type(int64_t column);
 
 /* 0 unless the model is a classifier. With several outputs, their classes follow one another. */

@@ -182,6 +182,10 @@ class Library:
         return results[: self.widths[output]]
 
     def _many_rows(self, context: _Context, output: int, X: Any) -> Any:
+        if self.description["takes_texts"] and _is_one_column(X):
+            texts = X.to_pylist() if hasattr(X, "to_pylist") else X
+            found = self._from_rows(context, output, [[text] for text in texts])
+            return found if isinstance(X, list | tuple) else _as_array(found)
         if isinstance(X, list | tuple | Mapping):
             rows = [X] if isinstance(X, Mapping) else X
             is_one_of_floats = (
@@ -339,7 +343,7 @@ class Library:
                 value.type, value.length = _TEXT, len(text)
             elif cell is None:
                 value.type = _NULL
-            elif kind is float and column["is_hashed"]:
+            elif kind is float and column["is_hashed"] and cell == cell:
                 raise ValueError(
                     f"Row {row}: column {self._label(column)} holds a float, but CatBoost's "
                     "categories must be text or integers. Convert it as in training."
@@ -388,6 +392,12 @@ def _is_pandas(X: Any) -> bool:
 def _is_arrow(X: Any) -> bool:
     offers_arrow = hasattr(X, "__arrow_c_stream__") or hasattr(X, "__arrow_c_array__")
     return offers_arrow and not _is_pandas(X)
+
+
+def _is_one_column(X: Any) -> bool:
+    if isinstance(X, list | tuple):
+        return not X or not isinstance(X[0], list | tuple | Mapping)
+    return len(getattr(X, "shape", ())) == 1 or (hasattr(X, "null_count") and hasattr(X, "type"))
 
 
 def _large_integers(integers: Any) -> list[int]:
