@@ -82,31 +82,60 @@ def within_part(e: Emitter, indices: ir.Value, first: ir.Value) -> ir.Value:
     return e.call(f"llvm.uadd.sat.v{indices.type.count}i8", indices.type, [shifted, lift])
 
 
+def _pick_in_tables(e: Emitter, offsets: list[ir.Value]) -> list[ir.Value]:
+    """Emit `pick_bytes` for several tables of one size, which begin at ``offsets``."""
+    b, wanted = e.builder, e.values[1]
+    lanes = wanted.type.count
+    if not has_feature(e, "avx2"):
+        picked = [wanted.type(ir.Undefined) for _ in offsets]
+        for lane in map(I32, range(lanes)):
+            index = b.zext(b.extract_element(wanted, lane), I64)
+            for table, offset in enumerate(offsets):
+                byte = b.load(e.address(0, b.add(offset, index)))
+                picked[table] = b.insert_element(picked[table], byte, lane)
+        return picked
+    step = 64 if has_feature(e, "avx512vbmi") and lanes == 64 else 16
+
+    def from_part(first: ir.Value, firsts: ir.Value, others: list[ir.Value]) -> list[ir.Value]:
+        parts = zip([e.load(0, b.add(at, first), step) for at in offsets], others, strict=True)
+        if step == 16:
+            own = within_part(e, wanted, firsts)
+            return [b.or_(other, shuffle_bytes(e, part, own)) for part, other in parts]
+        is_own, name = b.icmp_unsigned(">=", wanted, firsts), "llvm.x86.avx512.permvar.qi.512"
+        return [
+            b.select(is_own, e.call(name, wanted.type, [part, wanted]), other)
+            for part, other in parts
+        ]
+
+    zeros, steps = wanted.type(None), wanted.type([step] * lanes)
+    earliest = from_part(I64(0), zeros, [zeros] * len(offsets))
+    found, firsts = (
+        [cgutils.alloca_once_value(b, each) for each in earliest],
+        cgutils.alloca_once_value(b, steps),
+    )
+    with cgutils.for_range_slice(b, I64(step), e.scalar(2), I64(step)) as (first, _):
+        picked = from_part(first, b.load(firsts), [b.load(each) for each in found])
+        for value, each in zip(picked, found, strict=True):
+            b.store(value, each)
+        b.store(b.add(b.load(firsts), steps), firsts)
+    return [b.load(each) for each in found]
+
+
 @intrinsic
 def pick_bytes(_: Context, table: Memory, indices: Vector, size: types.Integer) -> Definition:
-    """Return ``table[indices]`` for 64 indices below ``size``. The table is read in cache lines."""
+    """Return ``table[indices]`` for 32 or 64 indices below ``size``. It reads whole cache lines."""
+    result = Vector(table.dtype, indices.lanes)
+    return result(table, indices, size), emit(lambda e: _pick_in_tables(e, [I64(0)])[0])
+
+
+@intrinsic
+def pick_byte_pairs(
+    _: Context, table: Memory, indices: Vector, size: types.Integer, stride: types.Integer
+) -> Definition:
+    """Return `pick_bytes` for two tables, of which the second begins at ``table[stride]``."""
+    result = types.UniTuple(Vector(table.dtype, indices.lanes), 2)
 
     def body(e: Emitter) -> ir.Value:
-        b, wanted = e.builder, e.values[1]
-        if not has_feature(e, "avx2"):
-            picked = wanted.type(ir.Undefined)
-            for lane in map(I32, range(64)):
-                place = e.address(0, b.zext(b.extract_element(wanted, lane), I64))
-                picked = b.insert_element(picked, b.load(place), lane)
-            return picked
-        step = 64 if has_feature(e, "avx512vbmi") else 16
+        return e.context.make_tuple(e.builder, result, _pick_in_tables(e, [I64(0), e.scalar(3)]))
 
-        def from_part(first: ir.Value, others: ir.Value) -> ir.Value:
-            lone = b.insert_element(wanted.type(None), b.trunc(first, wanted.type.element), I32(0))
-            firsts, part = e.shuffle(lone, lone, [0] * 64), e.load(0, first, step)
-            if step == 16:
-                return b.or_(others, shuffle_bytes(e, part, within_part(e, wanted, firsts)))
-            own = e.call("llvm.x86.avx512.permvar.qi.512", wanted.type, [part, wanted])
-            return b.select(b.icmp_unsigned(">=", wanted, firsts), own, others)
-
-        found = cgutils.alloca_once_value(b, from_part(I64(0), wanted.type(None)))
-        with cgutils.for_range_slice(b, I64(step), e.scalar(2), I64(step)) as (first, _):
-            b.store(from_part(first, b.load(found)), found)
-        return b.load(found)
-
-    return Vector(table.dtype, 64)(table, indices, size), emit(body)
+    return result(table, indices, size, stride), emit(body)

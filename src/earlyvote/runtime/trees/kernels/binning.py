@@ -21,6 +21,7 @@ from earlyvote.support.jit.simd import (
     convert,
     full,
     gather,
+    least_lane,
     load,
     maximum,
     minimum,
@@ -33,7 +34,7 @@ from earlyvote.support.jit.simd import (
     transpose,
 )
 from earlyvote.support.jit.tables import has_extension, pick
-from earlyvote.support.jit.types import Pointer
+from earlyvote.support.jit.types import Lanes, Pointer
 
 MAX_CUTS = 2**15
 _MOST_LEVELS = 8
@@ -205,11 +206,15 @@ def whole_rows(
 
 @helper
 def picked_rows(
-    X: NDArray[np.floating], listed: Pointer[np.integer], first: int, padded: NDArray[np.floating]
+    X: NDArray[np.floating],
+    listed: Pointer[np.integer],
+    n_listed: int,
+    first: int,
+    padded: NDArray[np.floating],
 ) -> Pointer[np.floating]:
-    """Like `whole_rows`, but in the order of ``listed`` (n_rows,), and padded with the last row."""
+    """Like `whole_rows`, but for the rows in ``listed`` (n_listed,), and padded with the last."""
     copy: Pointer[np.floating] = pointer(padded, 0)
-    width, last = X.shape[1], len(X) - 1
+    width, last = X.shape[1], n_listed - 1
     for lane in range(64):
         source = pointer(X, listed[min(first + lane, last)] * width)
         ahead, target = listed[min(first + lane + 32, last)] * width, pointer(copy, lane * width)
@@ -255,8 +260,42 @@ def code_column(
 def _round_up(values: Pointer[np.floating], column: np.record, codes: NDArray[np.int32]) -> None:
     """`code_column` for a column whose thresholds all lie on the grid."""
     for row in range(0, 64, 16):
-        scaled = minimum(maximum(load(values, row, 16) * column.scale, column.low), column.top)
-        store(codes, row, convert(ceiling(scaled), np.int32) - np.int32(column.low))
+        store(codes, row, _grid_codes(load(values, row, 16), column))
+
+
+@inlined
+def _grid_codes(values: Lanes, column: np.record) -> Lanes:
+    scaled = minimum(maximum(values * column.scale, column.low), column.top)
+    codes: Lanes = convert(ceiling(scaled), np.int32) - np.int32(column.low)
+    return codes
+
+
+@inlined
+def _grid_cells(values: Lanes, column: np.record) -> Lanes:
+    scaled = (values - column.low) * column.scale
+    cells: Lanes = convert(minimum(maximum(scaled, 0), column.top), np.int32)
+    return cells
+
+
+@inlined
+def code_value(
+    value: Pointer[np.floating],
+    column: np.record,
+    cells: NDArray[np.uint16],
+    cuts: NDArray[np.floating],
+) -> int:
+    """`code_column` for one value."""
+    alone = load(value, 0, 1)  # A vector of one lane rounds as the wider ones do.
+    if column.kind == GRID:
+        return int(least_lane(_grid_codes(alone, column)))
+    if column.kind != SEARCH:
+        return int(np.int64(to_bits(alone > column.low)))
+    code = np.int64(pointer(cells, column.cells)[least_lane(_grid_cells(alone, column))])
+    stride, below = np.int64(column.stride), pointer(cuts, column.cuts - 1)
+    while stride > 0:
+        code += stride & -np.int64(value[0] > below[code + stride])
+        stride >>= 1
+    return int(code)
 
 
 @helper
@@ -287,8 +326,7 @@ def _search(
 ) -> None:
     """`code_column` by finding each value's grid cell, then searching that cell's thresholds."""
     for row in range(0, 64, 16):
-        scaled = (load(values, row, 16) - column.low) * column.scale
-        store(codes, row, convert(minimum(maximum(scaled, 0), column.top), np.int32))
+        store(codes, row, _grid_cells(load(values, row, 16), column))
     for row in range(64):
         codes[row] = pointer(cells, column.cells)[codes[row]]
     stride = np.int64(column.stride)

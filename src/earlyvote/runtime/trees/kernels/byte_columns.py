@@ -9,15 +9,14 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
 from earlyvote.model.trees.ensemble import TreeEnsemble
 from earlyvote.runtime.trees.kernels.binning import (
     BinningWork,
     code_column,
+    code_value,
     finite_rows,
     turn_columns,
-    whole_rows,
 )
 from earlyvote.runtime.trees.kernels.category_flags import (
     BY_CATEGORY,
@@ -26,12 +25,13 @@ from earlyvote.runtime.trees.kernels.category_flags import (
     find_categories,
     flag_by_category,
     flag_by_split,
+    flags_of,
 )
 from earlyvote.runtime.trees.kernels.kernel import Job, OneCall, Values
 from earlyvote.runtime.trees.kernels.oblivious import Levels, find_levels
 from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.runtime.trees.kernels.steps import CODES, TILE, ByteBinning, Steps, compile_steps
-from earlyvote.support.jit.decorators import helper
+from earlyvote.support.jit.decorators import helper, inlined
 from earlyvote.support.jit.simd import (
     convert,
     load,
@@ -44,7 +44,6 @@ from earlyvote.support.jit.simd import (
 )
 from earlyvote.support.jit.types import Pointer
 
-_COLUMN_COST, _SEARCH_COST = 16.0, 60.0  # For 64 rows.
 _STEPS: WeakKeyDictionary[TreeEnsemble, dict[tuple[type, bool], Steps | None]] = WeakKeyDictionary()
 
 
@@ -81,34 +80,26 @@ class OnBytes(OneCall):
         # These kernels evaluate members in the original order, and test only margins and cuts.
         return not (self.trees.are_votes or self.trees.has_slopes or len(self.trees.hash_seeds))
 
-    def binning_cost(self, n_rows: int, job: Job) -> float:
-        if (steps := self.steps(job)) is None:
-            return np.inf
-        per_word = _COLUMN_COST * steps.n_byte_columns + _SEARCH_COST * steps.n_searches
-        return per_word * -(-n_rows // 64)
-
 
 @helper
 def bin_rows(
-    X: NDArray[np.floating],
-    first: int,
+    rows: Pointer[np.floating],
     binning: ByteBinning,
     bins: Pointer[np.int8],
     work: BinningWork,
     picked: Pointer[np.uint64],
 ) -> bool:
-    """Bin 64 rows of X, starting at ``first``, into ``bins`` (n_byte_columns, TILE).
+    """Bin ``rows`` (64, n_features) into ``bins`` (n_byte_columns, TILE).
 
     Return False if ``binning`` expects finite values and a row has NaN or infinity.
     """
     columns, cells, cuts = binning.codings
     first_columns, byte_columns = binning.first_columns, binning.byte_columns
-    padded, turned, codes = work
-    rows, width = whole_rows(X, first, padded), X.shape[1]
+    (_, turned, codes), width = work, len(columns)
     for group in range(0, width, 8):
         end = min(group + 8, width)
-        for line in range(64 * group, 64 * end, 64 // X.itemsize):
-            prefetch(X, (first + 64) * width + line)
+        for line in range(64 * group, 64 * end, 64 // turned.itemsize):
+            prefetch(rows, 64 * width + line)
         if first_columns[group] == first_columns[end]:
             continue
         turn_columns(rows, width, group, turned)
@@ -135,3 +126,27 @@ def bin_rows(
                     code = select(load(values, 0, 64) == load(values, 0, 64), code, CODES + 1)
                 store(bins, column * TILE, convert(code - 128, np.int8))
     return not (binning.expects_finite and ~finite_rows(rows, width))
+
+
+@inlined
+def bin_row(row: Pointer[np.floating], binning: ByteBinning, bins: Pointer[np.int8]) -> bool:
+    """`bin_rows` for one ``row`` (n_features,), whose ``bins`` (n_byte_columns,) are adjacent."""
+    columns, cells, cuts = binning.codings
+    first_columns, byte_columns = pointer(binning.first_columns, 0), binning.byte_columns
+    is_finite = True
+    for feature in range(len(columns)):
+        value, begin, end = row[feature], first_columns[feature], first_columns[feature + 1]
+        is_finite &= abs(value) < np.inf
+        if begin == end:
+            continue
+        code = code_value(pointer(row, feature), columns[feature], cells, cuts)
+        for column in range(begin, end):
+            kind, base = byte_columns[column].kind, byte_columns[column].base
+            if kind >= BY_CATEGORY:
+                table, floor = binning.tables[feature], binning.category_floor
+                bins[column] = flags_of(value, floor, kind, base, table, binning.words)
+            elif kind == NAN_RIGHT and value != value:
+                bins[column] = CODES + 1 - 128
+            else:
+                bins[column] = min(max(code - base, 0), CODES) - 128
+    return is_finite or not binning.expects_finite

@@ -1,9 +1,12 @@
-"""The byte-parallel kernel, which applies each split of a boosted tree to 256 rows at once.
+"""The byte-parallel kernel, which applies each split of a boosted tree to hundreds of rows at once.
 
-A tile stores one array of bytes for each column, and one array of sums for each score. Each row
-tracks the leftmost leaf that it can still reach, and a split is a comparison, a maximum and a
-subtraction (see `steps`). `lookup` then adds the leaf values in the original model's order and
-precision, so the scores are identical to the original's.
+A tile stores one array of bytes for each column, and one array of sums for each score. A batch of
+trees takes two phases:
+
+1. Find each row's leaves, as bytes. `split_sets` is quicker where many rows go through many splits,
+   and `byte_splits` takes the rest.
+2. Add their values. `lookup` keeps the original model's order and precision, so the scores are
+   identical to the original's. Where only verdicts are wanted, `rounded_leaves` goes first.
 
 It builds on QuickScorer (Lucchese et al., "QuickScorer: A Fast Algorithm to Rank Documents with
 Additive Ensembles of Regression Trees", 2015), which finds the leftmost leaf that no split rules
@@ -22,22 +25,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.inputs.sparse import Entries
-from earlyvote.model.rules.stop_rule import NEAR_TIE, RuleArrays
+from earlyvote.model.rules.stop_rule import NEAR_TIE, OPEN, RuleArrays
 from earlyvote.runtime.outcome import Outcome
 from earlyvote.runtime.trees.kernels.binning import (
     BinningWork,
     binning_request,
+    picked_rows,
+    whole_rows,
 )
 from earlyvote.runtime.trees.kernels.byte_columns import OnBytes, bin_rows
+from earlyvote.runtime.trees.kernels.byte_splits import BATCH, find_leaves_by_bytes
 from earlyvote.runtime.trees.kernels.kernel import Job
 from earlyvote.runtime.trees.kernels.lookup import add_leaves, add_wide_leaves
 from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
+from earlyvote.runtime.trees.kernels.rounded_leaves import NOT_ROUNDED, RoundedLeaves, add_rounded
+from earlyvote.runtime.trees.kernels.split_sets import (
+    PAIR,
+    SetTrees,
+    find_leaves_by_sets,
+    make_sets,
+)
 from earlyvote.runtime.trees.kernels.steps import (
-    COLUMN,
-    CUT,
-    JUMP,
-    MASK,
-    SHIFT,
     TILE,
     ByteBinning,
     ByteTrees,
@@ -56,18 +64,17 @@ from earlyvote.support.jit.decorators import deferrable, helper, inlined, kernel
 from earlyvote.support.jit.simd import (
     convert,
     full,
-    load_like,
-    maximum,
+    load,
     pointer,
-    select,
-    spread,
     store,
-    view,
 )
-from earlyvote.support.jit.types import Lanes, Pointer
+from earlyvote.support.jit.tables import has_extension
+from earlyvote.support.jit.types import Pointer
 
 _SPLIT_COST, _TREE_COST = 2.8, 40.0  # Per tile, including the lookup of leaf values.
 _MOVE_COST = 128.0  # For moving one value of every row in a tile, a byte at a time.
+_COLUMN_COST, _SEARCH_COST = 16.0, 60.0  # For binning 64 rows.
+_ROUNDED_SHARE = 0.4  # What a member costs with rounded leaves, as a share of its full cost.
 _NARROW = 64  # A tile with at most this many rows runs on this many lanes.
 _STRETCH_BYTES = 1 << 18
 # A limit on the rows that go through the checks together, so that their bytes stay in the cache.
@@ -75,13 +82,19 @@ _BIN_BYTES = 1 << 21
 
 
 class ByteParallel(OnBytes):
-    block_rows = range(TILE, 1 << 14, TILE)
+    block_rows = range(PAIR, 1 << 14, PAIR)
 
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
         n_tiles = n_rows // TILE + (n_rows % TILE > 0) * (1 if n_rows % TILE > _NARROW else 0.45)
         n_pieces, n_steps = self.member_size
         per_member = _TREE_COST * n_pieces + _SPLIT_COST * n_steps
         return n_tiles * job.middle_check * per_member
+
+    def binning_cost(self, n_rows: int, job: Job) -> float:
+        if (steps := self.steps(job)) is None:
+            return np.inf
+        per_word = _COLUMN_COST * steps.n_byte_columns + _SEARCH_COST * steps.n_searches
+        return per_word * -(-n_rows // 64)
 
     @property
     def function(self) -> Callable[..., int]:
@@ -90,29 +103,40 @@ class ByteParallel(OnBytes):
     def arguments(self, job: Job) -> tuple[object, ...]:
         steps = self.steps(job)
         assert steps is not None
-        return steps.binning, steps.trees, job.starting_scores(self.trees), job.arrays
+        rounded = NOT_ROUNDED if job.rule is None or job.start is not None else steps.rounded
+        start = job.starting_scores(self.trees)
+        return steps.binning, steps.trees, steps.sets, rounded, start, job.arrays
 
     def request(self, n_rows: int, job: Job) -> Request:
         steps = self.steps(job)
         assert steps is not None
-        n_rows = min(n_rows, max(_BIN_BYTES // (steps.n_byte_columns or 1) & -TILE, TILE))
-        n_rows += -n_rows % TILE
+        n_rows = min(n_rows, max(_BIN_BYTES // (steps.n_byte_columns or 1) & -PAIR, PAIR))
+        n_rows += -n_rows % (PAIR if n_rows > TILE else TILE)
         bins = n_rows * steps.n_byte_columns, np.int8
         sums = n_rows * self.trees.n_scores, self.trees.values.dtype.type
         bits = n_rows // 64, np.uint64
         lists = bits, bits, (2 * n_rows + SPARE_PLACES, np.uint32)
         tiles = bins, sums, (n_rows, np.uint32), (n_rows, np.int32), *lists
-        own = *tiles, (TILE, np.uint8), (TILE, np.uint16), (64, np.uint64)
+        leaves = (2 * BATCH * PAIR, np.uint8), (TILE, np.uint16)
+        own = *tiles, *leaves, (steps.sets.n_words, np.uint64), (64, np.uint64)
         return *own, *binning_request(self.trees.n_features, job.precision)
 
 
 class _Work(NamedTuple):
     leaves: NDArray[np.uint8]
-    """(TILE,) The leaf that each row of a tile reaches in one tree."""
+    """(2 * BATCH * PAIR,) The leaves that a pair of tiles reaches in a batch of trees."""
     wide_leaves: NDArray[np.uint16]
-    """(TILE,) The same, for an oblivious tree with more than 256 leaves."""
+    """(TILE,) One tile's leaves in an oblivious tree with more than 256 of them."""
+    sets: NDArray[np.uint64]
     picked: NDArray[np.uint64]
     """(64,) For `bin_rows`."""
+
+
+class _Layout(NamedTuple):
+    trees: ByteTrees
+    sets: SetTrees
+    rounded: RoundedLeaves
+    n_columns: int
 
 
 _N_TILES, _N_WORK = len(Tiles._fields), len(Tiles._fields) + len(_Work._fields)
@@ -127,6 +151,8 @@ def _score_tiles(
     scores: NDArray[np.float64],
     binning: ByteBinning,
     trees: ByteTrees,
+    sets: SetTrees,
+    rounded: RoundedLeaves,
     start: NDArray[np.float64],
     rule: RuleArrays,
     memory: WorkArrays,
@@ -139,53 +165,35 @@ def _score_tiles(
     """
     tiles, work = Tiles(*memory[:_N_TILES]), _Work(*memory[_N_TILES:_N_WORK])
     binning_work, out = BinningWork(*memory[_N_WORK:]), Outcome(verdicts, n_members, scores)
-    n_columns, n_scores, checks = len(binning.byte_columns), start.shape[1], rule.checks
-    # Run ``stretch`` members over all the tiles at a time, so that their trees stay in the cache.
-    n_bytes = trees.steps.size * 4 + trees.values.size * trees.values.itemsize
-    room = max(_STRETCH_BYTES, 8 * TILE * (n_columns + 8 * n_scores))
-    stretch = room * trees.grouping.n_members // n_bytes + 1
-    n_lookups = (len(trees.leaf_starts) - 1) * trees.grouping.width
-    member_cost = (
-        _SPLIT_COST * len(trees.steps) + _TREE_COST * n_lookups
-    ) / trees.grouping.n_members
+    layout, listed = (
+        _Layout(trees, sets, rounded, len(binning.byte_columns)),
+        pointer(tiles.rows, 0),
+    )
+    # Without a byte shuffle, a rounded value is no quicker to look up than a whole one.
+    may_round = rounded.unit > 0 and len(scores) == 0 and has_extension("avx2")
     for earliest in range(0, len(X), len(tiles.rows)):
-        n_open = n_places = min(len(tiles.rows), len(X) - earliest)
-        begin = rule.order[0]
-        for first in range(0, n_open, 64):
-            bins, picked = pointer(tiles.bins, offset(first, n_columns)), pointer(work.picked, 0)
-            if not bin_rows(X, earliest + first, binning, bins, binning_work, picked):
-                return -1
-        _start_tiles(tiles, earliest, n_open, start)
-        for check in range(len(checks)):
-            end = rule.order[0] + checks[check]
-            for member in range(begin, max(end, begin + 1), stretch):
-                stop = min(member + stretch, end)
-                for first in range(0, n_places, TILE):
-                    bins = pointer(tiles.bins, first * n_columns)
-                    sums, n_rows = (
-                        pointer(tiles.sums, first * n_scores),
-                        min(TILE, n_places - first),
-                    )
-                    if n_rows > _NARROW:
-                        wide = full(64, 0, np.uint32)
-                        _add_members(trees, member, stop, bins, sums, work, wide, TILE)
-                    else:
-                        narrow, lanes = full(16, 0, np.uint32), n_rows + 15 & -16
-                        _add_members(trees, member, stop, bins, sums, work, narrow, lanes)
-                    if stop == end and len(rule.margins):
-                        judge_tile(tiles, first, n_scores, rule, check)
-                    elif stop == end:
-                        record_scores(tiles, first, n_rows, checks[check], out)
-            if len(rule.margins):
-                n_open -= record_stopped(tiles, n_places, n_scores, rule, check, out)
-                if n_open == 0:
-                    break
-                # Close the gaps if moving rows costs less than running the remaining members.
-                moving = _MOVE_COST * (n_columns + n_scores) * n_open / n_places
-                if n_open < n_places and moving < member_cost * (checks[-1] - checks[check]):
-                    close_gaps(tiles, n_places, n_columns, n_scores)
-                    n_places = n_open
-                begin = end
+        n_rows = min(len(tiles.rows), len(X) - earliest)
+        for place in range(n_rows):
+            listed[place] = earliest + place
+        n_open, is_rounded = n_rows, may_round
+        while n_open:
+            for first in range(0, n_open, 64):
+                if n_open == n_rows:
+                    rows = whole_rows(X, earliest + first, binning_work.padded)
+                else:
+                    rows = picked_rows(X, listed, n_open, first, binning_work.padded)
+                bins = pointer(tiles.bins, offset(first, layout.n_columns))
+                if not bin_rows(rows, binning, bins, binning_work, pointer(work.picked, 0)):
+                    return -1
+            _start_tiles(tiles, n_open, rounded.start if is_rounded else start)
+            _run_rule(layout, tiles, work, n_open, start.shape[1], rule, is_rounded, out)
+            # The rows that rounded leaves could not settle go round again, in full precision.
+            n_open = 0
+            for row in range(earliest, earliest + n_rows if is_rounded else 0):
+                if pointer(verdicts, 0)[row] == OPEN:
+                    listed[n_open] = row
+                    n_open += 1
+            is_rounded = False
     n_ties = 0
     for row in range(len(X)):
         n_ties += pointer(verdicts, 0)[row] == NEAR_TIE
@@ -193,9 +201,9 @@ def _score_tiles(
 
 
 @helper
-def _start_tiles(tiles: Tiles, earliest: int, n_rows: int, start: NDArray[np.float64]) -> None:
-    """Put ``n_rows``, starting at row ``earliest``, in the first places, and set their scores."""
-    n_scores = start.shape[1]
+def _start_tiles(tiles: Tiles, n_rows: int, start: NDArray[np.float64]) -> None:
+    """Set the scores of the rows in the first ``n_rows`` places."""
+    n_scores, listed = start.shape[1], pointer(tiles.rows, 0)
     for first in range(0, n_rows, TILE):
         for score in range(n_scores):
             sums = pointer(tiles.sums, first * n_scores + score * TILE)
@@ -203,109 +211,151 @@ def _start_tiles(tiles: Tiles, earliest: int, n_rows: int, start: NDArray[np.flo
             for lane in range(TILE):
                 sums[lane] = intercept
             for lane in range(min(TILE, n_rows - first) if len(start) > 1 else 0):
-                sums[lane] = given[(earliest + first + lane) * n_scores]
-    for place in range(n_rows):
-        pointer(tiles.rows, 0)[place] = earliest + place
+                sums[lane] = given[np.int64(listed[first + lane]) * n_scores]
     for word in range(n_rows + 63 >> 6):
         pointer(tiles.gaps, 0)[word] = 0
 
 
-@helper
+@inlined
+def _run_rule(
+    layout: _Layout,
+    tiles: Tiles,
+    work: _Work,
+    n_rows: int,
+    n_scores: int,
+    rule: RuleArrays,
+    is_rounded: bool,
+    out: Outcome,
+) -> None:
+    """Take the rows in the first ``n_rows`` places through every check, and fill ``out``."""
+    (trees, _, rounded, n_columns), checks = layout, rule.checks
+    # Run ``stretch`` members over all the tiles at a time, so that their trees stay in the cache.
+    n_bytes = trees.steps.size * 4 + trees.values.size * (
+        2 if is_rounded else trees.values.itemsize
+    )
+    room = max(_STRETCH_BYTES, 8 * TILE * (n_columns + 8 * n_scores))
+    stretch = room * trees.grouping.n_members // n_bytes + 1
+    n_lookups = (len(trees.leaf_starts) - 1) * trees.grouping.width
+    all_cost = _SPLIT_COST * len(trees.steps) + _TREE_COST * n_lookups
+    member_cost = all_cost / trees.grouping.n_members * (_ROUNDED_SHARE if is_rounded else 1.0)
+    n_open = n_places = n_rows
+    begin = rule.order[0]
+    for check in range(len(checks)):
+        end = rule.order[0] + checks[check]
+        unit, slack = (rounded.unit, rounded.slack[end]) if is_rounded else (1.0, 0.0)
+        for member in range(begin, max(end, begin + 1), stretch):
+            stop = min(member + stretch, end)
+            for pair in range(0, n_places, PAIR):
+                n_used = min(PAIR, n_places - pair)
+                bins, sums = pointer(tiles.bins, pair * n_columns), tiles.sums[pair * n_scores :]
+                _add_members(layout, member, stop, bins, sums, n_used, work, is_rounded)
+                for first in range(pair, pair + n_used if stop == end else 0, TILE):
+                    if len(rule.margins):
+                        judge_tile(tiles, first, n_scores, rule, check, unit, slack)
+                    else:
+                        record_scores(tiles, first, min(TILE, n_places - first), checks[check], out)
+        if len(rule.margins):
+            n_open -= record_stopped(tiles, n_places, n_scores, rule, check, out)
+            if n_open == 0:
+                break
+            # Close the gaps if moving rows costs less than running the remaining members.
+            moving = _MOVE_COST * (n_columns + n_scores) * n_open / n_places
+            if n_open < n_places and moving < member_cost * (checks[-1] - checks[check]):
+                close_gaps(tiles, n_places, n_columns, n_scores)
+                n_places = n_open
+            begin = end
+
+
+@inlined
 def _add_members(
-    trees: ByteTrees,
+    layout: _Layout,
     first: int,
     end: int,
     bins: Pointer[np.int8],
-    sums: Pointer[np.floating],
+    sums: NDArray[np.floating],
+    n_rows: int,
     work: _Work,
-    words: Lanes,
+    is_rounded: bool,
+) -> None:
+    """Add members ``first`` to ``end`` to the ``sums`` (2, n_scores, TILE) of a pair of tiles.
+
+    ``bins`` (2, n_byte_columns, TILE) holds their rows, of which the first ``n_rows`` are in use.
+    """
+    trees, sets, rounded, n_columns = layout
+    n_groups, n_members, per_member, width = trees.grouping
+    leaves, words, stride = pointer(work.leaves, 0), pointer(work.sets, 0), n_groups * width * TILE
+    by_sets = n_rows > TILE and len(sets.steps) * (end - first) // n_members > sets.fewest_steps
+    if by_sets:
+        make_sets(sets.columns, bins, words)
+    for group in range(n_groups):
+        pieces = pointer(trees.first_pieces, group * n_members * per_member)
+        for tree in range(pieces[first * per_member], pieces[end * per_member], BATCH):
+            n_trees = min(BATCH, pieces[end * per_member] - tree)
+            leaf_starts = pointer(trees.leaf_starts, tree)
+            if by_sets:
+                steps, starts = pointer(sets.steps, 0), pointer(sets.starts, tree)
+                find_leaves_by_sets(steps, starts, leaf_starts, n_trees, words, leaves)
+            for row in range(0, 0 if by_sets else n_rows, TILE):
+                own = (
+                    trees,
+                    tree,
+                    tree + n_trees,
+                    pointer(bins, row * n_columns),
+                    pointer(leaves, row),
+                )
+                if n_rows - row > _NARROW:
+                    find_leaves_by_bytes(*own, full(64, 0, np.uint32))
+                else:
+                    find_leaves_by_bytes(*own, full(16, 0, np.uint32))
+            n_leaves = 0
+            for index in range(n_trees):
+                n_leaves = max(n_leaves, leaf_starts[index + 1] - leaf_starts[index])
+            for score in range(width):
+                target = sums[(group * width + score) * TILE :]
+                if is_rounded:
+                    n_places, floors = rounded.tables.shape[3], rounded.floors[score]
+                    table = pointer(rounded.tables[score], 2 * tree * n_places)
+                    values = table, n_places, n_leaves, floors[tree + n_trees] - floors[tree]
+                    add_rounded(*values, leaves, n_trees, target, stride, n_rows)
+                else:
+                    _add_whole(
+                        trees, tree, n_trees, score, work, pointer(target, 0), stride, n_rows
+                    )
+
+
+@helper
+def _add_whole(
+    trees: ByteTrees,
+    first: int,
+    n_trees: int,
+    score: int,
+    work: _Work,
+    sums: Pointer[np.floating],
+    tile_stride: int,
     n_rows: int,
 ) -> None:
-    """Add members ``first`` to ``end`` to a tile's ``sums`` (n_scores, TILE).
-
-    ``bins`` (n_byte_columns, TILE) holds the tile's rows, of which the first ``n_rows`` are in use.
-    ``words`` is a vector of 32-bit zeros that sets the SIMD width: one byte of it for each row.
-    """
-    steps, starts, values, leaf_starts = trees.steps, trees.starts, trees.values, trees.leaf_starts
-    (n_groups, n_members, per_member, width), (leaves, wide_leaves, _) = trees.grouping, work
-    for group in range(n_groups):
-        earlier = group * n_members
-        begin = trees.first_pieces[(earlier + first) * per_member]
-        for tree in range(begin, trees.first_pieces[(earlier + end) * per_member]):
-            n_leaves = leaf_starts[tree + 1] - leaf_starts[tree]
-            if not trees.are_oblivious:
-                store(leaves, 0, _run_splits(steps, starts[tree], starts[tree + 1], bins, words))
-            else:
-                middle = starts[2 * tree + 1]
-                store(leaves, 0, _run_levels(steps, middle, starts[2 * tree + 2], bins, words))
-                if n_leaves > MAX_LEAVES:
-                    high = _run_levels(steps, starts[2 * tree], middle, bins, words)
-                    low = load_like(leaves, 0, high)
-                    store(wide_leaves, 0, convert(high, np.uint16) << 8 | convert(low, np.uint16))
-            for score in range(width):
-                target = pointer(sums, (group * width + score) * TILE)
-                table = pointer(values, score * values.shape[1] + leaf_starts[tree])
-                if n_leaves <= MAX_LEAVES:
-                    slices = pointer(
-                        trees.slices, score * trees.slices.shape[1] + trees.slice_starts[tree]
-                    )
-                    n_bytes = n_leaves * values.itemsize
-                    add_leaves(target, table, slices, leaves, n_rows, n_leaves, n_bytes)
-                else:
-                    add_wide_leaves(target, table, wide_leaves, n_rows, n_leaves)
-
-
-@inlined
-def _run_splits(
-    steps: NDArray[np.uint32], first: int, end: int, bins: Pointer[np.int8], words: Lanes
-) -> Lanes:
-    """Run one tree's ``steps[first:end]``, and return the leaf that each row of a tile reaches."""
-    leaf: Lanes = view(words, np.uint8)
-    if steps.shape[1] == 4:
-        for index in range(first, end):
-            step = pointer(steps, 4 * index)
-            leaf = _split(leaf, _codes(bins, step, words), step, words)
-    else:
-        for index in range(first, end):
-            step = pointer(steps, 5 * index)
-            flags = _codes(bins, step, words) & view(spread(step[MASK], words), np.int8)
-            leaf = _split(leaf, flags, step, words)
-    return leaf
-
-
-@inlined
-def _run_levels(
-    steps: NDArray[np.uint32], first: int, end: int, bins: Pointer[np.int8], words: Lanes
-) -> Lanes:
-    """Run an oblivious tree's ``steps[first:end]``. Return one byte of each row's leaf number."""
-    leaf: Lanes = view(words, np.uint8)
-    for index in range(first, end):
-        step = pointer(steps, steps.shape[1] * index)
-        codes = _codes(bins, step, words)
-        if steps.shape[1] > MASK:
-            codes = codes & view(spread(step[MASK], words), np.int8)
-        leaf = leaf | _jumps(codes, step, words)
-    return leaf
-
-
-@inlined
-def _codes(bins: Pointer[np.int8], step: Pointer[np.uint32], words: Lanes) -> Lanes:
-    """Load the column of bytes that a step tests."""
-    codes: Lanes = load_like(bins, step[COLUMN], view(words, np.int8))
-    return codes
-
-
-@inlined
-def _jumps(codes: Lanes, step: Pointer[np.uint32], words: Lanes) -> Lanes:
-    """Return a step's jump for the rows that go right, and 0 for the others."""
-    goes_right = codes > view(spread(step[CUT], words), np.int8)
-    jumps: Lanes = select(goes_right, view(spread(step[JUMP], words), np.uint8), 0)
-    return jumps
-
-
-@inlined
-def _split(leaf: Lanes, codes: Lanes, step: Pointer[np.uint32], words: Lanes) -> Lanes:
-    """Return each row's leftmost reachable ``leaf`` after one step. `steps` explains the method."""
-    moved: Lanes = maximum(leaf, _jumps(codes, step, words))
-    shift: Lanes = view(spread(step[SHIFT], words), np.uint8)
-    return moved - shift
+    """Add a batch's leaf values to one score, in the original's order and precision."""
+    values, leaf_starts = trees.values[score], pointer(trees.leaf_starts, 0)
+    for row in range(0, n_rows, TILE):
+        target, n_lanes = (
+            pointer(sums, row // TILE * tile_stride),
+            min(TILE, n_rows - row + 15 & -16),
+        )
+        for tree in range(first, first + n_trees):
+            leaves = pointer(work.leaves, (tree - first) * PAIR + row)
+            table, n_leaves = (
+                pointer(values, leaf_starts[tree]),
+                leaf_starts[tree + 1] - leaf_starts[tree],
+            )
+            if n_leaves <= MAX_LEAVES:
+                slices = pointer(trees.slices[score], trees.slice_starts[tree])
+                add_leaves(
+                    target, table, slices, leaves, n_lanes, n_leaves, n_leaves * values.itemsize
+                )
+                continue
+            for lane in range(0, n_lanes, 64):
+                low, high = load(leaves, lane, 64), load(leaves, BATCH * PAIR + lane, 64)
+                store(
+                    work.wide_leaves, lane, convert(high, np.uint16) << 8 | convert(low, np.uint16)
+                )
+            add_wide_leaves(target, table, work.wide_leaves, n_lanes, n_leaves)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.model.trees.ensemble import MAX_CATEGORY, TreeEnsemble
-from earlyvote.support.jit.decorators import helper
+from earlyvote.support.jit.decorators import helper, inlined
 from earlyvote.support.jit.simd import convert, full, load, pointer, select, store
 from earlyvote.support.jit.types import Pointer
 
@@ -114,3 +114,16 @@ def flag_by_split(
             picked[row] = source[starts[row]]
         for column in range(8 * word, min(8 * word + 8, n_columns)):
             store(flags, column * stride, convert(load(picked, 0, 64) >> 8 * (column & 7), np.int8))
+
+
+@inlined
+def flags_of(
+    value: float, floor: float, kind: int, base: int, table: np.record, words: NDArray[np.uint64]
+) -> int:
+    """Return one row's byte of flags, for a byte column of either kind."""
+    category = np.int64(value) if floor < np.float64(value) < MAX_CATEGORY + 1 else -1
+    if kind == BY_CATEGORY:
+        return 1 << int(category - base) if 0 <= category - base < FLAGS else 0
+    row = category if 0 <= category < table.n_categories else table.n_categories
+    word = pointer(words, table.start + row * table.n_words)[base >> 3]
+    return int(np.int64(word) >> 8 * (base & 7) & 255)

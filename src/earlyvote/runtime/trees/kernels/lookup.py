@@ -68,7 +68,7 @@ def add_leaves(
     scores: Pointer[np.floating],
     table: Pointer[np.floating],
     slices: Pointer[np.uint8],
-    leaves: NDArray[np.uint8],
+    leaves: Pointer[np.uint8],
     n_rows: int,
     n_leaves: int,
     n_bytes: int,

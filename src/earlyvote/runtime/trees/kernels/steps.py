@@ -19,12 +19,20 @@ from numpy.typing import NDArray
 
 from earlyvote.model.trees.ensemble import LEAF, Grouping, TreeEnsemble, round_down
 from earlyvote.runtime.trees.kernels.binning import SEARCH, Codings, choose_coding, pack_codings
-from earlyvote.runtime.trees.kernels.category_flags import category_tests
+from earlyvote.runtime.trees.kernels.category_flags import BY_CATEGORY, NAN_RIGHT, category_tests
 from earlyvote.runtime.trees.kernels.lookup import slice_values
 from earlyvote.runtime.trees.kernels.oblivious import Levels
 from earlyvote.runtime.trees.kernels.pieces import cut_into_pieces, leaf_runs
+from earlyvote.runtime.trees.kernels.rounded_leaves import RoundedLeaves, round_leaves
+from earlyvote.runtime.trees.kernels.split_sets import (
+    NO_SETS,
+    PAIR,
+    ByteTests,
+    SetTrees,
+    compile_sets,
+)
 
-TILE = 256
+TILE = PAIR // 2
 CODES = 254
 """The number of thresholds that one byte column can tell apart. The last code is kept for NaN."""
 COLUMN, CUT, JUMP, SHIFT, MASK = range(5)
@@ -75,6 +83,8 @@ class ByteTrees(NamedTuple):
 class Steps(NamedTuple):
     binning: ByteBinning
     trees: ByteTrees
+    sets: SetTrees
+    rounded: RoundedLeaves
     n_searches: int
     """The number of features whose coding needs a binary search."""
 
@@ -87,7 +97,8 @@ def compile_steps(
     trees: TreeEnsemble, dtype: type, missing: bool, levels: Levels | None = None
 ) -> Steps | None:
     """Compile for rows of ``dtype``. Return None if there are too many thresholds or categories."""
-    grouping, first_pieces = trees.grouping, np.arange(trees.n_trees + 1, dtype=np.intp)
+    grouping, intercept = trees.grouping, trees.intercept
+    first_pieces = np.arange(trees.n_trees + 1, dtype=np.intp)
     if levels is None:
         if (cut_up := cut_into_pieces(trees)) is None:
             return None
@@ -140,6 +151,14 @@ def compile_steps(
     repeated = (np.array(fields, np.int64).T & 255) * 0x01010101
     steps = np.ascontiguousarray(np.column_stack([column[order] * TILE, repeated]), np.uint32)
 
+    sets = NO_SETS  # An oblivious tree has so few steps that sets would gain nothing.
+    if levels is None:
+        tops = np.array([coding.needed.max(initial=0) for coding in codings])[keys >> 34]
+        tops = (tops - byte_columns["base"]).clip(0, CODES)
+        tops[byte_columns["kind"] == NAN_RIGHT] = CODES + 1
+        byte_tests = ByteTests(owner, column, cut + 129, mask)
+        sets = compile_sets(trees, byte_tests, tops, byte_columns["kind"] >= BY_CATEGORY)
+
     values = np.zeros((trees.width, trees.leaf_starts[-1] + 128), trees.values.dtype)
     values[:, leaves] = trees.leaf_values().T
     packed = pack_codings(codings)
@@ -158,6 +177,8 @@ def compile_steps(
             grouping,
             levels is not None,
         ),
+        sets,
+        round_leaves(values, trees.leaf_starts, first_pieces, grouping, intercept),
         sum(coding.kind == SEARCH for coding in codings),
     )
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.model.rules.stop_rule import NEAR_TIE, SCORED, RuleArrays
+from earlyvote.model.rules.stop_rule import NEAR_TIE, OPEN, SCORED, RuleArrays
 from earlyvote.runtime.outcome import Outcome
 from earlyvote.runtime.trees.kernels.steps import TILE
 from earlyvote.support.jit.decorators import helper, inlined
@@ -20,10 +20,12 @@ from earlyvote.support.jit.simd import (
     full,
     load,
     lowest_bit,
+    magnitude,
     maximum,
     minimum,
     pointer,
     select,
+    spread,
     store,
     to_bits,
 )
@@ -71,29 +73,44 @@ def record_scores(tiles: Tiles, first: int, n_rows: int, asked: int, out: Outcom
 
 
 @helper
-def judge_tile(tiles: Tiles, first: int, n_scores: int, rule: RuleArrays, check: int) -> None:
-    """A SIMD `verdict` for the tile that begins at ``first``. It fills ``found`` and ``stops``."""
+def judge_tile(
+    tiles: Tiles, first: int, n_scores: int, rule: RuleArrays, check: int, unit: float, slack: float
+) -> None:
+    """A SIMD `verdict` for the tile that begins at ``first``. It fills ``found`` and ``stops``.
+
+    The sums are in multiples of ``unit``, and may be off by ``slack``. If that could change a row's
+    verdict, the row leaves the tile as `OPEN`.
+    """
     cuts, n_cuts = pointer(rule.cuts, check * rule.cuts.shape[1]), rule.cuts.shape[1]
     stops = np.uint64(0)
-    for place in range(first, first + TILE, 32):
-        sums, leader = pointer(tiles.sums, offset(place, n_scores)), full(32, 0, np.int32)
+    for place in range(first, first + TILE, 16):
+        sums, leader = pointer(tiles.sums, offset(place, n_scores)), full(16, 0, np.int32)
         if len(rule.cuts):
-            score = convert(load(sums, (n_scores - 1) * TILE, 32), np.float64)
-            sure = ~np.uint64(0)
+            score = convert(load(sums, (n_scores - 1) * TILE, 16), np.float64) * unit
+            sure, distance = ~np.uint64(0), full(16, np.inf, np.float64)
             for low in range(0, n_cuts, 2):
                 is_above = score > cuts[low + 1]
                 leader = select(is_above, leader + 1, leader)
                 sure &= to_bits(is_above | (score < cuts[low]))
+                nearer = minimum(magnitude(score - cuts[low]), magnitude(score - cuts[low + 1]))
+                distance = minimum(distance, nearer)
         else:
-            top = convert(load(sums, 0, 32), np.float64)
-            second = full(32, -np.inf if n_scores > 1 else 0.0, np.float64)
+            top = load(sums, 0, 16)
+            second = spread(-np.inf if n_scores > 1 else 0.0, top)
             for index in range(1, n_scores):
-                score = convert(load(sums, index * TILE, 32), np.float64)
-                leader = select(score > top, index, leader)
-                second, top = maximum(second, minimum(score, top)), maximum(score, top)
-            sure = to_bits(top - second > rule.margins[check])
-        store(tiles.found, place, leader)
-        stops = stops >> np.uint64(32) | sure << np.uint64(32)
+                other = load(sums, index * TILE, 16)
+                leader = select(other > top, index, leader)
+                second, top = maximum(second, minimum(other, top)), maximum(other, top)
+            lead = (convert(top, np.float64) - convert(second, np.float64)) * unit
+            sure = to_bits(lead > rule.margins[check])
+            # Both scores may be off. A row that stops must also be sure of its leader.
+            distance = magnitude(lead - rule.margins[check])
+            distance = (
+                minimum(distance, select(lead > rule.margins[check], magnitude(lead), np.inf)) / 2
+            )
+        is_unsure = distance < slack
+        store(tiles.found, place, select(is_unsure, OPEN, leader))
+        stops = stops >> np.uint64(16) | (sure | to_bits(is_unsure)) << np.uint64(48)
         pointer(tiles.stops, place >> 6)[0] = stops
 
 

@@ -45,7 +45,7 @@ def bin_block(
         for lane in range(n_rows):
             pointer(verdicts, first)[lane] = OPEN
         if is_listed:
-            cells = picked_rows(X, rows, first, work.padded)
+            cells = picked_rows(X, rows, len(X), first, work.padded)
         else:
             cells = whole_rows(X, first, work.padded)
             for lane in range(n_rows):

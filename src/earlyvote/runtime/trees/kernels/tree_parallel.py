@@ -19,8 +19,7 @@ from numpy.typing import NDArray
 from earlyvote.inputs.sparse import Entries
 from earlyvote.model.rules.stop_rule import NEAR_TIE, OPEN, RuleArrays, verdict
 from earlyvote.model.trees.ensemble import TreeEnsemble
-from earlyvote.runtime.trees.kernels.binning import BinningWork, binning_request
-from earlyvote.runtime.trees.kernels.byte_columns import OnBytes, bin_rows
+from earlyvote.runtime.trees.kernels.byte_columns import OnBytes, bin_row
 from earlyvote.runtime.trees.kernels.kernel import Job
 from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.runtime.trees.kernels.steps import (
@@ -43,7 +42,7 @@ from earlyvote.support.jit.types import Lanes, Pointer
 _LANES, _MOST_COLUMNS = 64, 256
 _GROUP = 4  # The rows that take their steps together.
 _TREE_COST, _STEP_COST, _PART_COST, _SCALAR_PICK_COST = 1.2, 1.8, 1.2, 60.0
-_VALUE_COST = 2.0  # For copying one of a row's codes out of the tile.
+_VALUE_COST = 6.0  # For binning one of a row's values.
 
 
 class _Bundles(NamedTuple):
@@ -104,11 +103,11 @@ class TreeParallel(OnBytes):
         picking = _picking_cost(min(2 * self.trees.n_features, _MOST_COLUMNS))
         steps = max(n_members * n_steps / _LANES, n_steps / n_pieces)
         adding = _TREE_COST * n_members * n_pieces * self.trees.width
-        gathering = _VALUE_COST * self.trees.n_features
-        return n_rows * (steps * (_STEP_COST + picking) + adding + gathering)
+        binning = _VALUE_COST * self.trees.n_features
+        return n_rows * (steps * (_STEP_COST + picking) + adding + binning)
 
     def binning_cost(self, n_rows: int, job: Job) -> float:
-        return np.inf if self._layout(job) is None else super().binning_cost(n_rows, job)
+        return np.inf if self._layout(job) is None else 0.0
 
     @property
     def function(self) -> Callable[..., int]:
@@ -122,10 +121,9 @@ class TreeParallel(OnBytes):
     def request(self, n_rows: int, job: Job) -> Request:
         layout = self._layout(job)
         assert layout is not None
-        bins = layout[0].n_byte_columns * TILE + _GROUP * _MOST_COLUMNS, np.int8
+        bins = _GROUP * _MOST_COLUMNS, np.int8
         leaves = _GROUP * layout[1].lanes.shape[1], np.uint32
-        own = bins, leaves, (self.trees.n_scores, self.trees.values.dtype.type), (64, np.uint64)
-        return *own, *binning_request(self.trees.n_features, job.precision)
+        return bins, leaves, (self.trees.n_scores, self.trees.values.dtype.type)
 
 
 def _picking_cost(n_columns: int) -> float:
@@ -137,16 +135,11 @@ def _picking_cost(n_columns: int) -> float:
 
 class _Work(NamedTuple):
     bins: NDArray[np.int8]
-    """(_GROUP * 256 + n_byte_columns * TILE,) A group's bytes by row, then a tile of 64 rows."""
+    """(_GROUP * 256,) A group's bytes, row after row."""
     leaves: NDArray[np.uint32]
     """(_GROUP * n_bundles * 64,) Each row's leaf in each lane, as an index into ``values``."""
     sums: NDArray[np.floating]
     """(n_scores,)"""
-    picked: NDArray[np.uint64]
-    """(64,) For `bin_rows`."""
-
-
-_N_WORK = len(_Work._fields)
 
 
 @deferrable()
@@ -163,21 +156,16 @@ def _score_bundles(
     memory: WorkArrays,
 ) -> int:
     """Run the rule on X, a few rows at a time. The arguments are as in `_score_tiles`."""
-    work, binning_work = _Work(*memory[:_N_WORK]), BinningWork(*memory[_N_WORK:])
-    bins, sums = pointer(work.bins, _GROUP * _MOST_COLUMNS), pointer(work.sums, 0)
-    checks = rule.checks
+    work = _Work(*memory)
+    sums, checks = pointer(work.sums, 0), rule.checks
     first_lanes, n_lanes = pointer(bundles.first_lanes, rule.order[0]), bundles.lanes.shape[1]
     n_columns, n_scores, n_ties = len(binning.byte_columns), start.shape[1], 0
     for first in range(0, len(X), _GROUP):
-        picked = pointer(work.picked, 0)
-        if first & 63 == 0 and not bin_rows(X, first, binning, bins, binning_work, picked):
-            return -1
         n_rows, bundle = min(_GROUP, len(X) - first), int(np.int64(first_lanes[0]) // _LANES)
         for place in range(n_rows):
             codes = pointer(work.bins, place * _MOST_COLUMNS)
-            column_0 = pointer(bins, first + place & 63)
-            for column in range(n_columns):
-                codes[column] = column_0[column * TILE]
+            if not bin_row(pointer(X, (first + place) * X.shape[1]), binning, codes):
+                return -1
         for row in range(first, first + n_rows):
             for index in range(n_scores):
                 sums[index] = pointer(start, min(row, len(start) - 1) * n_scores)[index]
