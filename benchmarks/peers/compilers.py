@@ -104,3 +104,48 @@ def lleaves(model, training, given) -> Callable | None:
 
     predictor.library = libraries[-1]
     return predictor
+
+
+def _saved(model, given) -> Path:
+    """Save a boosted model in its library's own format, under a name made from its content."""
+    booster, suffix = booster_of(model), ".txt" if library_of(model) == "lightgbm" else ".json"
+    with tempfile.TemporaryDirectory() as work:
+        booster.save_model(str(path := Path(work, f"model{suffix}")))
+        return Path(shutil.copy(path, _library_for(path.read_bytes(), given).with_suffix(suffix)))
+
+
+def lignum(model, training, given) -> Callable | None:
+    """Load with pylignum, which then times its compiled trees against its interpreter."""
+    if library_of(model) not in ("lightgbm", "xgboost", "catboost"):
+        return None
+    import lignum
+
+    loaded = lignum.load(saved := _saved(model, given))
+    if library_of(model) != "catboost":
+        sample = np.asarray(training[0][:4096], np.float64)
+        loaded.compile(flags="-O2 -march=native", work_dir=str(saved.parent))
+        loaded.autotune(sample, n_jobs=1)
+
+    def predictor(answer: str, n_threads: int) -> Callable:
+        by_margin = answer == "labels"
+        finish = to_labels if by_margin else np.asarray
+        return lambda X: finish(loaded.predict(X, raw_score=by_margin, n_jobs=n_threads))
+
+    return predictor
+
+
+def timber(model, training, given) -> Callable | None:
+    """Compile with timber-compiler, whose code gives probabilities in float32, on one thread."""
+    if library_of(model) not in ("lightgbm", "xgboost"):
+        return None
+    from timber.runtime.predictor import TimberPredictor
+
+    compiled = TimberPredictor.from_model(_saved(model, given), library_of(model))
+
+    def predictor(answer: str, _: int) -> Callable:
+        if answer == "labels":
+            return lambda X: to_labels(compiled.predict(X), 0.5)
+        return compiled.predict
+
+    predictor.library = compiled._lib_path
+    return predictor

@@ -1,7 +1,8 @@
-/* Times one request after another from C, on one thread. Prints the nanoseconds for each.
+/* Times one request after another from C, on one thread. Prints the mean nanoseconds for each,
+ * once for each of five rounds that follow a warm-up.
  * Usage: from_c LIBRARY ROWS N_COLUMNS, where ROWS is a file of comma-separated cells.
- * Compile it with -DEARLYVOTE, -DLLEAVES, -DTL2CGEN or -DONNX. With -DNAMED, the first line of ROWS
- * has the columns' names, and a cell that is not a number is text. */
+ * Compile it with -DEARLYVOTE, -DLLEAVES, -DTL2CGEN, -DTIMBER or -DONNX. With -DNAMED, the first
+ * line of ROWS has the columns' names, and a cell that is not a number is text. */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -44,6 +45,20 @@ static void predict(int first) {
     double row[MOST_COLUMNS];
     memcpy(row, numbers + first, 8 * width), memset(out, 0, 8 * 64);
     run(row, 1, out);
+}
+
+#elif defined(TIMBER)
+static int (*run)(const float *, float *, void *);
+static void *context;
+static void prepare(const char *path) {
+    void *library = dlopen(path, RTLD_NOW);
+    ((int (*)(void **))dlsym(library, "timber_init"))(&context);
+    run = dlsym(library, "timber_infer_single");
+}
+static void predict(int first) {
+    float row[MOST_COLUMNS];
+    for (int at = 0; at < width; at++) row[at] = numbers[first + at];
+    run(row, (float *)out, context);
 }
 
 #elif defined(ONNX)
@@ -99,15 +114,13 @@ int main(int count, char **given) {
         texts[n_cells] = *end ? strdup(cell) : NULL;
     }
     prepare(given[1]);
-    double best = 1e300;
-    for (int round = 0; round < 5; round++) {
+    for (int round = 0; round < 6; round++) {
         struct timespec start, stop;
         clock_gettime(CLOCK_MONOTONIC, &start);
         for (int first = 0; first + width <= n_cells; first += width) predict(first);
         clock_gettime(CLOCK_MONOTONIC, &stop);
         double taken = 1e9 * (stop.tv_sec - start.tv_sec) + (stop.tv_nsec - start.tv_nsec);
-        best = taken < best ? taken : best;
+        if (round) printf("%.0f\n", taken / (n_cells / width));
     }
-    printf("%.0f\n", best / (n_cells / width));
     return count != 4;
 }

@@ -1,4 +1,4 @@
-"""Every engine that takes a tree model: its own library, and five others.
+"""Every engine that takes a tree model: its own library, and seven others.
 
 Each peer is a function that converts a model, or returns None if it does not support the model.
 The result is called with a kind of answer and a number of threads, and returns a predictor.
@@ -19,7 +19,7 @@ from sklearn.base import is_classifier
 from benchmarks.peers import compilers, onnx_runtime
 from benchmarks.peers.libraries import booster_of, library_of, to_labels
 
-PEERS = ["own library", "ONNX Runtime", "oneDAL", "TL2cgen", "lleaves", "YDF"]
+PEERS = ["own library", "ONNX Runtime", "oneDAL", "TL2cgen", "lleaves", "lignum", "Timber", "YDF"]
 Answer = Literal["numbers", "labels", "probabilities"]
 Converted = Callable[[Answer, int], Callable]
 
@@ -44,7 +44,8 @@ class TreePeers:
     def __init__(self, model, training: tuple, given) -> None:
         self._converted: dict[str, Converted] = {}
         answer = "labels" if is_classifier(model) else "numbers"
-        makers = _own, _onnx, _onedal, compilers.tl2cgen, compilers.lleaves, _ydf
+        compiled = compilers.tl2cgen, compilers.lleaves, compilers.lignum, compilers.timber
+        makers = _own, _onnx, _onedal, *compiled, _ydf
         for name, convert in zip(PEERS, makers, strict=True):
             if name not in given.peers:
                 continue
