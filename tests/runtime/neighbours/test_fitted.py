@@ -15,6 +15,7 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
@@ -209,6 +210,21 @@ def test_a_tie_beyond_the_first_shortlist_is_settled_by_a_longer_one(asked):
     shares = ev.accelerate(KNeighborsClassifier().fit(X, y)).predict_proba([[0.1], [0.9]])
     assert shares.tolist() == [[1, 0], [0, 1]]
     assert not asked
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_equal_rows_reach_the_original_once(monkeypatch, algorithm):
+    random = np.random.default_rng(0)
+    X, y = random.integers(0, 3, (900, 2)).astype(float), random.integers(0, 2, 900)
+    model = KNeighborsClassifier(algorithm=algorithm).fit(X, y)
+    fast, sizes, real = ev.accelerate(model), [], KNeighborsClassifier.predict_proba
+    with threadpool_limits(1):
+        expected = model.predict_proba(X)
+    monkeypatch.setattr(
+        KNeighborsClassifier, "predict_proba", lambda own, X: sizes.append(len(X)) or real(own, X)
+    )
+    assert_array_equal(fast.predict_proba(X), expected)
+    assert sizes == [9]
 
 
 def test_drawn_weights_get_the_label_of_the_originals_predict():

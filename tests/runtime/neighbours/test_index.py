@@ -28,7 +28,7 @@ sizes = st.sampled_from([1, 5, 32, 33, 65, 300, 2500])
 def found_by(search, queries, k):
     best = np.empty((len(queries), k), np.int64)
     search.search(queries, best)
-    return best & 0xFFFFFFFF
+    return np.sort(best, axis=1) & 0xFFFFFFFF
 
 
 @settings(max_examples=80)
@@ -48,7 +48,7 @@ def test_boxes_and_products_equal_brute_force(kind, n_rows, width, k, seed):
     assert_array_equal(found_by(ProductSearch(X), queries, k), expected)
 
 
-@given(sizes, st.integers(1, 600), st.sampled_from([2, 5]), st.integers(1, 20), st.integers(0, 99))
+@given(sizes, st.integers(1, 600), st.sampled_from([2, 5]), st.integers(1, 40), st.integers(0, 99))
 def test_bit_counts_equal_brute_force(n_rows, width, n_values, k, seed):
     random, k = np.random.default_rng(seed), min(k, n_rows)
     X = random.integers(0, n_values, (n_rows, width)).astype(np.float32)
@@ -76,6 +76,12 @@ def test_the_index_with_nominal_columns_and_new_values(n_rows, width, numbers, s
     queries[:10, 0], queries[5:15, -1] = -1, 7
     index = pickle.loads(pickle.dumps(NeighbourIndex(X, nominal, k)))
     assert_array_equal(index.nearest(queries), brute_neighbours(X, queries, k, nominal))
+
+
+def test_a_long_list_comes_back_nearest_first():
+    X = np.random.default_rng(0).integers(0, 9, (2000, 3)).astype(np.float32)
+    found = NeighbourIndex(X, np.zeros(3, bool), 500).nearest(X[:20])
+    assert_array_equal(found, brute_neighbours(X, X[:20], 500))
 
 
 def test_distances_agree_with_double_precision():

@@ -105,6 +105,12 @@ class FittedNeighbours:
                 asked, places = np.arange(n_queries), rows
             else:
                 asked = np.resize(rows, len(rows) + -len(rows) % _TILE_ROWS)
+        elif len(rows) > _TILE_ROWS and not is_sparse(queries):
+            # Where ties are common, so are equal rows. Each is asked about once.
+            cells = np.ascontiguousarray(queries[rows])
+            whole_rows = cells.view(f"V{cells[0].nbytes}").ravel()
+            _, firsts, places = np.unique(whole_rows, return_index=True, return_inverse=True)
+            asked = rows[firsts]
         with one_thread():
             return np.asarray(getattr(model, method)(queries[asked])[places])
 

@@ -88,7 +88,7 @@ def _search(
     n_rows : int
         The number of training rows. Later lanes are padding.
     best : ndarray of shape (n_queries, k)
-        Receives candidates, the nearest first.
+        Receives candidates, as `offer` keeps them.
     spilled : ndarray of shape (64,)
         Working memory, to read a vector's lanes one at a time.
     """

@@ -159,7 +159,7 @@ def _search(
         The order in which to process the queries.
     tree : BoxTree
     best : ndarray of shape (n_queries, k)
-        Receives candidates, the nearest first.
+        Receives candidates, as `offer` keeps them.
     first_leaves : ndarray of shape (n_queries,), or empty
         If not empty, it receives the first leaf that each query reaches, and the search ends there.
     spill_memory : ndarray of shape (32,)

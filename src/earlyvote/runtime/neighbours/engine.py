@@ -17,7 +17,7 @@ from earlyvote.model.scorers.neighbours import (
     NeighbourScorer,
 )
 from earlyvote.runtime.engine import Engine
-from earlyvote.runtime.neighbours.measured import MeasuredSearch
+from earlyvote.runtime.neighbours.measured import MeasuredSearch, Shortlist
 from earlyvote.runtime.neighbours.tally import Rounding, Tally, count_votes
 from earlyvote.support.aliases import RowsLike
 from earlyvote.support.threads import count_threads, run_blocks, split_rows
@@ -97,13 +97,22 @@ class NeighbourEngine(Engine):
         """Fill ``scores`` and ``is_open``. Queries that stay open retry with a longer shortlist."""
         fitted, places = self.fitted, np.arange(len(queries))
         voters, counts = (fitted.labels, fitted.k, fitted.power), np.empty(self.n_scores, np.int64)
-        for length in self._lengths:
+
+        def count(queries: NDArray[np.float64], found: Shortlist) -> Tally:
             tally = Tally.empty(len(queries), self.n_scores)
-            count_votes(
-                queries, search.shortlist(queries, length), *voters, rounding, tally, counts
-            )
+            count_votes(queries, found, *voters, rounding, tally, counts)
+            return tally
+
+        for length in self._lengths:
+            tally = count(queries, found := search.shortlist(queries, length))
             scores[places], is_open[places] = tally.votes, find_open(tally)
-            if not (again := is_open[places] & tally.is_cut_short).any():
+            if len(again := np.flatnonzero(is_open[places] & tally.is_cut_short)):
+                # If the listed rows alone leave a query open, listing more will not settle it.
+                alone = Shortlist(
+                    found.rows[again], found.squares[again], np.full(len(again), np.inf)
+                )
+                again = again[~find_open(count(queries[again], alone))]
+            if len(again) == 0:
                 break
             queries, places = queries[again], places[again]
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from earlyvote.runtime.neighbours.bits import BitSearch
 from earlyvote.runtime.neighbours.boxes import BoxSearch
 from earlyvote.runtime.neighbours.products import ProductSearch
+from earlyvote.runtime.neighbours.shortlist import LONGEST_SORTED
 
 LARGEST_VALUE = 1e9
 """Searches assume that no value is much larger than this, so that squared distances are finite."""
@@ -76,6 +77,8 @@ class NeighbourIndex:
                 best[~fits] = rest
         elif len(queries):
             self._floats.method.search(queries, best)
+        if k > LONGEST_SORTED:
+            best.sort(axis=1)
         best &= 0xFFFFFFFF
         return best
 

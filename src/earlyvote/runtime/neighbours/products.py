@@ -8,6 +8,8 @@ shortlist: every row that the error could put among the nearest is measured agai
 BLAS uses its own threads for the products.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +19,7 @@ from earlyvote.support.jit.simd import load, lowest_bit, pointer, to_bits
 from earlyvote.support.jit.types import Pointer
 
 _SCORE_CELLS = 1 << 21
+_OFFER_NANOSECONDS = 30.0
 _ROW_NANOSECONDS, _COLUMN_NANOSECONDS = 0.45, 0.028  # Per training row, and per column of a row.
 
 
@@ -43,7 +46,9 @@ class ProductSearch:
 
     @staticmethod
     def cost(n_rows: int, n_columns: int, k: int) -> float:
-        return n_rows * (_ROW_NANOSECONDS + _COLUMN_NANOSECONDS * n_columns) + 1.2 * k * n_columns
+        # Rows come in no useful order, so many enter the list and leave it again.
+        listing = k * (1.2 * n_columns + _OFFER_NANOSECONDS * math.log(max(n_rows / k, 1)))
+        return n_rows * (_ROW_NANOSECONDS + _COLUMN_NANOSECONDS * n_columns) + listing
 
 
 @kernel
@@ -72,7 +77,7 @@ def _rank(
     queries : ndarray of shape (n_queries, n_features)
     X : ndarray of shape (n_rows, n_features)
     best : ndarray of shape (n_queries or more, k)
-        Receives candidates, the nearest first.
+        Receives candidates, as `offer` keeps them.
     lowest : ndarray of shape (k,)
         Working memory for the smallest approximate distances.
     """

@@ -12,6 +12,8 @@ from earlyvote.support.jit.decorators import inlined
 from earlyvote.support.jit.types import Pointer
 
 LANES = 32
+LONGEST_SORTED = 24
+"""A longer list is kept as a heap, since an insertion would move too many entries."""
 NOBODY = 0x7F800000_7FFFFFFF
 """The candidate for an empty place in the list. It sorts after every real row."""
 
@@ -24,10 +26,22 @@ def candidate(distance_bits: int | np.int32, row: int) -> int:
 
 @inlined
 def offer(best: Pointer[np.int64] | NDArray[np.float64], k: int, new: float) -> None:
-    """Insert a candidate into the sorted ``best[:k]``, if it belongs there."""
+    """Put a candidate in ``best[:k]`` if it beats the worst, which is always the last.
+
+    Up to `LONGEST_SORTED` entries are sorted. More are a binary heap, stored backwards.
+    """
     place = k - 1
-    if new < best[place]:
+    if not new < best[place]:
+        return
+    if k <= LONGEST_SORTED:
         while place > 0 and best[place - 1] > new:
             best[place] = best[place - 1]
             place -= 1
-        best[place] = new
+    else:
+        while 2 * place >= k:
+            child = 2 * place - k
+            child -= int(best[max(child - 1, 0)] > best[child])
+            if best[child] <= new:
+                break
+            best[place], place = best[child], child
+    best[place] = new
