@@ -1,5 +1,6 @@
 """`accelerate`: convert a fitted model, choose its early-exit rule, and return a predictor."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.compiler.lower import CompiledModel
 from earlyvote.inputs.items import read_items
+from earlyvote.inputs.texts import holds_texts
 from earlyvote.model.cascade.stages import ImportedClassifier, OpaqueClassifier
 from earlyvote.model.heads.bands import BandHead, check_edges
 from earlyvote.model.model import Model
@@ -20,7 +22,7 @@ from earlyvote.predictor import NO_SCORE, Predictor, model_of, provenance_of
 from earlyvote.runtime.outputs import Output
 from earlyvote.runtime.ranking import check_ranking
 from earlyvote.runtime.runner import Runner
-from earlyvote.support.aliases import RowsLike, Seed
+from earlyvote.support.aliases import PathLike, RowsLike, Seed
 from earlyvote.support.arguments import (
     check_batch_size,
     check_decision_threshold,
@@ -37,18 +39,36 @@ if TYPE_CHECKING:
 
 LEARNING_CALL = "accelerate(model, max_disagreement=0.01, calibration=X_unlabelled)"
 
+NO_TEXT_STAGE = (
+    "embedding and answers are for a first stage for text, which needs max_disagreement and a "
+    "single classifier with code of its own. Leave them out."
+)
+
 
 class _StageOptions(NamedTuple):
     costly_columns: object
     cost: float | None
     max_queries: int | None
+    embedding: object
+    answers: PathLike | None
 
     @classmethod
-    def checked(cls, costly_columns: object, cost: object, max_queries: object) -> Self:
+    def checked(
+        cls,
+        costly_columns: object,
+        cost: object,
+        max_queries: object,
+        embedding: object,
+        answers: object,
+    ) -> Self:
+        if not (answers is None or isinstance(answers, str | os.PathLike)):
+            raise TypeError(f"answers must be a file's path; got a {type(answers).__name__}.")
         return cls(
             costly_columns,
             None if cost is None else check_positive("cost", cost),
             None if max_queries is None else check_integer("max_queries", max_queries, 1, "None"),
+            embedding,
+            answers,
         )
 
 
@@ -59,6 +79,8 @@ class _Reading(NamedTuple):
     batch_size: int | None
     decision_threshold: float | None
     example: "Example | None"
+    wants_text_stage: bool = False
+    """Whether the user asked for a first stage for text, so that the original is not converted."""
 
 
 def accelerate(
@@ -88,6 +110,8 @@ def accelerate(
     costly_columns: Sequence[str | int] | None = None,
     cost: float | None = None,
     max_queries: int | None = None,
+    embedding: object = None,
+    answers: PathLike | None = None,
 ) -> Predictor:
     """Make a fitted model predict faster, with early exit for rows whose answer is settled.
 
@@ -106,6 +130,9 @@ def accelerate(
         - A list of members: fitted estimators, PyTorch modules or callables.
         - With ``max_disagreement``, any other classifier of tabular data. A fast first stage is
           distilled from its answers, and passes uncertain rows on to the original.
+        - With ``max_disagreement``, a classifier of texts, which gets such a stage too: a Hugging
+          Face text-classification pipeline, a pair ``(encoder, head)``, a Pipeline, or a function
+          from a list of strings to labels.
         - A `Predictor`, to give its model a different rule.
     example : rows, optional
         Some real rows, in the form that the model was fitted on. Every conversion is verified
@@ -185,7 +212,13 @@ def accelerate(
         For a distilled first stage: the most rows, real and synthetic, that the original is asked
         about. By default it is asked about up to 100,000 calibration rows (more for a small budget,
         and all with ``per_class=True``), the learning rows again for their scores, and up to
-        150,000 synthetic rows.
+        150,000 synthetic rows. For text, each row is asked about once, and none is synthetic.
+    embedding : str, path or model, optional
+        For text: pretrained token embeddings for the stage to read, as a name on the Hugging Face
+        hub, a folder, a pipeline or a SentenceTransformer. By default, the original's own, if any.
+    answers : str or path, optional
+        For text: a file that keeps the original's answers for the calibration rows as they arrive,
+        so that another run does not ask again. Use a new file whenever the original changes.
 
     Returns
     -------
@@ -238,13 +271,16 @@ def accelerate(
     ranking = _check_search(top_k, largest, calibration_groups, budget is not None, per_class)
     if score_option := _check_score_option(edges, ranking, decision_threshold, options):
         options = options._replace(confidence=1.0)
-    stage = _StageOptions.checked(costly_columns, cost, max_queries)
+    stage = _StageOptions.checked(costly_columns, cost, max_queries, embedding, answers)
     rows = calibration if example is None else example
     reading = _Reading(
         ListOptions(classes, voting, outputs, weights),
         check_batch_size(batch_size),
         decision_threshold,
         None if rows is None else Example(rows, is_given=example is not None),
+        embedding is not None
+        or answers is not None
+        or (holds_texts(calibration) and (cost, max_queries) != (None, None)),
     )
     converted = _convert(model, reading, may_learn=not score_option, has_budget=budget is not None)
     if not isinstance(converted, tuple):
@@ -276,6 +312,8 @@ def accelerate(
             "cost and max_queries are for a distilled first stage, which this model gets only "
             "with costly_columns. Leave them out."
         )
+    if reading.wants_text_stage:
+        raise ValueError(NO_TEXT_STAGE)
 
     can_hurry = parts.can_stop if ranking is None else parts.single_score is not None
     if ranking is None and not can_hurry:
@@ -312,6 +350,7 @@ def import_original(
     batch_size: int | None,
     decision_threshold: float | None,
     bands: ArrayLike | None,
+    wants_text_stage: bool = False,
 ) -> Predictor | OpaqueClassifier:
     """Read a model as `accelerate` does, but fit nothing. ``lists`` holds the `ListOptions`.
 
@@ -333,7 +372,9 @@ def import_original(
     edges, exact = None if bands is None else check_edges(bands), RuleOptions.checked(1.0)
     _check_score_option(edges, None, decision_threshold, exact)
     rows = None if example is None else Example(example, is_given=True)
-    reading = _Reading(options, check_batch_size(batch_size), decision_threshold, rows)
+    reading = _Reading(
+        options, check_batch_size(batch_size), decision_threshold, rows, wants_text_stage
+    )
     converted = _convert(model, reading, may_learn=edges is None, has_budget=True)
     if not isinstance(converted, tuple):
         return converted
@@ -360,13 +401,22 @@ def _convert(
 ) -> "Converted | OpaqueClassifier":
     """Return the converted model, or wrap an unsupported classifier as a cascade's last stage."""
     from earlyvote.importers.dispatch import import_model, with_options
-    from earlyvote.importers.foreign import may_classify, read_foreign
+    from earlyvote.importers.foreign import holds_transformer, may_classify, read_foreign
     from earlyvote.importers.foreign_steps import describe_foreign_steps
     from earlyvote.importers.verification.record import ConversionError
+    from earlyvote.model.cascade.text_originals import adapt
 
-    lists, batch_size, threshold, example = reading
+    lists, batch_size, threshold, example, wants_text_stage = reading
     if isinstance(model, Predictor):
         return _reopen(model, reading, may_learn, has_budget)
+    if may_learn and has_budget:
+        if holds_transformer(model) or (wants_text_stage and may_classify(model)):
+            return read_foreign(model, lists, batch_size, threshold)
+    elif adapt(model) is not None:
+        raise TypeError(
+            "A transformer is sped up by a first stage, for labels. Pass a budget and some "
+            "unlabelled texts: accelerate(model, max_disagreement=0.02, calibration=texts)."
+        )
     try:
         converted = import_model(model, lists, example)
     except TypeError as refusal:
@@ -394,7 +444,7 @@ def _is_linear_on_a_table(model: Model) -> bool:
     That holds for a linear model, even if it is calibrated or one of several side by side.
     """
     scorer = model.scorer
-    if model.takes_texts:  # No stage is distilled from texts.
+    if model.takes_texts:  # A converted vectorizer is quicker than a stage for text.
         return False
     is_calibrated = any(part.calibrator for part in getattr(scorer, "parts", ()))
     if is_calibrated or scorer.kind == "side_by_side":
@@ -414,13 +464,16 @@ def _reopen(
         if isinstance(last := model.scorer.last, OpaqueClassifier):
             own = _Reading(
                 reading.lists._replace(
-                    classes=None if hasattr(last.model, "classes_") else last.classes
+                    classes=None
+                    if hasattr(last.adapter or last.model, "classes_")
+                    else last.classes
                 ),
                 reading.batch_size or last.batch_size,
                 fast.rule_.decision_threshold
                 if reading.decision_threshold is None
                 else reading.decision_threshold,
                 reading.example,
+                reading.wants_text_stage or not model.columns,
             )
             return _convert(last.model, own, may_learn, has_budget)
         (model,) = last.children

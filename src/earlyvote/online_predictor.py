@@ -15,6 +15,8 @@ from earlyvote.calibration.online_status import OnlineStatus
 from earlyvote.inputs.containers import is_on_gpu
 from earlyvote.inputs.items import read_items
 from earlyvote.inputs.requests import as_dicts
+from earlyvote.inputs.texts import holds_texts, read_texts
+from earlyvote.model.cascade.layout import TextLayout
 from earlyvote.model.cascade.stages import ImportedClassifier, OpaqueClassifier
 from earlyvote.model.provenance import NOT_CONVERTED
 from earlyvote.model.rules.choose import RuleOptions
@@ -39,6 +41,7 @@ def online(
     example: RowsLike | None = None,
     classes: Sequence[Any] | NDArray[Any] | None = None,
     cost: float | None = None,
+    embedding: object = None,
     bands: ArrayLike | None = None,
     decision_threshold: float | None = None,
     voting: Literal["hard", "soft"] = "hard",
@@ -68,7 +71,7 @@ def online(
     per_class : "auto" or False, default="auto"
         With "auto", each refit guards rare classes as `accelerate` does, on the latest rows. The
         bound for any stream is only the overall one.
-    example, classes, cost, bands, decision_threshold
+    example, classes, cost, embedding, bands, decision_threshold
         As for `accelerate`.
     voting, outputs, weights, batch_size, n_jobs
         As for `accelerate`.
@@ -95,9 +98,10 @@ def online(
     if isinstance(model, OnlinePredictor):
         model = predictor_of(model)
     lists = classes, voting, outputs, weights
-    original = import_original(model, example, lists, batch_size, decision_threshold, bands)
+    reading = example, lists, batch_size, decision_threshold, bands
+    original = import_original(model, *reading, wants_text_stage=embedding is not None)
     live = OnlinePredictor.__new__(OnlinePredictor)
-    live._start(original, *settings, random)
+    live._start(original, *settings, random, embedding)
     live.n_jobs = check_n_jobs(n_jobs) or live.n_jobs
     return live
 
@@ -114,7 +118,9 @@ def _check_settings(
     return budget, None if cost is None else check_positive("cost", cost)
 
 
-def _choose_learner(original: Predictor | OpaqueClassifier, cost: float | None) -> Learner:
+def _choose_learner(
+    original: Predictor | OpaqueClassifier, cost: float | None, embedding: object
+) -> Learner:
     """Return the learner for the kind of early answer that suits the original."""
     last: Any = original
     bands = None
@@ -132,6 +138,8 @@ def _choose_learner(original: Predictor | OpaqueClassifier, cost: float | None) 
         elif model.can_stop:
             from earlyvote.training.online.thresholds import ThresholdLearner
 
+            if embedding is not None:
+                raise ValueError("embedding is for a first stage for text. Leave it out.")
             if cost is not None:
                 raise ValueError(
                     "cost is for a distilled first stage, and this model exits early without one. "
@@ -142,7 +150,7 @@ def _choose_learner(original: Predictor | OpaqueClassifier, cost: float | None) 
             last = ImportedClassifier(model)
     from earlyvote.training.online.stages import StageLearner  # It imports scikit-learn.
 
-    return StageLearner(last, bands, cost)
+    return StageLearner(last, bands, cost, embedding)
 
 
 @public
@@ -168,11 +176,14 @@ class OnlinePredictor:
         budget: Budget,
         cost: float | None,
         random: Random | None,
+        embedding: object = None,
     ) -> None:
-        learner, fit = _choose_learner(original, cost), None
+        learner, fit = _choose_learner(original, cost, embedding), None
         self._cost, self._provenance = cost, NOT_CONVERTED
         self.n_jobs: int | None = None
         if isinstance(original, Predictor):
+            if isinstance(getattr(model_of(original).scorer, "layout", None), TextLayout):
+                learner.expect_texts()
             fit = learner.adopt(model_of(original), original.rule_)
             self._provenance, self.n_jobs = provenance_of(original), original.n_jobs
         self._stream, self._head = Stream(learner, budget, fit, random), learner.model.class_head
@@ -253,6 +264,9 @@ class OnlinePredictor:
     def _read(self, X: RowsLike) -> Any:
         if type(X) is np.ndarray and X.ndim == 2:
             return X
+        if holds_texts(X):
+            self._stream.learner.expect_texts()
+            return read_texts(X, "The model")
         if self._has_names and (requests := as_dicts(X)) is not None:
             return list(requests.rows)
         if is_on_gpu(X):

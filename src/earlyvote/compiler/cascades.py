@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from earlyvote.model.cascade.columns import TableLayout
-from earlyvote.model.cascade.layout import RowLayout
+from earlyvote.model.cascade.layout import RowLayout, TextLayout
 from earlyvote.model.cascade.neighbours import NeighbourVote, Scaling
 from earlyvote.model.cascade.stages import (
     Distilled,
@@ -18,7 +18,7 @@ from earlyvote.model.scorers.cascade import Cascade
 from earlyvote.runtime.cascade.distilled import DistilledEngine
 from earlyvote.runtime.cascade.engine import CascadeEngine
 from earlyvote.runtime.cascade.estimator import EstimatorEngine
-from earlyvote.runtime.cascade.intake import Intake, TableIntake
+from earlyvote.runtime.cascade.intake import Intake, TableIntake, TextIntake
 from earlyvote.runtime.cascade.original import ImportedEngine, OpaqueEngine
 from earlyvote.runtime.cascade.stage import StageEngine
 from earlyvote.runtime.outputs import Compiled
@@ -60,6 +60,8 @@ def _intake(layout: RowLayout) -> Intake:
     match layout:
         case TableLayout():
             return TableIntake(layout)
+        case TextLayout():
+            return TextIntake()
         case Scaling():
             from earlyvote.runtime.cascade.neighbours import ScalingIntake
 

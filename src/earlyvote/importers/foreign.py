@@ -15,6 +15,7 @@ from earlyvote.importers.dispatch import ListOptions, learned_columns
 from earlyvote.importers.members import check_classes
 from earlyvote.importers.wrappers import as_members, unwrap
 from earlyvote.model.cascade.stages import OpaqueClassifier
+from earlyvote.model.cascade.text_originals import adapt, find_encoder
 from earlyvote.model.heads.classes import Threshold
 from earlyvote.model.members.member import is_module
 from earlyvote.model.model import Model
@@ -33,6 +34,11 @@ def may_classify(model: object) -> bool:
         if is_other or any(np.ndim(label) for label in getattr(inner, "classes_", ())[:1]):
             return False
     return hasattr(model, "predict") or callable(model)
+
+
+def holds_transformer(model: object) -> bool:
+    """Whether it is a classifier of texts whose cost lies in a transformer or another encoder."""
+    return adapt(model) is not None or (may_classify(model) and find_encoder(model) is not None)
 
 
 def read_foreign(
@@ -55,7 +61,9 @@ def read_foreign(
 
 
 def _read_classes(model: Any, given: object) -> NDArray[Any]:
-    name, own = type(model).__name__, getattr(model, "classes_", None)
+    name, own = type(model).__name__, getattr(adapt(model) or model, "classes_", None)
+    if own is None and given is None and hasattr(model, "model_head"):  # As in SetFit.
+        own = getattr(model, "labels", None) or getattr(model.model_head, "classes_", None)
     if own is not None and given is not None:
         raise ValueError(f"A {name} has its own classes. Leave classes out.")
     if own is not None or given is not None:

@@ -194,7 +194,7 @@ def _estimator(original: object) -> BaseEstimator:
 
 def _label_function(original: object, ours: Model) -> Callable[[RowsLike], Winners]:
     if isinstance(ours.scorer, Cascade) and isinstance(last := ours.scorer.last, OpaqueClassifier):
-        model = original if callable(original) else _estimator(original)
+        model = original if callable(original) or last.adapter else _estimator(original)
         stage = OpaqueEngine(replace(last, model=model))
         return lambda X: stage.winners(X, None)
     if (members := as_members(original)) is not None:

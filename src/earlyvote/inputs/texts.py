@@ -19,6 +19,14 @@ def _is_series(X: object) -> bool:
     return any(is_instance(X, *kind) for kind in (*kinds, ("pyarrow", "Array")))
 
 
+def holds_texts(X: Any) -> bool:
+    """Whether ``X`` is a list, a 1-D array or a series with a string among its first cells."""
+    is_flat = isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "OUT"
+    if not (is_flat or isinstance(X, list | tuple) or _is_series(X)):
+        return False
+    return any(isinstance(cell, str) for cell in cells_between(X, 0, min(len(X), 8)))
+
+
 def cells_between(texts: Any, start: int, stop: int) -> list[Any]:
     """Return some cells of a list, a tuple, a 1-D array or a series, as Python's values."""
     if isinstance(texts, list | tuple):

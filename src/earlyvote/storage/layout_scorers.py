@@ -175,6 +175,24 @@ _STAGE_FEATURES = Record(
     n_flags=INDICES,  # The number of categories that are one-hot encoded.
 )
 
+# A text's vector is the sum of its terms' vectors, over the Euclidean norm of their `weights`.
+_TERMS = Record(
+    keys=Array("uint32"),  # The terms' ascending hashes, as in model/cascade/words.py.
+    # A term's vector is its row of `codes` times its entry of `scales`.
+    codes=Array("int8", ndim=2),
+    scales=Array("float32"),
+    weights=Array("float32"),
+)
+# What a learned stage reads of one column of text.
+_STAGE_TEXT = Record(
+    column=Count(),  # Its position in the schema of the stage's features, or 0.
+    pieces=Maybe(_TERMS),  # Pretrained embeddings of the pieces of words.
+    ngrams=_TERMS,  # Learned vectors of common n-grams.
+    longest=Count(),  # The most characters in a familiar text.
+    least_known=FLOAT,  # The lowest share of a familiar text's words that are among the n-grams.
+    takes_blanks=FLAG,  # Whether a missing text, or one without words, is familiar.
+)
+
 _TREE_SCORER = Kind(TreeScorer, schema=SCHEMA, trees=_TREES)
 
 
@@ -213,13 +231,16 @@ def _other_scorers() -> list[Kind[Scorer]]:
             Cascade,  # A distilled stage and the original. The rule's first margin is its gap.
             # The `layout` of the original's input: `specs` for each column, the indices of the
             # `costly` ones, and whether a frame's columns are found `by_name`, in any order.
+            # It has no `specs` if the input is a sequence of texts.
             layout=Record(specs=Many(COLUMN_SPEC), costly=Many(Count()), by_name=FLAG),
-            features=Maybe(_STAGE_FEATURES),  # Null if the original runs alone.
+            features=Maybe(_STAGE_FEATURES),  # Null for texts, or if the original runs alone.
+            texts=Added(Many(_STAGE_TEXT), ()),  # Their features follow the table's own.
             # The learned stage's model, if there is one. Then the original's, if it was converted.
             parts=Many(Record(**MODEL_FIELDS)),
-            # Otherwise the original is `foreign`: its `model` is a skops file.
+            # Otherwise the original is `foreign`: its `model` is a skops file, or is null if
+            # the user passes it to `load`.
             foreign=Maybe(
-                Record(model=BYTES, classes=Labels(), batch_size=Maybe(Count(1, 2**63 - 1)))
+                Record(model=Maybe(BYTES), classes=Labels(), batch_size=Maybe(Count(1, 2**63 - 1)))
             ),
             threshold=Maybe(THRESHOLD),  # The original's decision threshold.
         ),

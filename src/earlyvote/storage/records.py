@@ -1,7 +1,7 @@
 """Turns a predictor's model and rule into a file's record and back, and checks that they fit."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from earlyvote.model.provenance import Provenance
 from earlyvote.model.rules.rule import Rule, rule_from_record, rule_to_record
 from earlyvote.model.steps.base import is_chain
 from earlyvote.storage import skops_parts
+from earlyvote.storage.archive import UnreadableError
 from earlyvote.storage.migrations import migrate
 from earlyvote.storage.rebuild import model_from_record
 from earlyvote.support.aliases import Record
@@ -32,7 +33,8 @@ def write_parts(model: Model, rule: Rule, n_jobs: int | None, allow_skops: bool)
         if part["engine"]["kind"] in ("members", "torch"):
             _pack_members(part["engine"], allow_skops)
         if original := part["engine"].get("foreign"):
-            original["model"] = _pack_original(original["model"], allow_skops)
+            is_left_out, own = _is_left_out(part["engine"], allow_skops), original["model"]
+            original["model"] = None if is_left_out else _pack_original(own, allow_skops)
         for head in _foreign_heads(part["head"]):
             name = f"the target's {type(head['transformer']).__name__}"
             head["transformer"] = skops_parts.pack([head["transformer"]], name, allow_skops)
@@ -74,6 +76,67 @@ def _pack_members(engine: Record, allow_skops: bool) -> None:
     engine["skops"] = skops_parts.pack(models, f"these members ({kinds})", allow_skops)
 
 
+def _is_left_out(cascade: Record, allow_skops: bool) -> bool:
+    """Whether the original is a text model that the file does not hold, so that `load` needs it."""
+    from earlyvote.model.cascade.text_originals import find_encoder  # Trees load without it.
+
+    model, specs = cascade["foreign"]["model"], cascade["layout"]["specs"]
+    if specs and not cascade["texts"]:
+        return False
+    is_code = callable(model) or isinstance(model, tuple) or find_encoder(model) is not None
+    return is_code or not allow_skops
+
+
+def put_original(predictor: Record, original: object) -> None:
+    """Put the user's ``original`` in a predictor's record, if the file left it out."""
+    foreign = predictor.get("engine", {}).get("foreign")
+    if foreign is None or foreign["model"] is not None:
+        if original is not None:
+            raise UnreadableError("the file holds its whole model. Leave original out.")
+        return
+    if original is None:
+        raise UnreadableError(
+            "it holds only a first stage for text. Pass the model that was accelerated, as in "
+            "load(path, original=model)."
+        )
+    from earlyvote.model.cascade.text_originals import adapt
+
+    model = adapt(original) or original
+    if isinstance(model, type) or not (hasattr(model, "predict") or callable(model)):
+        name = type(original).__name__
+        raise UnreadableError(f"original must be the model that was accelerated; got a {name}.")
+    own = getattr(model, "classes_", None)
+    if own is not None and np.asarray(own).tolist() != foreign["classes"].tolist():
+        raise UnreadableError("original has other classes than the model that was accelerated.")
+    if predictor["engine"]["threshold"] and not hasattr(model, "predict_proba"):
+        raise UnreadableError("original lacks predict_proba, which decision_threshold needs.")
+    foreign["model"] = _Given(original)
+
+
+class _Given(NamedTuple):
+    """An original that comes from the user, and not from the file."""
+
+    model: object
+
+
+class _Absent:
+    """Stands for an original that was left out, while `save` checks that its file would load."""
+
+    def predict(self, X: object) -> NoReturn:
+        raise RuntimeError("The original was left out of this record.")
+
+    predict_proba = predict
+
+
+def _unpack_original(packed: Any, allow_skops: bool) -> object:
+    if packed is None:
+        return _Absent()
+    if isinstance(packed, _Given):
+        return packed.model
+    (model,) = skops_parts.unpack(packed, allow_skops)
+    return model
+
+
 def _pack_original(model: object, allow_skops: bool) -> NDArray[np.uint8]:
     if callable(model):
         raise TypeError(
@@ -93,7 +156,7 @@ def read_parts(record: Record, allow_skops: bool) -> tuple[Model, Rule]:
             for member, estimator in zip(engine["ensemble"]["members"], models, strict=True):
                 member["model"] = estimator
         if original := engine.get("foreign"):
-            (original["model"],) = skops_parts.unpack(original["model"], allow_skops)
+            original["model"] = _unpack_original(original["model"], allow_skops)
         for head in _foreign_heads(part["head"]):
             (head["transformer"],) = skops_parts.unpack(head["transformer"], allow_skops)
         if part["skops"] is not None:
@@ -125,6 +188,8 @@ def _build_model(record: Record, rule: Rule) -> Model:
     for scorer in (part["engine"] for part in _models_in(record)):
         members = scorer["ensemble"]["members"] if scorer["kind"] == "members" else []
         if members and scorer["ensemble"]["bagged"]:  # Bagging passes them a plain array.
+            continue
+        if scorer["kind"] == "staged" and not scorer["layout"]["specs"]:  # Texts have no columns.
             continue
         if owner := scorer if members else scorer.get("foreign"):
             from earlyvote.importers.dispatch import learned_columns  # It imports scikit-learn.

@@ -9,6 +9,7 @@ PACKAGES = {
     "duckdb": ("duckdb", "pyarrow"),
     "export": ("ziglang",),
     "gpu": ("numba-cuda[cu12]",),
+    "hub": ("huggingface-hub",),
     "mlflow": ("mlflow",),
     "plot": ("matplotlib",),
     "polars": ("polars",),

@@ -8,6 +8,7 @@ import contextlib
 import json
 import pickle
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -45,7 +46,14 @@ def texts():
     return [f"A {row.shape} {row.colour} thing" for row in frame.itertuples()], y
 
 
+def sentences():
+    X, y = numbers(3)
+    words = np.take(["tiny", "small", "fair", "big", "huge"], (X[:, :4] + 5).astype(int) // 2 % 5)
+    return [f"A {a} Café, a {b}-ish cup and {c}er {d} plates!" for a, b, c, d in words], y
+
+
 ROWS = {"two": lambda: numbers(2), "three": lambda: numbers(3), "table": table, "texts": texts}
+ROWS["sentences"] = sentences
 
 
 def make_models():
@@ -139,6 +147,7 @@ def make_models():
         yield name, rows, clone(model).fit(X[:N_TRAINING], y[:N_TRAINING])
     yield from make_later_models()
     yield from make_models_of_more_steps()
+    yield from make_text_and_online_models()
 
 
 def make_later_models():
@@ -229,6 +238,40 @@ def make_models_of_more_steps():
     for name, (rows, step, last) in by_name.items():
         X, y = (part[:N_TRAINING] for part in ROWS[rows]())
         yield name, rows, ev.accelerate(make_pipeline(step, last).fit(X, y), example=X)
+
+
+def make_text_and_online_models():
+    """More kinds that came with format version 5."""
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.feature_extraction.text import CountVectorizer
+    from sklearn.naive_bayes import MultinomialNB
+    from sklearn.pipeline import make_pipeline
+
+    texts = sentences()[0]
+    model = make_pipeline(CountVectorizer(ngram_range=(2, 2)), MultinomialNB())
+    model.fit(texts, [len(text.split()[1]) for text in texts])
+    with tempfile.TemporaryDirectory() as folder:
+        tokens = ["a", "tiny", "small", "fair", "big", "hug", "##e", "##er", "cafe", "!"]
+        write_embedding(Path(folder), tokens, numbers(2)[0][: len(tokens)])
+        options = {"calibration": texts, "embedding": folder, "cost": 1000}
+        yield "text-stage", "sentences", ev.accelerate(model, max_disagreement=0.05, **options)
+
+    X, y = numbers(2)
+    forest = RandomForestClassifier(21, random_state=0).fit(X[:N_TRAINING], y[:N_TRAINING])
+    live = ev.online(forest, max_disagreement=0.05, random_state=0)
+    for _ in range(4):
+        live.predict(X)
+    yield "online", "two", pickle.loads(pickle.dumps(live))  # A stored one has a new account.
+
+
+def write_embedding(folder, tokens, vectors):
+    """Write a static embedding in Model2Vec's layout."""
+    data = np.asarray(vectors, "<f4").tobytes()
+    entry = {"dtype": "F32", "shape": np.shape(vectors), "data_offsets": [0, len(data)]}
+    header = json.dumps({"embeddings": entry}).encode()
+    (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + data)
+    vocabulary = {token: row for row, token in enumerate(tokens)}
+    (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary}}))
 
 
 def answers_of(model, rows):

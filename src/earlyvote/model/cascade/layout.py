@@ -19,3 +19,12 @@ class RowLayout:
 
     def to_record(self) -> Record:
         raise TypeError("This cascade belongs to an estimator. Save the estimator.")
+
+
+class TextLayout(RowLayout):
+    """One column of text, as a sequence of strings. Its record is a table's, with no columns."""
+
+    costly, seen = (), (0,)
+
+    def to_record(self) -> Record:
+        return {"specs": [], "costly": [], "by_name": False}

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.model.cascade.features import Features
+from earlyvote.model.cascade.text import TextFeatures
+from earlyvote.model.cascade.text_originals import TextAdapter, adapt
 from earlyvote.model.heads.classes import Threshold
 from earlyvote.model.model import Model
 from earlyvote.support.aliases import Record
@@ -73,22 +75,34 @@ class Distilled(ModelStage):
     Its confidence in a row is the gap between its two highest probabilities.
     """
 
-    features: Features
+    features: Features | None
+    """None if the rows are texts, and not a table."""
     model: Model
+    texts: Sequence[TextFeatures] = ()
+    """The model reads the features of each column of text, after the table's own."""
+
+    @property
+    def width(self) -> int:
+        return sum(part.width for part in (self.features, *self.texts) if part is not None)
 
     def __post_init__(self) -> None:
-        scorer = self.model.scorer
+        scorer, n_columns = (
+            self.model.scorer,
+            self.features.schema.n_columns if self.features else 1,
+        )
         if not (
             scorer.kind in ("trees", "networks")
             and scorer.schema is not None
-            and scorer.schema.n_columns == self.features.width
+            and scorer.schema.n_columns == self.width
+            and all(text.column < n_columns for text in self.texts)
             and self.model.gives_one_class
             and "predict_proba" in self.model.methods
         ):
             raise ValueError("The first stage is damaged: its model does not fit its columns.")
 
     def record_fields(self) -> Record:
-        return {"features": self.features.to_record()}
+        texts = [text.to_record() for text in self.texts]
+        return {"features": self.features and self.features.to_record(), "texts": texts}
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +128,7 @@ class ImportedClassifier(ModelStage):
 
 @dataclass(frozen=True, eq=False)
 class OpaqueClassifier(Stage):
-    """An original that runs its own code: an estimator, a PyTorch module or a function."""
+    """An original that runs its own code: an estimator, a module, a function or a text model."""
 
     model: Any
     classes: NDArray[Any]
@@ -124,7 +138,7 @@ class OpaqueClassifier(Stage):
     """As for `MemberScorer`."""
 
     def __post_init__(self) -> None:
-        if not (hasattr(self.model, "predict") or callable(self.model)):
+        if not (self.adapter or hasattr(self.model, "predict") or callable(self.model)):
             raise ValueError(f"The model is damaged: its last stage is a {self.name}.")
         is_binary = "predict_proba" in self.methods and len(self.classes) == 2
         if self.threshold is not None and not is_binary:
@@ -133,13 +147,19 @@ class OpaqueClassifier(Stage):
                 f"{self.name} is not one. Leave it out."
             )
 
+    @cached_property
+    def adapter(self) -> TextAdapter | None:
+        """What is called in place of a text model that lacks scikit-learn's methods."""
+        return adapt(self.model, self.batch_size)
+
     @property
     def name(self) -> str:
-        return getattr(self.model, "__name__", type(self.model).__name__)
+        own = getattr(self.model, "__name__", type(self.model).__name__)
+        return self.adapter.name if self.adapter else own
 
     @cached_property
     def methods(self) -> frozenset[str]:
-        return _methods_of(self.model)
+        return _methods_of(self.adapter or self.model)
 
     @property
     def decision_threshold(self) -> Threshold | None:

@@ -9,8 +9,9 @@ from typing import Any, Generic, TypeVar
 from earlyvote.inputs.schema import ColumnSpec, Schema
 from earlyvote.model.cascade.columns import TableLayout
 from earlyvote.model.cascade.features import Features
-from earlyvote.model.cascade.layout import RowLayout
+from earlyvote.model.cascade.layout import RowLayout, TextLayout
 from earlyvote.model.cascade.stages import Distilled, ImportedClassifier, OpaqueClassifier, Stage
+from earlyvote.model.cascade.text import TextFeatures
 from earlyvote.model.heads.classes import ClassHead, Threshold
 from earlyvote.model.heads.staged import StagedHead
 from earlyvote.model.model import Model, ReadModel, Scorer
@@ -104,6 +105,7 @@ class Cascade(Scorer, Generic[AnyLayout]):
             "kind": self.kind,
             "layout": self.layout.to_record(),
             "features": None,
+            "texts": [],
             "parts": [model.to_record() for model in self.children],
             "foreign": None,
             "threshold": threshold and threshold._asdict(),
@@ -115,16 +117,21 @@ class Cascade(Scorer, Generic[AnyLayout]):
     @classmethod
     def from_record(cls, record: Record, read_model: ReadModel) -> "Cascade[Any]":
         parts, features, foreign = record["parts"], record["features"], record["foreign"]
-        if len(parts) != (features is not None) + (foreign is None):
+        texts = [TextFeatures.from_record(text) for text in record["texts"]]
+        has_stage = features is not None or bool(texts)
+        if len(parts) != has_stage + (foreign is None):
             raise ValueError("The model is damaged: it lacks a stage, or has one too many.")
         threshold = record["threshold"] and Threshold(**record["threshold"])
-        first = features and Distilled(Features.from_record(features), read_model(parts[0], None))
+        features = features and Features.from_record(features)
+        first = Distilled(features, read_model(parts[0], None), texts) if has_stage else None
         last: Stage
         if foreign is None:
             last = ImportedClassifier(read_model(parts[-1], threshold))
         else:
             last = OpaqueClassifier(**foreign, threshold=threshold)
-        layout = TableLayout.from_record(record["layout"])
-        if first and first.features.schema.n_columns != len(layout.seen):
+        is_table = bool(record["layout"]["specs"])
+        layout = TableLayout.from_record(record["layout"]) if is_table else TextLayout()
+        n_seen = len(layout.seen) if isinstance(layout, TableLayout) else None
+        if first and n_seen != (features and features.schema.n_columns):
             raise ValueError("The model is damaged: its stages do not fit together.")
         return Cascade(layout, [first], last)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.inputs.items import count_items, pick_items, read_items
+from earlyvote.inputs.texts import read_texts
 from earlyvote.model.cascade.columns import CheapRows, TableLayout
 
 Positions = NDArray[np.intp]
@@ -43,6 +44,17 @@ class Intake:
     def whole(self, X: Any) -> Any:
         """Return every row as the last stage takes it, or `NO_ROWS`."""
         return X
+
+
+class TextIntake(Intake):
+    """For a `TextLayout`: the stages get a list, whatever held the texts."""
+
+    def read(self, X: Any) -> StageRows:
+        texts = self.whole(X)
+        return StageRows(texts, len(texts))
+
+    def whole(self, X: Any) -> Any:
+        return read_texts(X, "The model")
 
 
 class TableIntake(Intake):

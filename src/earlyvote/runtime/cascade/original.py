@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from earlyvote.inputs.clean import clean_for_estimators
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.inputs.numbers import sampled
+from earlyvote.inputs.texts import holds_texts, read_texts
 from earlyvote.model.cascade.stages import ImportedClassifier, OpaqueClassifier
 from earlyvote.model.members.member import Ballots, Member, is_module
 from earlyvote.model.rules.choose import RuleOptions, choose_rule, full_rule
@@ -74,26 +75,36 @@ class OpaqueEngine(OriginalEngine):
     stage: OpaqueClassifier
 
     def __init__(self, stage: OpaqueClassifier) -> None:
-        self.stage, self._model = stage, stage.model
+        self.stage, self._model = stage, stage.adapter or stage.model
         # A function or a module may return a table of scores. From an estimator's ``predict``, a
         # table would mean several labels for each row, which is refused.
-        is_estimator = hasattr(stage.model, "classes_") and not callable(stage.model)
+        is_estimator = hasattr(self._model, "classes_") and not callable(self._model)
         name = f"1 (the original, {stage.name})"
-        self._member = Member(stage.model, name, "predict" if is_estimator else "__call__")
+        self._member = Member(self._model, name, "predict" if is_estimator else "__call__")
         self._ballots = Ballots(stage.classes, soft=False, outputs=None)
 
     def winners(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.intp]:
         if (threshold := self.stage.threshold) is not None:
             return threshold.pick(self.respond("predict_proba", X, n_jobs))
         parts = self._in_batches("predict", X, n_jobs)
-        return np.concatenate([self._ballots.read(self._member, *part) for part in parts])
+        return np.concatenate([self.read(*part) for part in parts])
+
+    def read(self, answer: Any, n_rows: int) -> NDArray[np.intp]:
+        """Return the class indices for what the original returned: labels, or a table of scores."""
+        return self._ballots.read(self._member, answer, n_rows)
+
+    def prepare(self, X: RowsLike) -> Any:
+        """Return the rows as the original takes them. A column of text becomes a list."""
+        if self.stage.adapter is not None or holds_texts(X):
+            return read_texts(X, self.stage.name)
+        return clean_for_estimators(read_items(X), self.stage.learned_columns)
 
     def respond(self, method: str, X: RowsLike, n_jobs: int | None) -> NDArray[Any]:
         return np.concatenate([answer for answer, _ in self._in_batches(method, X, n_jobs)])
 
     def _in_batches(self, method: str, X: RowsLike, n_jobs: int | None) -> list[tuple[Any, int]]:
         """Return each batch's result, with its number of rows."""
-        X, answers = clean_for_estimators(read_items(X), self.stage.learned_columns), {}
+        X, answers = self.prepare(X), {}
         if (n_rows := count_items(X)) == 0:
             return [(self._ask(method, X), 0)]
 

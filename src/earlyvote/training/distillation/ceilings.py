@@ -16,11 +16,11 @@ from sklearn.metrics import pairwise_distances_argmin_min
 from earlyvote.calibration.budget import Budget
 from earlyvote.calibration.guards import allowed_changes, allowed_stand_ins, find_rare, find_scarce
 from earlyvote.calibration.stand_ins import N_NEAREST
-from earlyvote.inputs.read import read_rows
-from earlyvote.model.cascade.columns import TableLayout
+from earlyvote.compiler.lower import CompiledModel
 from earlyvote.model.cascade.stages import Distilled
 from earlyvote.model.rules.rule import BOUNDED_ROWS
 from earlyvote.model.scorers.cascade import Cascade
+from earlyvote.runtime.cascade.distilled import DistilledEngine
 from earlyvote.runtime.cascade.stage import Guesses
 from earlyvote.training.distillation.teacher import Targets, Teacher
 
@@ -51,7 +51,7 @@ def ask_nearness(
 
 
 def choose_ceilings(
-    cascade: Cascade[TableLayout],
+    cascade: Cascade[Any],
     X: Any,
     labels: NDArray[np.intp],
     nearness: Targets | None,
@@ -85,9 +85,7 @@ def _highest_ceiling(shares: NDArray[np.float64], n_allowed: int) -> float:
     return float(np.sort(shares)[n_allowed]) if len(shares) > n_allowed else np.inf
 
 
-def _nearest_rows(
-    cascade: Cascade[TableLayout], X: Any, targets: Targets, label: int
-) -> NDArray[np.intp]:
+def _nearest_rows(cascade: Cascade[Any], X: Any, targets: Targets, label: int) -> NDArray[np.intp]:
     """Return the rows to which the original gives the most probability of one class.
 
     If too few rows stand out, as when the original returns only labels, their nearest neighbours
@@ -100,8 +98,10 @@ def _nearest_rows(
     if 0 < np.count_nonzero(is_near) < N_NEAREST:
         first = cascade.early[0]
         assert isinstance(first, Distilled)
-        features = first.features
-        block = read_rows(cascade.layout.seen_in_whole(X), features.schema).block(0, len(nearness))
-        table = features.encode(block)[0]
+        seen = X if first.features is None else cascade.layout.seen_in_whole(X)
+        engine = DistilledEngine(first, CompiledModel(first.model))
+        table = np.zeros((len(nearness), first.width), np.float32)
+        if encoded := engine.encode(seen, np.arange(len(nearness))):
+            table[encoded[0]] = encoded[1]
         distances = pairwise_distances_argmin_min(table, table[is_near])[1]
     return np.lexsort((distances, -nearness))[:N_NEAREST]

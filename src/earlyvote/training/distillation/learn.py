@@ -1,5 +1,6 @@
 """Building a two-stage cascade, and a calibrated rule, from a classifier and unlabelled rows."""
 
+import copy
 import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,18 +20,25 @@ from earlyvote.compiler.cascades import cascade_engine, stage_engine
 from earlyvote.compiler.lower import CompiledModel
 from earlyvote.importers.columns import foreign_columns, picks_by_name
 from earlyvote.importers.dispatch import ListOptions
+from earlyvote.importers.embeddings import named_embeddings, own_embeddings
 from earlyvote.importers.foreign import estimate_cost, read_foreign
 from earlyvote.inputs.items import count_items, pick_items
 from earlyvote.inputs.schema import ColumnSpec
+from earlyvote.inputs.texts import holds_texts, read_texts
 from earlyvote.model.cascade.columns import TableLayout
+from earlyvote.model.cascade.layout import TextLayout
 from earlyvote.model.cascade.stages import ImportedClassifier, OpaqueClassifier, Stage
+from earlyvote.model.cascade.text import TermTable
+from earlyvote.model.cascade.text_originals import find_encoder
 from earlyvote.model.model import Model
 from earlyvote.model.rules.cascade import GAPS, exit_rules, gap_rule
 from earlyvote.model.rules.rule import Rule
 from earlyvote.model.rules.stop_rule import StopRule
 from earlyvote.model.scorers.cascade import Cascade
+from earlyvote.runtime.cascade.original import OriginalEngine
 from earlyvote.runtime.cascade.stage import Guesses
-from earlyvote.support.aliases import Random
+from earlyvote.support.aliases import PathLike, Random
+from earlyvote.training.distillation.answers import ask_once
 from earlyvote.training.distillation.ceilings import (
     ask_nearness,
     choose_ceilings,
@@ -40,8 +48,9 @@ from earlyvote.training.distillation.search import SMALL, Search
 from earlyvote.training.distillation.students import network_cost
 from earlyvote.training.distillation.table import read_calibration
 from earlyvote.training.distillation.teacher import Targets, Teacher
+from earlyvote.training.distillation.text import Layout, TextTeacher, text_columns, train_text_stage
 
-_UNKNOWN_COST, _FETCH_COST = 100.0, 1000.0
+_UNKNOWN_COST, _FETCH_COST, _TEXT_COST = 100.0, 1000.0, 1000.0
 """Microseconds per row, if the user gives no ``cost`` and the model's structure suggests none."""
 _LEARNING_SHARE, _FEWEST_LEARNING_ROWS = 0.6, 100
 _MOST_LEARNING_ROWS, _MOST_LEARNING_CELLS = 50_000, 1 << 24
@@ -59,6 +68,8 @@ class Wishes(NamedTuple):
     costly_columns: object
     cost: float | None
     max_queries: int | None
+    embedding: object
+    answers: PathLike | None
     random: Random
     n_jobs: int | None
 
@@ -74,21 +85,33 @@ class TestingRows(NamedTuple):
     guesses: Guesses
 
 
+class _Texts(NamedTuple):
+    places: list[int]
+    """The result of `text_columns`. If it is empty, the rows are a plain table."""
+    pieces: TermTable | None
+
+
 class _NoStageError(Exception):
     """Its arguments are sentences that say why the original must run alone."""
 
 
 def learn_stage(last: Original, X: Any, wishes: Wishes) -> tuple[Model, Rule]:
     """Distil a first stage for the original. If none saves time, warn, and return no stage."""
-    X, layout = read_calibration(X, *columns_of(last), wishes.costly_columns)
+    X, layout = read_learning_rows(last, X, wishes.costly_columns)
     n_left = np.inf if wishes.max_queries is None else wishes.max_queries
     X = _sample(X, wishes)
+    places, pieces = text_columns(X, layout), None
+    if places:
+        pieces = embeddings_for(last, wishes.embedding)
+    elif wishes.embedding is not None or wishes.answers is not None:
+        raise ValueError("embedding and answers are for text, and calibration has no column of it.")
+    total, kind = (count_items(X), TextTeacher) if places else (None, Teacher)
     # The progress bar shows only on a terminal.
-    with tqdm(desc="Asking the original", unit=" rows", leave=False, disable=None) as bar:
-        teacher = Teacher(stage_engine(last, CompiledModel), wishes.n_jobs, n_left, bar.update)
-        cost = wishes.cost or cost_of(last, layout)
+    with tqdm(None, "Asking the original", total, leave=False, unit=" rows", disable=None) as bar:
+        teacher = kind(stage_engine(last, CompiledModel), wishes.n_jobs, n_left, bar.update)
+        cost = wishes.cost or cost_of(last, layout, bool(places))
         try:
-            cascade, rule = _learn(teacher, layout, X, cost, wishes, bar)
+            cascade, rule = _learn(teacher, layout, X, _Texts(places, pieces), cost, wishes, bar)
         except _NoStageError as error:
             fetched = ", and every row is fetched" * bool(layout.costly)
             note = f"The original runs alone{fetched}: {' '.join(error.args)}"
@@ -96,6 +119,20 @@ def learn_stage(last: Original, X: Any, wishes: Wishes) -> tuple[Model, Rule]:
     if cascade.early[0] is None:
         warnings.warn(rule.notes[0], stacklevel=4)
     return Model(cascade, cascade.head), rule
+
+
+def read_learning_rows(last: Original, X: Any, costly: object) -> tuple[Any, Layout]:
+    """Return the rows as a list of texts, or as a table of the original's columns."""
+    if not (holds_texts(X) or (isinstance(last, OpaqueClassifier) and last.adapter)):
+        return read_calibration(X, *columns_of(last), costly)
+    if costly is not None:
+        raise ValueError("costly_columns is for a table, and calibration is one column of text.")
+    return read_texts(X, "The model"), TextLayout()
+
+
+def embeddings_for(last: Original, named: object) -> TermTable | None:
+    """Return the table that the user's ``embedding`` names, or else the original's own, if any."""
+    return own_embeddings(last.model) if named is None else named_embeddings(named)
 
 
 def original_alone(model: object) -> tuple[Model, Rule]:
@@ -118,10 +155,12 @@ def columns_of(last: Original) -> tuple[list[ColumnSpec], bool]:
     return model.columns, is_any_order or any(map(picks_by_name, model.steps[:1]))
 
 
-def cost_of(last: Original, layout: TableLayout) -> float:
+def cost_of(last: Original, layout: Layout, has_texts: bool = False) -> float:
     if layout.costly:
         return _FETCH_COST
-    return _UNKNOWN_COST if (cost := estimate_cost(last.model)) is None else cost
+    if find_encoder(last.model) is not None or (cost := estimate_cost(last.model)) is None:
+        return _TEXT_COST if has_texts else _UNKNOWN_COST
+    return cost
 
 
 def exact_rule(last: Stage, *notes: str) -> Rule:
@@ -144,12 +183,12 @@ def _sample(X: Any, wishes: Wishes) -> Any:
     )
 
 
-def most_learning_rows(layout: TableLayout) -> int:
-    return min(_MOST_LEARNING_ROWS, _MOST_LEARNING_CELLS // len(layout.specs))
+def most_learning_rows(layout: Layout) -> int:
+    return min(_MOST_LEARNING_ROWS, _MOST_LEARNING_CELLS // max(len(layout.columns), 1))
 
 
 def why_no_stage(
-    last: Stage, layout: TableLayout, cost: float, n_learning: int, n_testing: int
+    last: Stage, layout: Layout, cost: float, n_learning: int, n_testing: int
 ) -> str | None:
     """Return why no stage is worth training, or None if one may be."""
     if len(last.classes) == 1:
@@ -165,11 +204,19 @@ def why_no_stage(
 
 
 def _learn(
-    teacher: Teacher, layout: TableLayout, X: Any, cost: float, wishes: Wishes, bar: Any
-) -> tuple[Cascade[TableLayout], Rule]:
+    teacher: Teacher, layout: Layout, X: Any, texts: _Texts, cost: float, wishes: Wishes, bar: Any
+) -> tuple[Cascade[Any], Rule]:
     """``cost`` is the original's microseconds per row."""
     budget, random, last = wishes.budget, wishes.random, teacher.original.stage
-    labels = teacher.labels(X) if count_items(X) else np.empty(0, np.intp)
+    labels, scores = np.empty(0, np.intp), None
+    if texts.places:
+        # Refuse too few rows before any is paid for. No bound needs fewer than an overall one.
+        overall, one_class = budget._replace(per_class=False), np.zeros(count_items(X), np.intp)
+        split_calibration(one_class, last.classes, overall, np.random.default_rng(0))
+        assert isinstance(teacher.original, OriginalEngine)
+        labels, scores = ask_once(teacher.original, X, wishes.answers, wishes.n_jobs, bar.update)
+    elif count_items(X):
+        labels = teacher.labels(X)
     learning, testing = split_calibration(labels, last.classes, budget, random, _LEARNING_SHARE)
     n_learning = most_learning_rows(layout)
     learning, testing = np.sort(learning[:n_learning]), np.union1d(testing, learning[n_learning:])
@@ -179,15 +226,24 @@ def _learn(
     # ``random`` is a Generator or a RandomState, and both have ``permutation``.
     seeded = np.random.RandomState(random.permutation(1 << 16)[:4])
     rows, testing_rows = pick_items(X, learning), pick_items(X, testing)
-    # This comes first, since the search may use up the queries.
-    nearness = ask_nearness(teacher, testing_rows, labels[testing], len(last.classes), budget)
-    search = Search(rows, labels[learning], layout, teacher, budget.disagreement, cost, seeded)
-    found = search.run(bar.set_description)
-
     notes = []
-    if search.refusal is not None:
-        kind = type(search.refusal).__name__
-        notes.append(f"The original raised {kind} at synthetic rows, so fewer were used to train.")
+    if texts.places:
+        bar.set_description("Learning")
+        targets, soft = (
+            copy.copy(teacher).targets(labels[part], None if scores is None else scores[part])
+            for part in (learning, testing)
+        )
+        nearness: Targets | None = soft
+        found = train_text_stage(rows, targets, layout, *texts, seeded)
+    else:
+        assert isinstance(layout, TableLayout)
+        # This comes first, since the search may use up the queries.
+        nearness = ask_nearness(teacher, testing_rows, labels[testing], len(last.classes), budget)
+        search = Search(rows, labels[learning], layout, teacher, budget.disagreement, cost, seeded)
+        found = search.run(bar.set_description)
+        if search.refusal is not None:
+            kind = type(search.refusal).__name__
+            notes = [f"The original raised {kind} at synthetic rows, so fewer were used to train."]
 
     cascade = Cascade(layout, [found.engine.stage], last)
     engine = cascade_engine(cascade, CompiledModel, reuse=[found.engine, teacher.original])
@@ -231,7 +287,7 @@ def accepted(rule: StopRule, guesses: Guesses) -> NDArray[np.bool_]:
 
 
 def calibrate_gap(
-    cascade: Cascade[TableLayout], tested: TestingRows, budget: Budget, n_rows: int
+    cascade: Cascade[Any], tested: TestingRows, budget: Budget, n_rows: int
 ) -> Rule | None:
     """Return the rule with the lowest threshold that passes its test (Learn then Test), if any.
 

@@ -14,6 +14,26 @@ _TOP_RATE, _WARM_UP = 6e-3, 0.05
 _MEAN_DECAY, _SQUARE_DECAY, _WEIGHT_DECAY = 0.9, 0.99, 0.02
 
 
+def rate_share(done: float) -> float:
+    """Return the share of the top learning rate to use, once a share of the steps is ``done``."""
+    return min(done / _WARM_UP, 1 - done)
+
+
+class AdamW:
+    """Updates an array of weights in place."""
+
+    def __init__(self, weights: Matrix, decay: float = 0.0) -> None:
+        self._weights, self._decay = weights, decay
+        self._mean, self._square = np.zeros_like(weights), np.zeros_like(weights)
+
+    def step(self, gradient: Matrix, rate: float) -> None:
+        weights, mean, square = self._weights, self._mean, self._square
+        gradient += 1e-15  # This keeps out subnormal numbers, where a unit has died.
+        mean += (1 - _MEAN_DECAY) * (gradient - mean)
+        square += (1 - _SQUARE_DECAY) * (gradient * gradient - square)
+        weights -= rate * (mean / (np.sqrt(square) + 1e-8) + self._decay * weights)
+
+
 class Network:
     """A multilayer perceptron with ReLU layers, and one logit for each class.
 
@@ -38,8 +58,7 @@ class Network:
 
         ``X`` is (n_rows, n_inputs), and ``targets`` (n_rows, n_classes) are probabilities.
         """
-        weights = self._weights
-        gradient, mean, square = np.zeros((3, len(weights)), np.float32)
+        optimiser, gradient = AdamW(self._weights, _WEIGHT_DECAY), np.zeros_like(self._weights)
         slopes = self._as_layers(gradient)
         for step in range(1, n_steps + 1):
             batch = self._random.randint(len(X), size=BATCH_ROWS)
@@ -51,12 +70,7 @@ class Network:
                 slopes[depth][0], slopes[depth][1:] = error.sum(axis=0), inputs[depth].T @ error
                 if depth:
                     error = (error @ self.layers[depth][1:].T) * (inputs[depth] > 0)
-            gradient += 1e-15  # This keeps out subnormal numbers too, where a unit has died.
-            mean += (1 - _MEAN_DECAY) * (gradient - mean)
-            square += (1 - _SQUARE_DECAY) * (gradient * gradient - square)
-            done = step / n_steps
-            rate = _TOP_RATE * min(done / _WARM_UP, 1 - done)
-            weights -= rate * (mean / (np.sqrt(square) + 1e-8) + _WEIGHT_DECAY * weights)
+            optimiser.step(gradient, _TOP_RATE * rate_share(step / n_steps))
 
     def _forward(self, X: Matrix) -> list[Matrix]:
         """Return each layer's inputs, and then the logits."""

@@ -1,5 +1,6 @@
 """The student models that can be a first stage, and their estimated cost per row."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from earlyvote.model.heads.classes import MarginHead, VoteHead
 from earlyvote.model.heads.links import Link
 from earlyvote.model.model import Model
 from earlyvote.model.scorers.networks import Networks, NetworkScorer
-from earlyvote.training.distillation.network import BATCH_ROWS, Network
+from earlyvote.training.distillation.network import BATCH_ROWS, Matrix, Network
 from earlyvote.training.distillation.teacher import Targets
 
 # Microseconds per row. They are constants, so that the choice of a stage never depends on a timing.
@@ -45,16 +46,21 @@ def _count_weights(sizes: list[int]) -> int:
 
 def train_network(network: Network, examples: TrainingSet, effort: float = 1.0) -> Student:
     """Continue training a network. ``effort`` is the share of a full training run to spend."""
-    sizes, n_classes = network.sizes, network.sizes[-1]
+    sizes = network.sizes
     n_steps = max(_EPOCHS * len(examples.features) / BATCH_ROWS, _LEAST_STEPS)
     n_steps = min(n_steps, _MOST_STEPS, _MOST_PRODUCTS / _count_weights(sizes))
     network.train(*examples, int(effort * n_steps) + 1)
-    layers, unscaled = tuple(layer[None].copy() for layer in network.layers), np.empty(0)
-    networks = Networks(np.arange(sizes[0])[None], unscaled, unscaled, layers, "relu", True, False)
-    scorer = NetworkScorer(Schema(sizes[0], None, "the first stage"), networks)
-    units = " and ".join(map(str, sizes[1:-1]))
-    model = Model(scorer, VoteHead(np.arange(n_classes), 1.0))
+    units, model = " and ".join(map(str, sizes[1:-1])), as_model(network.layers)
     return Student(model, network_cost(sizes), f"a network of {units} hidden units")
+
+
+def as_model(layers: Sequence[Matrix]) -> Model:
+    """Return a copy of some ReLU layers, each with its biases in row 0, as a model."""
+    n_inputs, unscaled = len(layers[0]) - 1, np.empty(0)
+    stacked = tuple(layer[None].copy() for layer in layers)
+    networks = Networks(np.arange(n_inputs)[None], unscaled, unscaled, stacked, "relu", True, False)
+    scorer = NetworkScorer(Schema(n_inputs, None, "the first stage"), networks)
+    return Model(scorer, VoteHead(np.arange(layers[-1].shape[1]), 1.0))
 
 
 def for_trees(examples: TrainingSet) -> TrainingSet:

@@ -17,9 +17,7 @@ from earlyvote.support.aliases import RowsLike
 Targets: TypeAlias = NDArray[np.float32]
 """(n_rows, n_classes) Probabilities."""
 
-_TYPICAL_LEAD = 4.0  # In logits. Much sharper targets would be no better than labels.
 _MOST_MISLABELLED = 0.002
-_LEAST_PROBABILITY = 1e-4
 _CHUNK_ROWS = 8192
 
 
@@ -35,6 +33,9 @@ class Teacher:
     n_left : float
         How many more rows the original may be asked about.
     """
+
+    typical_lead = 4.0  # In logits. Much sharper targets would be no better than labels.
+    least_probability = 1e-4
 
     def __init__(
         self,
@@ -60,12 +61,20 @@ class Teacher:
 
     def begin(self, X: RowsLike, labels: NDArray[np.intp]) -> Targets:
         """Return the real rows' targets. If scores agree with ``labels``, use them from now on."""
-        last, n_classes = self.original.stage, self._n_classes
+        last = self.original.stage
         # Prefer margins, which do not saturate. A function or a module may return scores directly.
         method = next((m for m in SCORE_METHODS[::-1] if m in last.methods), "predict")
         if self.n_left < 2 * len(labels) or not self._gives_scores(method, X):
             return self._one_hot(labels)
-        scores = _as_scores(self._respond(method, X))
+        return self.targets(labels, self._respond(method, X), method)
+
+    def targets(
+        self, labels: NDArray[np.intp], answers: NDArray[Any] | None, method: str = "predict"
+    ) -> Targets:
+        """Return soft labels from the original's scores, if they agree with its ``labels``."""
+        n_classes = self._n_classes
+        if answers is None or (scores := _as_scores(answers)).shape[1] != n_classes:
+            return self._one_hot(labels)
         is_shares = scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=0.02)
         self._are_probabilities = bool(is_shares)
         logits = self._logits(scores)
@@ -76,7 +85,7 @@ class Teacher:
         lead = np.median(ranked[:, -1] - ranked[:, -2])
         if not lead > 0 or np.mean(logits.argmax(axis=1) != labels) > _MOST_MISLABELLED:
             return self._one_hot(labels)
-        self._method, self._scale = method, _TYPICAL_LEAD / lead
+        self._method, self._scale = method, self.typical_lead / lead
         return self._soften(scores)
 
     def query(self, X: RowsLike) -> NDArray[Any]:
@@ -99,7 +108,7 @@ class Teacher:
 
     def _logits(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         is_shares = self._are_probabilities
-        logits = np.log(scores.clip(0) + _LEAST_PROBABILITY) if is_shares else scores.copy()
+        logits = np.log(scores.clip(0) + self.least_probability) if is_shares else scores.copy()
         logits[:, -1] -= self._shift
         return logits
 
@@ -123,7 +132,8 @@ class Teacher:
 def _as_scores(answers: NDArray[Any]) -> NDArray[np.float64]:
     """Return finite scores, (n_rows, n_classes). A binary margin becomes the second column."""
     scores = np.nan_to_num(answers.astype(np.float64)).clip(-1e30, 1e30)
-    return scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
+    is_margin = scores.shape[1:] in ((), (1,))
+    return np.column_stack([np.zeros(len(scores)), scores]) if is_margin else scores
 
 
 def _best_cut(margins: NDArray[np.float64], labels: NDArray[np.intp]) -> float:

@@ -57,6 +57,9 @@ class Learner(ABC):
 
         return await asyncio.to_thread(self.ask, X, n_jobs, with_details)
 
+    def expect_texts(self) -> None:  # noqa: B027
+        """Note that the rows are a sequence of texts, which a function cannot say beforehand."""
+
     @abstractmethod
     def adopt(self, model: Model, rule: Rule) -> Fit | None:
         """Return the early answers that a predictor for this original has, if any."""

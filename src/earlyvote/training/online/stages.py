@@ -14,7 +14,9 @@ from earlyvote.compiler.lower import CompiledModel
 from earlyvote.inputs.items import count_items, pick_items
 from earlyvote.inputs.schema import UNKNOWN
 from earlyvote.model.cascade.columns import TableLayout
-from earlyvote.model.cascade.stages import OpaqueClassifier
+from earlyvote.model.cascade.layout import TextLayout
+from earlyvote.model.cascade.stages import Distilled, OpaqueClassifier
+from earlyvote.model.cascade.text import TermTable
 from earlyvote.model.members.member import Ballots, Member
 from earlyvote.model.model import Model
 from earlyvote.model.rules.rule import Rule
@@ -27,8 +29,8 @@ from earlyvote.support.threads import split_rows
 from earlyvote.training.distillation import learn
 from earlyvote.training.distillation.ceilings import ask_nearness
 from earlyvote.training.distillation.search import Search
-from earlyvote.training.distillation.table import read_calibration
 from earlyvote.training.distillation.teacher import Teacher
+from earlyvote.training.distillation.text import text_columns, train_text_stage
 from earlyvote.training.online.buffer import Examples, pick_examples
 from earlyvote.training.online.learner import PASSED_ON, Answers, Fit, Learner
 
@@ -36,20 +38,24 @@ _TESTING_SHARE = 0.5
 
 
 class StageLearner(Learner):
-    """For any classifier of tables. ``cost`` is the original's microseconds per row."""
+    """For any classifier of tables or texts. ``cost`` and ``embedding`` are those of `online`."""
 
     least_rate = 0.025
 
     def __init__(
-        self, last: learn.Original, bands: tuple[float, ...] | None, cost: float | None
+        self,
+        last: learn.Original,
+        bands: tuple[float, ...] | None,
+        cost: float | None,
+        embedding: object = None,
     ) -> None:
-        self._last, self._columns = last, learn.columns_of(last)
-        specs, by_name = self._columns
+        self._last, self._cost = last, cost
+        self._pieces = learn.embeddings_for(last, embedding)
+        specs, by_name = learn.columns_of(last)
         # A layout needs a column. If the original does not list its own, each fit finds them.
         alone = Cascade(TableLayout(specs or [UNKNOWN], (), by_name), [None], last)
         self.model, self._bands = Model(alone, alone.head), bands
         self.rule = replace(learn.exact_rule(last), bands=bands)
-        self._cost = cost or learn.cost_of(last, alone.layout)
         engine = stage_engine(last, CompiledModel)
         assert isinstance(engine, OriginalEngine)
         self._original = engine
@@ -62,6 +68,13 @@ class StageLearner(Learner):
             raise ValueError(
                 "decision_threshold is not for an async original. Apply the threshold inside it."
             )
+        if isinstance(last, OpaqueClassifier) and last.adapter:
+            self.expect_texts()
+
+    def expect_texts(self) -> None:
+        if self.model.scorer.schema is not None and self._compiled is None:
+            alone = Cascade(TextLayout(), [None], self._last)
+            self.model = Model(alone, alone.head)
 
     def ask(self, X: Any, n_jobs: int | None, with_details: bool) -> Answers:
         if self._compiled is None:
@@ -107,17 +120,25 @@ class StageLearner(Learner):
     def fit(
         self, examples: Examples, budget: Budget, current: Fit | None, random: np.random.RandomState
     ) -> Fit | None:
-        X, layout = read_calibration(examples.X, *self._columns, None)
+        X, layout = learn.read_learning_rows(self._last, examples.X, None)
+        places = text_columns(X, layout)
+        cost = self._cost or learn.cost_of(self._last, layout, bool(places))
         examples, is_testing = examples._replace(X=X), examples.lots < _TESTING_SHARE
         learning = np.flatnonzero(~is_testing)[-learn.most_learning_rows(layout) :]
         if learn.why_no_stage(
-            self._last, layout, self._cost, len(learning), 0
+            self._last, layout, cost, len(learning), 0
         ) is not None or is_testing.sum() < rows_needed(budget.disagreement, budget.confidence):
             return None
         # With no queries left, the teacher uses only the labels that were already paid for.
         teacher = Teacher(self._original, 1, 0, lambda n_asked: None)
-        training = *pick_examples(examples, learning), layout, teacher
-        found = Search(*training, budget.disagreement, self._cost, random).run(lambda step: None)
+        rows, labels = pick_examples(examples, learning)
+        if places:
+            pieces, targets = self._pieces or _pieces_of(current), teacher.targets(labels, None)
+            found = train_text_stage(rows, targets, layout, places, pieces, random)
+        else:
+            assert isinstance(layout, TableLayout)
+            search = Search(rows, labels, layout, teacher, budget.disagreement, cost, random)
+            found = search.run(lambda step: None)
         rows, labels = pick_examples(examples, np.flatnonzero(is_testing))
         nearness = ask_nearness(teacher, rows, labels, len(self._last.classes), budget)
 
@@ -134,10 +155,16 @@ class StageLearner(Learner):
                 passed = 1 - float(learn.accepted(rule.boundary, tested.guesses).mean())
                 if passed < least_passed:
                     best, least_passed = (cascade, rule), passed
-        if best is None or self._cost < found.own_cost + least_passed * self._cost:
+        if best is None or cost < found.own_cost + least_passed * cost:
             return None
         fit = self.adopt(Model(best[0], best[0].head), replace(best[1], bands=self._bands))
         return fit and fit._replace(passed=least_passed)
+
+
+def _pieces_of(fit: Fit | None) -> TermTable | None:
+    """Return a stage's pretrained embeddings. A loaded predictor has them nowhere else."""
+    first = fit.model.scorer.early[0] if fit and isinstance(fit.model.scorer, Cascade) else None
+    return first.texts[0].pieces if isinstance(first, Distilled) and first.texts else None
 
 
 def _is_async(model: Any) -> bool:
