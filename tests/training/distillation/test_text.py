@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 import re
+import sys
 from collections import Counter
 
 import numpy as np
@@ -234,6 +235,23 @@ def test_online_learns_a_text_stage_from_an_async_function(tmp_path):
     loaded = ev.online(loaded, random_state=0, **BUDGET)
     loaded.predict(stream)
     assert (loaded.status.n_fits, loaded.status.early_share > 0.2) == (0, True)
+
+
+def test_a_coroutine_that_nothing_would_await_is_refused_by_name():
+    async def ask(texts):
+        return classify(texts)
+
+    with pytest.raises(TypeError, match="async def"):
+        ev.accelerate(ask, classes=CLASSES, calibration=TEXTS, **BUDGET)
+    with pytest.raises(TypeError, match="async def"):
+        asyncio.run(ev.online(lambda texts: ask(texts), classes=CLASSES, **BUDGET).apredict(NEW))
+
+
+def test_online_does_not_keep_the_whole_of_a_long_text():
+    live, text = ev.online(classify, classes=CLASSES, **BUDGET), "bank " * 20_000
+    n_references = sys.getrefcount(text)
+    assert live.predict([text]).tolist() == ["money"]
+    assert sys.getrefcount(text) == n_references
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,8 @@ from earlyvote.model.cascade.words import Keys, Ragged
 from earlyvote.support.aliases import Record
 from earlyvote.support.jit.decorators import kernel
 
+LONGEST_TEXT = 1 << 14
+"""No stage answers a text of more characters than this."""
 _DAMAGED = "The first stage is damaged: its tables of terms do not fit together."
 _LARGEST = 1e12  # So that the sums stay finite in float32.
 

@@ -117,7 +117,7 @@ class Cascade(Scorer, Generic[AnyLayout]):
     @classmethod
     def from_record(cls, record: Record, read_model: ReadModel) -> "Cascade[Any]":
         parts, features, foreign = record["parts"], record["features"], record["foreign"]
-        texts = [TextFeatures.from_record(text) for text in record["texts"]]
+        texts = [TextFeatures.from_record(text) for text in record.get("texts", ())]
         has_stage = features is not None or bool(texts)
         if len(parts) != has_stage + (foreign is None):
             raise ValueError("The model is damaged: it lacks a stage, or has one too many.")

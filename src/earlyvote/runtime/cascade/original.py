@@ -1,5 +1,6 @@
 """Engines for the original as a stage: converted by an importer, or running its own code."""
 
+import inspect
 from abc import abstractmethod
 from functools import cached_property
 from typing import Any
@@ -75,7 +76,8 @@ class OpaqueEngine(OriginalEngine):
     stage: OpaqueClassifier
 
     def __init__(self, stage: OpaqueClassifier) -> None:
-        self.stage, self._model = stage, stage.adapter or stage.model
+        self.stage = stage
+        self._model: Any = stage.adapter or stage.model
         # A function or a module may return a table of scores. From an estimator's ``predict``, a
         # table would mean several labels for each row, which is refused.
         is_estimator = hasattr(self._model, "classes_") and not callable(self._model)
@@ -118,7 +120,14 @@ class OpaqueEngine(OriginalEngine):
 
     def _ask(self, method: str, batch: RowsLike) -> Any:
         if not is_module(self._model):
-            return getattr(self._model, method, self._model)(batch)
+            answer = getattr(self._model, method, self._model)(batch)
+            if inspect.iscoroutine(answer):
+                answer.close()
+                raise TypeError(
+                    "The original returned a coroutine. Only `online` can await it, and only if it "
+                    "is defined with `async def`, and not as a lambda around such a function."
+                )
+            return answer
         from earlyvote.runtime.members.modules import ask_on_host, evaluating
 
         with evaluating([self._model]):

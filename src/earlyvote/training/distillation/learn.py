@@ -123,8 +123,9 @@ def learn_stage(last: Original, X: Any, wishes: Wishes) -> tuple[Model, Rule]:
 
 def read_learning_rows(last: Original, X: Any, costly: object) -> tuple[Any, Layout]:
     """Return the rows as a list of texts, or as a table of the original's columns."""
-    if not (holds_texts(X) or (isinstance(last, OpaqueClassifier) and last.adapter)):
-        return read_calibration(X, *columns_of(last), costly)
+    specs, by_name = columns_of(last)
+    if specs or not (holds_texts(X) or (isinstance(last, OpaqueClassifier) and last.adapter)):
+        return read_calibration(X, specs, by_name, costly)
     if costly is not None:
         raise ValueError("costly_columns is for a table, and calibration is one column of text.")
     return read_texts(X, "The model"), TextLayout()

@@ -16,7 +16,7 @@ from earlyvote.model.cascade import words
 from earlyvote.model.cascade.columns import TableLayout, select
 from earlyvote.model.cascade.layout import TextLayout
 from earlyvote.model.cascade.stages import Distilled
-from earlyvote.model.cascade.text import TermTable, TextFeatures, known_shares
+from earlyvote.model.cascade.text import LONGEST_TEXT, TermTable, TextFeatures, known_shares
 from earlyvote.runtime.cascade.distilled import DistilledEngine
 from earlyvote.training.distillation.network import Matrix
 from earlyvote.training.distillation.search import Candidate
@@ -34,7 +34,7 @@ Layout = TableLayout | TextLayout
 
 _FEWEST_TEXTS, _MOST_NGRAMS = 3, 1 << 16
 """An n-gram is kept only if this many different texts have it, so that none gives one text away."""
-_MOST_CHARACTERS, _LONGEST_TEXT, _BLOCK_TEXTS = 1 << 24, 1 << 14, 1024
+_MOST_CHARACTERS, _BLOCK_TEXTS = 1 << 24, 1024
 _MOST_PASSED_ON, _LEAST_KNOWN = 0.01, 0.5
 """A text is foreign if under half its words are known, unless over 1% of the rows then would be."""
 _SAMPLED_ROWS, _DISTINCT_SHARE, _FEWEST_SPACES = 1000, 0.2, 3
@@ -87,7 +87,7 @@ def train_text_stage(
         features, block = fit_features(seen, [layout.specs[place] for place in layout.seen])
         plain, by_place = features.encode(block)[0], split_columns(seen)
         columns = [by_place[place].cells().tolist() for place in places]
-    texts = [[cell[:_LONGEST_TEXT] if isinstance(cell, str) else "" for cell in c] for c in columns]
+    texts = [[cell[:LONGEST_TEXT] if isinstance(cell, str) else "" for cell in c] for c in columns]
     lengths = np.sum([[*map(len, column)] for column in texts], axis=0)
     first = len(lengths) - np.cumsum(lengths[::-1]).searchsorted(_MOST_CHARACTERS, "right")
     texts, plain, targets = [column[first:] for column in texts], plain[first:], targets[first:]
@@ -145,7 +145,7 @@ def _fit_column(
     is_blank = np.isnan(known)
     least_known = min(np.quantile([*known[~is_blank], 1], _MOST_PASSED_ON), _LEAST_KNOWN)
     usual_length = np.quantile([*map(len, texts)], 1 - _MOST_PASSED_ON)
-    longest = min(1 << int(2 * usual_length).bit_length(), _LONGEST_TEXT)
+    longest = min(1 << int(2 * usual_length).bit_length(), LONGEST_TEXT)
     takes_blanks = is_in_table and bool(is_blank.mean() > _MOST_PASSED_ON)
     return TextFeatures(place, pieces, ngrams, longest, max(float(least_known), 0.01), takes_blanks)
 

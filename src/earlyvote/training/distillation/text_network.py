@@ -52,7 +52,7 @@ def train_text_network(
     first, second, squares = AdamW(by_input), AdamW(output), np.zeros(len(by_term), np.float32)
 
     def mask(shape: Any, share: float) -> NDArray[np.float32]:
-        return (random.random(shape, np.float32) >= share) / np.float32(1 - share)
+        return np.asarray((random.random(shape, np.float32) >= share) / np.float32(1 - share))
 
     n_steps = min(_EPOCHS * n_rows, _MOST_TERMS * n_rows / max(terms.nnz, 1)) / _BATCH_ROWS
     n_steps = int(np.clip(n_steps, _LEAST_STEPS, _MOST_STEPS))

@@ -1,5 +1,6 @@
 """What a stream needs from each kind of early answer."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -59,6 +60,10 @@ class Learner(ABC):
 
     def expect_texts(self) -> None:  # noqa: B027
         """Note that the rows are a sequence of texts, which a function cannot say beforehand."""
+
+    def copy_to_keep(self, X: Any) -> Any:
+        """Return a copy of some rows, with all that a fit needs of them."""
+        return copy.deepcopy(X)
 
     @abstractmethod
     def adopt(self, model: Model, rule: Rule) -> Fit | None:

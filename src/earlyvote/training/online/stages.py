@@ -13,10 +13,11 @@ from earlyvote.compiler.cascades import cascade_engine, stage_engine
 from earlyvote.compiler.lower import CompiledModel
 from earlyvote.inputs.items import count_items, pick_items
 from earlyvote.inputs.schema import UNKNOWN
+from earlyvote.inputs.texts import holds_texts
 from earlyvote.model.cascade.columns import TableLayout
 from earlyvote.model.cascade.layout import TextLayout
 from earlyvote.model.cascade.stages import Distilled, OpaqueClassifier
-from earlyvote.model.cascade.text import TermTable
+from earlyvote.model.cascade.text import LONGEST_TEXT, TermTable
 from earlyvote.model.members.member import Ballots, Member
 from earlyvote.model.model import Model
 from earlyvote.model.rules.rule import Rule
@@ -52,6 +53,7 @@ class StageLearner(Learner):
         self._last, self._cost = last, cost
         self._pieces = learn.embeddings_for(last, embedding)
         specs, by_name = learn.columns_of(last)
+        self._knows_columns = bool(specs)
         # A layout needs a column. If the original does not list its own, each fit finds them.
         alone = Cascade(TableLayout(specs or [UNKNOWN], (), by_name), [None], last)
         self.model, self._bands = Model(alone, alone.head), bands
@@ -72,9 +74,15 @@ class StageLearner(Learner):
             self.expect_texts()
 
     def expect_texts(self) -> None:
-        if self.model.scorer.schema is not None and self._compiled is None:
+        if self.model.columns and not self._knows_columns:
             alone = Cascade(TextLayout(), [None], self._last)
             self.model = Model(alone, alone.head)
+
+    def copy_to_keep(self, X: Any) -> Any:
+        if not holds_texts(X):
+            return super().copy_to_keep(X)
+        # This bounds the buffer's memory. A text that was cut is still too long to be answered.
+        return [text[: LONGEST_TEXT + 1] if isinstance(text, str) else text for text in X]
 
     def ask(self, X: Any, n_jobs: int | None, with_details: bool) -> Answers:
         if self._compiled is None:

@@ -1,6 +1,5 @@
 """One stream of rows: its account, its buffer and its refits, for any kind of early answer."""
 
-import copy
 import threading
 import warnings
 from collections.abc import Generator
@@ -188,7 +187,7 @@ class Stream:
         """Ask the original about some rows, and keep them to learn from."""
         X, first = pick_items(X, rows), max(len(rows) - self._buffer.room_for(X), 0)
         # The rows are copied first, since the original or the caller may modify them.
-        kept = copy.deepcopy(pick_items(X, np.arange(first, len(rows))) if first else X)
+        kept = self.learner.copy_to_keep(pick_items(X, np.arange(first, len(rows))) if first else X)
         call.asked.append(positions := start + rows)
         answers = yield X, positions
         with self._lock:
