@@ -20,6 +20,7 @@ BENCHMARKS = [
         "vectors",
         "pipelines",
         "text_pipelines",
+        "text",
         "steps",
         "learned",
         "explanations",
