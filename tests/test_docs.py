@@ -13,8 +13,8 @@ PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 MANUAL = [page for page in PAGES if BENCHMARKS not in page.parents]
 MAX_WORDS = 18_000
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-# Their examples need a GPU, or are fragments of earlyvote's own source.
-NOT_RUN = {"contributing.md", "format.md", "gpu.md", "kernels.md"}
+# Their examples need a GPU or a download, or are fragments of earlyvote's own source.
+NOT_RUN = {"contributing.md", "format.md", "gpu.md", "kernels.md", "text.md"}
 OPTIONAL_PACKAGES = {"clusters.md": "dask", "mlflow.md": "mlflow", "report.md": "matplotlib"}
 
 
