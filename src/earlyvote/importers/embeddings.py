@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,43 +48,37 @@ def named_embeddings(name: object) -> TermTable:
                 f"or a SentenceTransformer; got a {type(name).__name__}."
             )
         return table
-    find = _in_folder(Path(name)) if Path(name).is_dir() else _on_hub(os.fspath(name))
-    weights = find("model.safetensors")
-    words = weights and (find("tokenizer.json") or find("vocab.txt"))
-    if weights is None or words is None:
-        raise ValueError(
-            f"embedding={os.fspath(name)!r} must hold model.safetensors, and tokenizer.json or "
-            "vocab.txt."
-        )
-    vocabulary = _read_vocabulary(words)
+    find = _find_in_folder if Path(name).is_dir() else _download
+    weights = find(os.fspath(name), "model.safetensors")
+    vocabulary = _read_vocabulary(find(os.fspath(name), "tokenizer.json", "vocab.txt"))
     return _as_table(vocabulary, _read_table(weights, len(vocabulary)))
 
 
-def _in_folder(folder: Path) -> Callable[[str], Path | None]:
-    return lambda file: folder / file if (folder / file).is_file() else None
+def _find_in_folder(folder: str, *files: str) -> Path:
+    """Return the first of the files that exists."""
+    for file in files:
+        if (path := Path(folder, file)).is_file():
+            return path
+    raise ValueError(f"embedding={folder!r} must hold {' or '.join(files)}.")
 
 
-def _on_hub(name: str) -> Callable[[str], Path | None]:
+def _download(name: str, *files: str) -> Path:
+    """Return the first of the files that a model on the hub has."""
     try:
-        import huggingface_hub
+        from huggingface_hub import errors, hf_hub_download
     except ImportError:
         raise ImportError(
             f"embedding={name!r} is not a folder. To download it: {install_command('hub')}"
         ) from None
-
-    def download(file: str) -> Path | None:
-        errors = huggingface_hub.errors
+    for file in files:
         try:
-            return Path(huggingface_hub.hf_hub_download(name, file))
+            return Path(hf_hub_download(name, file))
         except (errors.EntryNotFoundError, OSError, ValueError) as error:
-            is_absent = isinstance(error, errors.EntryNotFoundError)
-            if is_absent and not isinstance(error, errors.LocalEntryNotFoundError):
-                return None
-            raise ValueError(
-                f"embedding={name!r} is not a folder, and could not be downloaded: {error}"
-            ) from error
-
-    return download
+            cause = error
+    raise ValueError(
+        f"embedding={name!r} is not a folder, and its {' or '.join(files)} could not be "
+        f"downloaded: {cause}"
+    ) from cause
 
 
 def _read_vocabulary(path: Path) -> Vocabulary:
