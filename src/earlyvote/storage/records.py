@@ -84,7 +84,7 @@ def _is_left_out(cascade: Record, allow_skops: bool) -> bool:
     if specs and not cascade["texts"]:
         return False
     is_code = callable(model) or isinstance(model, tuple) or find_encoder(model) is not None
-    return is_code or not allow_skops
+    return is_code or not (specs or allow_skops)
 
 
 def put_original(predictor: Record, original: object) -> None:

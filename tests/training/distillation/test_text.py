@@ -199,6 +199,24 @@ def test_a_scikit_learn_pipeline_reads_each_text_once(tmp_path):
     assert_array_equal(loaded.predict(NEW), fast.predict(NEW))
 
 
+def test_a_module_that_takes_texts_and_returns_scores():
+    torch = pytest.importorskip("torch")
+
+    class Module(torch.nn.Module):
+        def forward(self, texts):
+            return torch.tensor(count_topics(texts) - [0, 0.1, 0.2])
+
+    fast = ev.accelerate(Module(), classes=CLASSES, calibration=TEXTS, **BUDGET)
+    assert_imitates(fast, NEW, classify(NEW))
+
+
+@pytest.mark.parametrize("texts", [[""] * 300, [chr(0x4E00 + n) for n in range(300)]])
+def test_texts_with_nothing_in_common_leave_the_original_alone(texts):
+    with pytest.warns(UserWarning, match="The original runs alone"):
+        fast = ev.accelerate(classify, classes=CLASSES, calibration=texts, **BUDGET)
+    assert fast.predict(NEW).tolist() == classify(NEW)
+
+
 def test_a_table_may_have_columns_of_text(tmp_path):
     def table(texts):
         notes = [text if row % 9 else "" for row, text in enumerate(texts)]

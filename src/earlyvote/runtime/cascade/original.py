@@ -131,6 +131,9 @@ class OpaqueEngine(OriginalEngine):
         from earlyvote.runtime.members.modules import ask_on_host, evaluating
 
         with evaluating([self._model]):
+            if holds_texts(batch):  # The module has a tokenizer of its own.
+                answer = getattr(self._model, method, self._model)(batch)
+                return answer.cpu().numpy() if hasattr(answer, "cpu") else answer
             if method == "predict":
                 return ask_on_host(self._member, batch)
             return getattr(self._model, method)(batch)

@@ -19,6 +19,7 @@ from earlyvote.model.cascade.stages import OpaqueClassifier
 from earlyvote.model.cascade.text_originals import find_encoder, label_and_score
 from earlyvote.runtime.cascade.original import OpaqueEngine, OriginalEngine
 from earlyvote.support.aliases import PathLike
+from earlyvote.support.threads import count_threads
 
 _CHUNK_ROWS = 256  # An interrupted run loses at most this many answers.
 _SAMPLED_WEIGHTS = 64
@@ -97,8 +98,10 @@ def ask_once(
     known, keys = {} if file is None else file.read(), _keys_of(X)
     new = np.sort([*{key: row for row, key in enumerate(keys) if key not in known}.values()])
     report(len(keys) - len(new))
-    size = min(getattr(original.stage, "batch_size", None) or _CHUNK_ROWS, _CHUNK_ROWS)
-    size = size if n_jobs in (None, 1) else _CHUNK_ROWS  # Threads share a chunk's batches.
+    stage, size = original.stage, _CHUNK_ROWS
+    if isinstance(stage, OpaqueClassifier) and stage.batch_size and not stage.adapter:
+        n_batches = 1 if type(stage.model) is Pipeline else count_threads(n_jobs, size)
+        size = min(stage.batch_size * n_batches, size)  # Each answer is kept as soon as it can be.
     for start in range(0, len(new), size):
         rows = new[start : start + size]
         labels, scores = _ask(original, copy.deepcopy(pick_items(X, rows)), n_jobs)
