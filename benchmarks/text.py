@@ -21,11 +21,12 @@ from earlyvote.importers.foreign import read_foreign
 from earlyvote.runtime.cascade.original import OpaqueEngine
 from earlyvote.training.distillation.answers import ask_once
 
+PARTS = ["time", "function", "online"]
 BUDGET, PER_CLASS = 0.02, (False, "auto")
 BATCH_SIZES, SWEPT_TEXTS = (8, 32, 128), 256
 SENTIMENT_CALIBRATION, SENTIMENT_TIMED = 5000, 500
 EMBEDDINGS = {"none": None, "DistilBERT's": text_models.SENTIMENT, "MiniLM's": text_models.MINILM}
-STREAM_BATCH = 100
+STREAM_BATCH, STEADY, BEFORE, AFTER, WINDOW = 100, 150_000, 70_000, 50_000, 10_000
 
 
 class Case(NamedTuple):
@@ -143,6 +144,39 @@ def stream(case: Case) -> Iterator[list[str]]:
         yield [case.data_set, repr(per_class), f"{len(X):,}", *(f"{s:.1%}" for s in shares)]
 
 
+def long_streams(case: Case) -> list[str]:
+    """Draw texts with replacement: from the whole set, and then from each half of its classes."""
+    (function, classes), X = as_function(case), case.texts.calibration + case.texts.held_out
+    options = {"classes": classes, "per_class": False, "embedding": case.original[0]}
+    random, is_first_half = np.random.default_rng(0), np.isin(function(X), classes[::2])
+
+    def draw(n_texts: int, among=True) -> list[str]:
+        return [X[row] for row in random.choice(np.flatnonzero(np.ones(len(X)) * among), n_texts)]
+
+    def run(texts: list[str]) -> tuple[np.ndarray, float]:
+        live = earlyvote.online(function, max_disagreement=BUDGET, random_state=0, **options)
+        parts = [live.decide(texts[at : at + 1000]) for at in range(0, len(texts), 1000)]
+        changed = np.concatenate([part.labels for part in parts]) != function(texts)
+        highest = np.max(np.cumsum(changed) / np.arange(1, len(texts) + 1))
+        return np.concatenate([part.stage for part in parts]), highest
+
+    once = earlyvote.accelerate(
+        function, max_disagreement=BUDGET, calibration=draw(10_000), **options
+    )
+    steady, highest = run(texts := draw(STEADY))
+    calibrated = once.decide(texts[-WINDOW:]).stage.mean()
+    shifted, highest_shifted = run(
+        draw(BEFORE, is_first_half) + draw(AFTER + WINDOW, ~is_first_half)
+    )
+    asked = (
+        steady[-WINDOW:].mean(),
+        calibrated,
+        shifted[:BEFORE][-WINDOW:].mean(),
+        shifted[-WINDOW:].mean(),
+    )
+    return [case.data_set, *(f"{share:.1%}" for share in (*asked, max(highest, highest_shifted)))]
+
+
 def main() -> None:
     parser = data.make_parser(__doc__, ["banking77", "clinc150"])
     parser.add_argument("--rounds", type=int, default=2, help="0 only fills the cache")
@@ -152,20 +186,24 @@ def main() -> None:
         default=Path("benchmarks/results/text-cache"),
         help="keeps the trained models and their answers",
     )
+    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
-    timed, gains, bare, streams = [], {}, [], []
+    timed, gains, bare, streams, long = [], {}, [], [], []
     with threadpool_limits(1):
         for case in make_cases(arguments.sets, arguments.data_dir, arguments.cache):
-            rows, own = compare(case, arguments.rounds)
-            timed += rows
-            gains.setdefault(case.model, []).append(own)
-            if case.model == "minilm":
+            if "time" in arguments.parts:
+                rows, own = compare(case, arguments.rounds)
+                timed += rows
+                gains.setdefault(case.model, []).append(own)
+            if case.model == "minilm" and "function" in arguments.parts:
                 bare += bare_function(case)
+            if case.model == "minilm" and "online" in arguments.parts:
                 streams += stream(case)
+                long.append(long_streams(case))
     means = [
         [model, *(f"{statistics.geometric_mean(each):.1f}x" for each in zip(*own, strict=True))]
         for model, own in gains.items()
@@ -181,6 +219,17 @@ def main() -> None:
             ["a bare function", "embedding", *quality, *(f"default: {q}" for q in quality)], bare
         ),
         report.table(["online", "per_class", "texts", *over_time], streams),
+        report.table(
+            [
+                "asked",
+                "steady",
+                "a calibrated stage",
+                "before a shift",
+                "after it",
+                "highest disagreement",
+            ],
+            long,
+        ),
     ]
     report.publish(arguments.out, "text", sections)
 

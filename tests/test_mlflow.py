@@ -9,6 +9,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,18 @@ def test_a_failure_leaves_nothing_and_overwrites_nothing(tmp_path):
     assert_array_equal(mlflow.pyfunc.load_model("model").predict(NUMBERS), opaque.predict(NUMBERS))
     with pytest.raises(ValueError, match="earlyvote.mlflow.load_model"):
         ev.accelerate("model")
+
+
+def test_a_text_stage_without_its_original_is_refused(tmp_path):
+    def by_length(texts):
+        return [len(text) % 2 for text in texts]
+
+    texts = [f"the number {n}" for n in range(400)]
+    with warnings.catch_warnings(action="ignore"):  # Whether a stage is worthwhile does not matter.
+        fast = ev.accelerate(by_length, max_disagreement=0.1, calibration=texts, classes=[0, 1])
+    with pytest.raises(TypeError, match="without its original"):
+        flavour.save_model(fast, tmp_path / "model")
+    assert not (tmp_path / "model").exists()
 
 
 def test_a_logged_model_loads_by_its_address(tmp_path):

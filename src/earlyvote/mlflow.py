@@ -14,6 +14,7 @@ from earlyvote import __version__
 from earlyvote.compiler.inputs import InputSpec
 from earlyvote.loading import load
 from earlyvote.predictor import Predictor, model_of
+from earlyvote.storage.records import needs_original
 from earlyvote.support.aliases import PathLike
 from earlyvote.support.extras import install_command
 from earlyvote.tools import facts
@@ -75,6 +76,12 @@ def save_model(
             f"Cannot save this {type(model).__name__} for MLflow. Pass the result of "
             "earlyvote.accelerate or earlyvote.load, or a fitted EarlyVoteClassifier or "
             "EarlyVoteRegressor."
+        )
+    if needs_original(model_of(fast), allow_skops):
+        raise TypeError(
+            "A first stage for text is saved without its original, so MLflow could not serve it. "
+            "For a scikit-learn pipeline, pass allow_skops=True. Otherwise, write a PythonModel "
+            "that calls earlyvote.load(path, original=model)."
         )
     if isinstance(extra_pip_requirements, str):
         raise TypeError("extra_pip_requirements must be a list of requirements, and not one text.")

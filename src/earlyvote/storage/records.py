@@ -87,6 +87,12 @@ def _is_left_out(cascade: Record, allow_skops: bool) -> bool:
     return is_code or not (specs or allow_skops)
 
 
+def needs_original(model: Model, allow_skops: bool) -> bool:
+    """Whether the model's file would leave its original out."""
+    record = model.scorer.to_record() if model.scorer.kind == "staged" else {}
+    return bool(record.get("foreign")) and _is_left_out(record, allow_skops)
+
+
 def put_original(predictor: Record, original: object) -> None:
     """Put the user's ``original`` in a predictor's record, if the file left it out."""
     foreign = predictor.get("engine", {}).get("foreign")
