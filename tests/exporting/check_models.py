@@ -148,3 +148,12 @@ def test_a_traced_step_with_dates(tmp_path):
             package.predict(row | {"when": text})
     with pytest.raises(ValueError, match="column 'when' must have a time zone if"):
         package.predict(row | {"when": "2024-01-31T10:00+01:00"})
+
+
+def test_numpy_booleans_are_categories_for_catboost(tmp_path):
+    frame = pd.DataFrame({"size": X[:, 0], "is_new": X[:, 1] > 0})
+    options = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
+    model = catboost.CatBoostRegressor(10, cat_features=["is_new"], **options).fit(frame, X[:, 1])
+    rows = [{"size": frame.iat[row, 0], "is_new": frame.iat[row, 1]} for row in range(20)]
+    found = exported(ev.accelerate(model), tmp_path / "booleans").predict(rows)
+    np.testing.assert_allclose(found, model.predict(frame[:20]), rtol=1e-13)

@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from scipy import sparse
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -132,6 +134,22 @@ def test_columns_that_do_not_fit_are_refused(churn):
             churn.predict(narrow)
 
 
+def test_rows_without_an_order_of_columns_are_refused(churn):
+    with pytest.raises(TypeError, match="Row 0 is a Series"):
+        churn.predict([pd.Series(ROW).iloc[[2, 1, 0, 3]]])
+    for row in (set(ROW.values()), b"abcd"):
+        with pytest.raises(ValueError, match="Row 0 must be a dictionary, or a list of 4"):
+            churn.predict([row])
+
+
+def test_an_open_context_is_freed_quietly_at_exit(churn, folder):
+    """What `os` refers to is freed only after the package's modules have been emptied."""
+    keep = "os.kept, sys.kept = churn._library._idle.pop(), churn.library"
+    program = f"import churn, os, sys; churn.predict({ROW!r}); {keep}"
+    run = [sys.executable, "-B", "-c", program]
+    assert subprocess.run(run, cwd=folder.parent, capture_output=True, check=True).stderr == b""
+
+
 def test_threads_have_their_own_contexts(churn, original):
     frames = [customers(3000, seed)[0] for seed in range(6)]
     with ThreadPoolExecutor(3) as pool:
@@ -157,6 +175,10 @@ def test_numbers_and_bands_from_a_matrix_of_several_blocks(regressor, tmp_path):
     np.testing.assert_array_equal(numbers.predict(rows), regressor.predict(rows))
     with pytest.raises(ValueError, match="number of columns"):
         numbers.predict(rows[:, :2])
+    with pytest.raises(TypeError, match="X is a sparse matrix"):
+        numbers.predict(sparse.csr_array(X))
+    with pytest.raises(ValueError, match="Row 0: column .* of type Interval"):
+        numbers.predict(pd.DataFrame({"a": pd.interval_range(0, 2), "b": 1.0, "c": 2.0}))
     for rounded_by_lightgbm in ([[0.7, None, 1.0]], np.array([[2**24 + 1, 0, 0]])):
         with pytest.raises(ValueError, match="LightGBM would round it to float32"):
             numbers.predict(rounded_by_lightgbm)

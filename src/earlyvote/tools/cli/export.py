@@ -11,7 +11,7 @@ def run(given: Namespace) -> None:
     if not isinstance(model, Predictor):
         raise ValueError(
             f"{given.model} holds a {type(model).__name__}, which cannot be exported. Export takes "
-            "a tree model from fit, convert or Predictor.save."
+            "trees or a linear model from fit, convert or Predictor.save."
         )
     model.export(given.output, target=given.target, explain=given.explain)
     print(f"Wrote {given.output}: a shared library, its C header and a Python package.")

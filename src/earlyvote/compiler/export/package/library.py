@@ -20,6 +20,7 @@ _OUTPUTS = "predict", "predict_proba", "decision_function", "score_samples", "de
 _NULL, _NUMBER, _TEXT = range(3)
 _ADDRESS, _COUNT = ctypes.c_void_p, ctypes.c_int64
 _FLOATS, _NUMBERS = {float}, {float, int, bool}
+_NOT_LISTS = str, bytes, bytearray, set, frozenset
 _MOST_RELOADS = 1000
 _ONE_ROW = "A dictionary is one row. For several, pass a list of dictionaries or a data frame."
 
@@ -202,6 +203,11 @@ class Library:
             return self._from_batches(context, [output], X)[0]
         if hasattr(X, "to_arrow"):  # Polars before 1.3.
             return self._many_rows(context, output, X.to_arrow())
+        if hasattr(X, "toarray"):
+            raise TypeError(
+                "X is a sparse matrix, which an exported model does not take. Pass dense rows, or "
+                "use the predictor, with earlyvote."
+            )
         if getattr(X, "ndim", None) != 2 or not hasattr(X, "__array_interface__"):
             raise TypeError(
                 "X must be a dictionary, a list of rows, a 2-D array, a data frame or Arrow data; "
@@ -249,7 +255,7 @@ class Library:
         for name, column, dtype in zip(frame.columns, self.columns, frame.dtypes, strict=False):
             if column["type"] != "unused":
                 self._check_precision(f"Column {name!r}", dtype)
-        if self._holds_numbers and all(str(d)[:3] in ("flo", "int", "boo") for d in frame.dtypes):
+        if self._holds_numbers and all(_is_numeric(str(dtype)) for dtype in frame.dtypes):
             return self._many_rows(context, output, frame.to_numpy(float, na_value=float("nan")))
         names, rows = self._names, frame.astype(object).to_numpy().tolist()
         named = rows if names[0] is None else [dict(zip(names, row, strict=True)) for row in rows]
@@ -318,7 +324,13 @@ class Library:
         return cells
 
     def _check_list(self, row: Any, place: int) -> Sequence[Any]:
-        if isinstance(row, str) or not hasattr(row, "__len__") or len(row) != len(self.columns):
+        if _is_pandas(row) and self._names[0] is not None:  # Its labels would be ignored.
+            raise TypeError(
+                f"Row {place} is a {type(row).__name__}. Pass a dictionary for each row, such as "
+                "series.to_dict(), or one data frame for all rows."
+            )
+        is_list = hasattr(row, "__len__") and not isinstance(row, _NOT_LISTS)
+        if not is_list or len(row) != len(self.columns):
             raise ValueError(
                 f"Row {place} must be a dictionary, or a list of {len(self.columns)} values."
             )
@@ -364,7 +376,8 @@ class Library:
         if is_number and not kind.startswith(("datetime", "timedelta", "complex")):
             try:
                 number = float(cell)
-                return int(number) if isinstance(cell, Integral) else number
+                is_whole = isinstance(cell, Integral) or kind in ("bool", "bool_")  # NumPy's.
+                return int(number) if is_whole else number
             except OverflowError:
                 pass
         is_column = hasattr(cell, "__len__") and not isinstance(cell, bytes)
@@ -387,6 +400,10 @@ class Library:
 
 def _is_pandas(X: Any) -> bool:
     return hasattr(X, "to_dict") and hasattr(X, "iloc")
+
+
+def _is_numeric(dtype: str) -> bool:
+    return dtype.startswith(("float", "int", "bool")) and not dtype.startswith("interval")
 
 
 def _is_arrow(X: Any) -> bool:
