@@ -209,6 +209,13 @@ def test_the_users_files_are_never_replaced(churn, fast, folder, tmp_path):
         notes.unlink()
 
 
+def test_the_current_folder_is_never_replaced(fast, tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    with pytest.raises(FileExistsError, match="is the current folder"):
+        exported(fast, tmp_path / "here")
+
+
 @pytest.mark.parametrize("name", ["my-model", "2024", "json", "class", "é", "features"])
 def test_the_name_must_suit_python_and_c(fast, tmp_path, name):
     with pytest.raises(ValueError, match="The folder's name"):

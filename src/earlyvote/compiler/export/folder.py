@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import keyword
+import os
 import re
 import secrets
 import shutil
@@ -108,6 +109,11 @@ def check_replaceable(folder: Path) -> None:
         made = {*about["files"], "__pycache__"} if about["made_by"] == _MAKER else made
     if not folder.is_dir():
         raise FileExistsError(f"{folder} is a file. Remove it, or choose another folder.")
+    if folder.samefile(os.curdir):
+        raise FileExistsError(
+            f"{folder} is the current folder, which export would remove and make again. Export "
+            "from its parent, or choose another folder."
+        )
     if others := sorted({path.name for path in folder.iterdir()} - made):
         raise FileExistsError(
             f"{folder} holds {others[0]!r}, which export did not make. Move it away, or choose "
