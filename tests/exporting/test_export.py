@@ -249,6 +249,8 @@ def test_the_command(fast, tmp_path, capsys):
         assert not main(
             ["export", str(tmp_path / "model.ev"), "-o", str(tmp_path / "served"), "--explain"]
         )
+        again = ["export", str(tmp_path / "model.ev"), "-o", f"{tmp_path}/served/", "--explain"]
+        assert not main(again)
     assert "Wrote" in capsys.readouterr().out
     assert "int served_from_values(" in (tmp_path / "served" / "served.h").read_text()
     assert import_folder(tmp_path / "served").explain(ROW).top(1) == list(fast.explain(ROW).top(1))

@@ -29,7 +29,7 @@ def check_paths(given: Namespace) -> None:
             raise _os_error(errno.EISDIR, path)
         if written and written == _identity(sys.stdin if path == "-" else path):
             raise UsageError(f"The output would overwrite the input {path}. Write another file.")
-    if output not in (None, "-"):
+    if output not in (None, "-") and given.command != "export":  # Export checks its own folder.
         _check_writable(str(output))
 
 
