@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -179,6 +180,13 @@ def test_boosters_read_categories_from_any_container(make):
     for library in (pl.DataFrame, pa.table, pd.DataFrame):  # A lone null has no type.
         found = ev.accelerate(model).predict_proba(library({"job": [None], "age": AGES[6:7]}))
         assert_allclose(found, model.predict_proba(X[6:7]), atol=1e-6)
+
+
+def test_catboost_reads_categories_from_any_container():
+    X = objects(jobs := [job or "e" for job in JOBS], None)
+    model = CatBoostClassifier(5, cat_features=["job"], verbose=0, allow_writing_files=False)
+    expected = model.fit(X, LABELS).predict_proba(X)
+    assert_one_answer(ev.accelerate(model), expected, every_container(jobs[:24]))
 
 
 @pytest.mark.parametrize(

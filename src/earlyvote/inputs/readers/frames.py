@@ -31,7 +31,7 @@ class FrameReader(Reader):
         return FrameRows(frame, schema)
 
     def take(self, X: Any, rows: list[int]) -> Any:
-        return X.take(rows)
+        return in_plain_layout(X).take(rows)
 
 
 def _frame_caster(schema: Schema) -> ReadFew | None:
