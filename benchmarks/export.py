@@ -226,7 +226,7 @@ def main() -> None:
             results[case.name] = measure(case, given, Path(work))
     with tempfile.TemporaryDirectory() as work:
         large = large_forest(given, Path(work))
-    machine = f"Measured on {report.describe_machine('lightgbm', 'xgboost')}."
+    machine = f"Measured on {report.describe_machine('lightgbm', 'tl2cgen', 'timber-compiler')}."
     report.publish(given.out, "export", [machine, *summarise(results), large])
 
 

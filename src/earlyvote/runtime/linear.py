@@ -21,7 +21,8 @@ from earlyvote.support.jit.decorators import (
     kernel,
 )
 from earlyvote.support.jit.errors import StillCompilingError
-from earlyvote.support.jit.simd import pointer
+from earlyvote.support.jit.simd import full, load_like, pointer, store
+from earlyvote.support.jit.types import Lanes
 from earlyvote.support.threads import count_threads, run_blocks, split_rows
 
 Doubles = NDArray[np.float64]
@@ -135,6 +136,36 @@ def _add_products(value: Any, weights: Doubles, column: Any, out: Doubles, row: 
         totals[score] += value * own[score]
 
 
+@inlined
+def _sum_four_rows(
+    X: NDArray[np.floating], row: int, weights: Doubles, out: Doubles, zeros: Lanes, n_lanes: int
+) -> None:
+    """Sum the products of four rows from ``row`` on, for ``n_lanes`` scores at a time.
+
+    Each addition waits for the one before it, so one row alone would leave the processor idle.
+    Past the end, the last row and the last scores are summed again.
+    """
+    (n_rows, width), n_scores = X.shape, out.shape[1]
+    second, third, fourth = (
+        min(row + 1, n_rows - 1),
+        min(row + 2, n_rows - 1),
+        min(row + 3, n_rows - 1),
+    )
+    a, b = pointer(X, row * width), pointer(X, second * width)
+    c, d = pointer(X, third * width), pointer(X, fourth * width)
+    for step in range(0, n_scores, n_lanes):
+        score = min(step, n_scores - n_lanes)
+        sum_a = sum_b = sum_c = sum_d = zeros
+        for column in range(width):
+            weight = load_like(weights, column * n_scores + score, zeros)
+            sum_a, sum_b = sum_a + weight * a[column], sum_b + weight * b[column]
+            sum_c, sum_d = sum_c + weight * c[column], sum_d + weight * d[column]
+        store(out, row * n_scores + score, sum_a)
+        store(out, second * n_scores + score, sum_b)
+        store(out, third * n_scores + score, sum_c)
+        store(out, fourth * n_scores + score, sum_d)
+
+
 @deferrable(fills_few_rows)
 @kernel
 def score_dense(
@@ -142,22 +173,18 @@ def score_dense(
 ) -> bool:
     """Fill ``out`` (n_rows, n_scores) for ``X`` (n_rows, n_columns). Return whether it's finite."""
     (n_rows, width), n_scores = X.shape, out.shape[1]
-    totals, own = pointer(out, 0), pointer(weights, 0)
-    # Each addition waits for the one before it, so with a single score, sum four rows at a time.
-    for row in range(0, n_rows if n_scores == 1 else 0, 4):
-        last = n_rows - 1
-        second, third, fourth = min(row + 1, last), min(row + 2, last), min(row + 3, last)
-        a, b = pointer(X, row * width), pointer(X, second * width)
-        c, d = pointer(X, third * width), pointer(X, fourth * width)
-        sum_a = sum_b = sum_c = sum_d = 0.0
-        for column in range(width):
-            weight = own[column]
-            sum_a, sum_b = sum_a + a[column] * weight, sum_b + b[column] * weight
-            sum_c, sum_d = sum_c + c[column] * weight, sum_d + d[column] * weight
-        totals[row], totals[second], totals[third], totals[fourth] = sum_a, sum_b, sum_c, sum_d
-    for row in range(n_rows if n_scores > 1 else 0):
+    # With many scores, the last few rows are quicker alone, where their zeros are skipped.
+    n_grouped = n_rows if n_scores < 8 else n_rows & -4
+    for row in range(0, n_grouped, 4):
+        if n_scores >= 8:
+            _sum_four_rows(X, row, weights, out, full(8, 0, np.float64), 8)
+        elif n_scores >= 4:
+            _sum_four_rows(X, row, weights, out, full(4, 0, np.float64), 4)
+        else:
+            _sum_four_rows(X, row, weights, out, full(1, 0, np.float64), 1)
+    for row in range(n_grouped, n_rows):
         for score in range(n_scores):
-            totals[row * n_scores + score] = 0.0
+            pointer(out, row * n_scores)[score] = 0.0
         values = pointer(X, row * width)
         for column in range(width):
             if values[column] != 0:

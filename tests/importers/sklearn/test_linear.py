@@ -114,7 +114,7 @@ def untidy(rows):
     return sparse.csr_matrix((halves, columns, 2 * tidy.indptr), rows.shape)
 
 
-@pytest.mark.parametrize("n_scores", [1, 11])
+@pytest.mark.parametrize("n_scores", [1, 3, 6, 11])
 def test_every_route_adds_from_the_first_column_to_the_last(n_scores):
     rows = RANDOM.normal(size=(3001, 23)) * 10.0 ** RANDOM.integers(-4, 4, (3001, 23))
     rows = (rows * (RANDOM.random(rows.shape) < 0.6)).astype(np.float32).astype(float)
