@@ -111,25 +111,27 @@ def build_harness(engine: str, path: Path, is_named: bool, given, work: Path) ->
     return work / engine
 
 
-def from_c(case: Case, given, work: Path) -> dict[str, float]:
-    """Return each engine's median nanoseconds for one row."""
-    is_named, rows = isinstance(case.X, pd.DataFrame), work / "rows.csv"
-    pd.DataFrame(case.X)[:2000].to_csv(rows, header=is_named, index=False, na_rep="nan")
+def from_c(case: Case, given, work: Path) -> dict[str, tuple[float, float]]:
+    """Return each engine's median nanoseconds for one row, and the share of labels it changes."""
+    X, is_named, rows = case.X[:2000], isinstance(case.X, pd.DataFrame), work / "rows.csv"
+    # Write float64, so that each cell reads back as the same number.
+    table = X if is_named else pd.DataFrame(X.astype(float))
+    table.to_csv(rows, header=is_named, index=False, na_rep="nan")
     files = {"earlyvote": work / "model", **peer_files(case.model, case.X, given, work)}
+    n_classes, is_forest = len(case.model.classes_), "forest" in case.name
+    sizes = str(X.shape[1]), str(n_classes if n_classes > 2 or is_forest else 1)
     commands = {
-        engine: [
-            build_harness(engine, path, is_named, given, work),
-            path,
-            rows,
-            str(case.X.shape[1]),
-        ]
+        engine: [build_harness(engine, path, is_named, given, work), path, rows, *sizes]
         for engine, path in files.items()
     }
     times: dict[str, list[float]] = {engine: [] for engine in commands}
+    wanted, changed = case.model.predict(X), {}
     for _ in range(given.rounds):
         for engine, command in commands.items():
-            times[engine] += map(float, subprocess.check_output(command).split())
-    return {engine: median(own) for engine, own in times.items()}
+            labels, *rounds = subprocess.check_output(command).splitlines()
+            times[engine] += map(float, rounds)
+            changed[engine] = np.mean(np.array(labels.split(), int) != wanted)
+    return {engine: (median(own), changed[engine]) for engine, own in times.items()}
 
 
 def from_python(case: Case, fast: ev.Predictor, given, work: Path) -> dict[str, float]:
@@ -187,10 +189,14 @@ def large_forest(given, work: Path) -> str:
 def summarise(results: dict[str, dict]) -> list[str]:
     from_c_rows, python_rows, gains = [], [], {}
     for name, r in results.items():
-        times = r["from C"]
+        times = {engine: taken for engine, (taken, _) in r["from C"].items()}
         gain = min(times.get(peer, np.inf) for peer in PEERS) / times["earlyvote"]
         gains.setdefault("pipelines" if "pipeline" in name else "trees", []).append(gain)
-        cells = [f"{times[key]:,.0f}" if key in times else "" for key in [*PEERS, "earlyvote"]]
+        shown = {
+            engine: f"{taken:,.0f}" + (f" ({changed:.1%})" if changed else "")
+            for engine, (taken, changed) in r["from C"].items()
+        }
+        cells = [shown.get(engine, "") for engine in [*PEERS, "earlyvote"]]
         from_c_rows.append(
             [name, *cells, f"{gain:.1f}x", f"{r['changed']:.2%}", f"{r['accuracy']:.1%}"]
         )
@@ -206,7 +212,7 @@ def summarise(results: dict[str, dict]) -> list[str]:
     means = ", ".join(f"{geometric_mean(own):.1f}x for {kind}" for kind, own in gains.items())
     header = ["model", "batch, over the predictor's time", "µs a request: package / predictor"]
     return [
-        f"Nanoseconds for one label from C. The geometric means are {means}.",
+        f"Nanoseconds for one label from C, with any disagreement. Geometric means: {means}.",
         report.table(
             ["model", *PEERS, "earlyvote", "speed-up", "changed", "accuracy"], from_c_rows
         ),

@@ -19,6 +19,7 @@ from earlyvote.support.jit.decorators import helper, inlined
 from earlyvote.support.jit.simd import (
     ceiling,
     convert,
+    count_bits,
     full,
     gather,
     least_lane,
@@ -38,6 +39,7 @@ from earlyvote.support.jit.types import Lanes, Pointer
 
 MAX_CUTS = 2**15
 _MOST_LEVELS = 8
+_COUNTED = 16  # One value is compared with this many cuts at once, as a search would mispredict.
 UNUSED, ONE_CUT, GRID, SEARCH = range(4)
 COLUMN = np.dtype(
     [
@@ -123,7 +125,7 @@ def choose_coding(cuts: NDArray[np.floating], widest_grid: int = MAX_CUTS) -> Co
     cell = np.clip((cuts - low) * np.float32(scale), 0, top).astype(np.int32)
     crowd = int(np.bincount(cell).max())
     cells = np.searchsorted(cell, np.arange(top + 1, dtype=np.int32)).astype(np.uint16)
-    padded = np.append(cuts, np.full(2 * crowd, np.inf, cuts.dtype))
+    padded = np.append(cuts, np.full(2 * crowd + _COUNTED, np.inf, cuts.dtype))
     stride = 1 << crowd.bit_length() - 1
     coding = Coding(SEARCH, ranks, float(low), scale, top, cells, padded, stride)
     if coding.n_bits > _MOST_LEVELS:
@@ -292,10 +294,10 @@ def code_value(
         return int(np.int64(to_bits(alone > column.low)))
     code = np.int64(pointer(cells, column.cells)[least_lane(_grid_cells(alone, column))])
     stride, below = np.int64(column.stride), pointer(cuts, column.cuts - 1)
-    while stride > 0:
+    while stride >= _COUNTED:
         code += stride & -np.int64(value[0] > below[code + stride])
         stride >>= 1
-    return int(code)
+    return int(code + count_bits(to_bits(load(below, code + 1, _COUNTED) < value[0])))
 
 
 @helper

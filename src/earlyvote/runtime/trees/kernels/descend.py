@@ -4,7 +4,7 @@ Each pair occupies a *slot*. A node is two words: the key of its threshold, then
 link's lower half is the column to read, and its upper half is the distance to the left child. So a
 step is one comparison and one addition. A leaf links to itself, and no key exceeds its threshold.
 
-Eight slots move together in scalar registers, so that their loads overlap. SIMD gather instructions
+Sixteen slots move together in scalar code, so that their loads overlap. SIMD gather instructions
 are slower.
 """
 
@@ -24,10 +24,10 @@ FIRST_LEAF_KEY = 0xFF800000
 """Greater than every finite value's key. A leaf's threshold is this plus its value row."""
 FIRST_WIDE_LEAF_KEY = 0xFFF00000 << 32 | FIRST_LEAF_KEY
 """The same for 64-bit keys. It is also greater than the key of infinity."""
-SPARE_SLOTS = 8
+SPARE_SLOTS = 16
 """The number of spare entries that ``moving`` needs at its end."""
 
-_LANES = 8  # Enough to hide the loads' latency, and few enough to stay in registers.
+_LANES = SPARE_SLOTS  # Some of them spill from the registers, but cache misses cost more.
 _LATER_LEVELS = 4
 # The positions of `_step`'s arguments, by which an `Emitter` refers to them.
 _NODES, _KEYS, _AT, _FIRST_KEYS, _MOVING, _FIRST, _KEPT, _N_LEVELS = range(8)

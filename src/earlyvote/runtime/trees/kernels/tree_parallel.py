@@ -33,7 +33,7 @@ from earlyvote.runtime.trees.kernels.steps import (
     Steps,
 )
 from earlyvote.runtime.trees.kernels.work import Request, WorkArrays
-from earlyvote.support.jit.decorators import compiles_for, deferrable, inlined, kernel
+from earlyvote.support.jit.decorators import compiles_for, deferrable, helper, inlined, kernel
 from earlyvote.support.jit.scratch import aligned_zeros
 from earlyvote.support.jit.simd import convert, full, load, maximum, pointer, select, store, view
 from earlyvote.support.jit.tables import pick_bytes
@@ -172,9 +172,11 @@ def _score_bundles(
             lane, leaves = first_lanes[0], pointer(work.leaves, (row - first) * n_lanes)
             for check in range(len(checks)):
                 end = first_lanes[pointer(checks, 0)[check]]
-                # The first row to need a bundle runs it for the group.
-                while bundle * _LANES < end:
-                    _run_bundle(bundles, bundle, n_rows, n_columns, work)
+                while bundle * _LANES < end:  # The first row to need it runs it for the group.
+                    if n_rows == 1:
+                        _run_for_one(bundles, bundle, n_columns, work)
+                    else:
+                        _run_for_group(bundles, bundle, n_columns, work)
                     bundle += 1
                 _add_lanes(bundles, leaves, lane, end, n_scores, sums)
                 found, lane = verdict(sums, n_scores, check, rule, None), end
@@ -187,23 +189,30 @@ def _score_bundles(
     return n_ties
 
 
-@inlined
-def _run_bundle(bundles: _Bundles, bundle: int, n_rows: int, n_columns: int, work: _Work) -> None:
-    """Fill one bundle's lanes of ``work.leaves``, for a group of ``n_rows``."""
+# These two must not be `inlined`: Numba would then clear each one's vectors in the other's loop.
+@helper
+def _run_for_one(bundles: _Bundles, bundle: int, n_columns: int, work: _Work) -> None:
+    """Fill one bundle's lanes of ``work.leaves``, for the first row."""
+    starts, size = pointer(bundles.starts, bundle), bundles.steps.shape[1] * _LANES
+    steps, codes, leaf = pointer(bundles.steps, 0), pointer(work.bins, 0), full(64, 0, np.uint8)
+    for index in range(np.int64(starts[0]) * size, np.int64(starts[1]) * size, size):
+        leaf = _step(leaf, codes, n_columns, pointer(steps, index), bundles)
+    first_leaves = load(bundles.lanes, bundle * _LANES, 64)
+    store(work.leaves, bundle * _LANES, convert(leaf, np.uint32) + first_leaves)
+
+
+@helper
+def _run_for_group(bundles: _Bundles, bundle: int, n_columns: int, work: _Work) -> None:
+    """The same for four rows, which share each step's loads, and whose instructions overlap."""
     starts, size = pointer(bundles.starts, bundle), bundles.steps.shape[1] * _LANES
     steps, codes = pointer(bundles.steps, 0), pointer(work.bins, 0)
-    first, end = np.int64(starts[0]) * size, np.int64(starts[1]) * size
     a = b = c = d = full(64, 0, np.uint8)
-    if n_rows == 1:
-        for index in range(first, end, size):
-            a = _step(a, codes, n_columns, pointer(steps, index), bundles)
-    else:  # Four rows share each step's loads, and their instructions overlap.
-        for index in range(first, end, size):
-            step = pointer(steps, index)
-            a = _step(a, codes, n_columns, step, bundles)
-            b = _step(b, pointer(codes, _MOST_COLUMNS), n_columns, step, bundles)
-            c = _step(c, pointer(codes, 2 * _MOST_COLUMNS), n_columns, step, bundles)
-            d = _step(d, pointer(codes, 3 * _MOST_COLUMNS), n_columns, step, bundles)
+    for index in range(np.int64(starts[0]) * size, np.int64(starts[1]) * size, size):
+        step = pointer(steps, index)
+        a = _step(a, codes, n_columns, step, bundles)
+        b = _step(b, pointer(codes, _MOST_COLUMNS), n_columns, step, bundles)
+        c = _step(c, pointer(codes, 2 * _MOST_COLUMNS), n_columns, step, bundles)
+        d = _step(d, pointer(codes, 3 * _MOST_COLUMNS), n_columns, step, bundles)
     leaves, n_lanes = pointer(work.leaves, bundle * _LANES), bundles.lanes.shape[1]
     first_leaves = load(bundles.lanes, bundle * _LANES, 64)
     store(leaves, 0, convert(a, np.uint32) + first_leaves)
