@@ -171,6 +171,8 @@ def _score_tiles(
     )
     # Without a byte shuffle, a rounded value is no quicker to look up than a whole one.
     may_round = rounded.unit > 0 and len(scores) == 0 and has_extension("avx2")
+    # One tile of float32 sums saves too little to pay for a second pass over its unsure rows.
+    may_round &= len(X) > TILE or trees.values.itemsize == 8
     for earliest in range(0, len(X), len(tiles.rows)):
         n_rows = min(len(tiles.rows), len(X) - earliest)
         for place in range(n_rows):
