@@ -178,7 +178,7 @@ def _settling_times(runner: Runner, X: Any, n_jobs: int | None) -> NDArray[np.fl
     """Return how late in the vote each row last leans to a wrong class: (n_rows,), from 0 to 1."""
     info, options = runner.model.info, RuleOptions.checked(1.0)
     order = info.choose_order(options.random)
-    gates = make_gates(base_boundary(info, options, order), info)
+    gates = make_gates(base_boundary(info, options, order, step=1), info)
     full = runner.decide(X, options.exact_rule(info, order), n_jobs).verdicts
     traces = gates.trace(runner.engine.running_scores(X, gates.base, n_jobs))
     # No row exits on a tied vote, so do not let rounding error count as a lean.

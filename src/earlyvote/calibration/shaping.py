@@ -35,11 +35,14 @@ class Family(NamedTuple):
     """The candidates, strictest first. Each holds the lead needed at each gate."""
 
 
-def base_boundary(info: EnsembleInfo, options: RuleOptions, order: NDArray[np.int32]) -> StopRule:
-    """Return the exact rule, with checks that start from the first member."""
+def base_boundary(
+    info: EnsembleInfo, options: RuleOptions, order: NDArray[np.int32], step: int | None = None
+) -> StopRule:
+    """Return the exact rule, with a first check after ``step`` members, and none closer."""
     base = info.by_class(options.exact_rule(info, order))
     if options.check_every is None:
-        return base.with_checks(info.spaced_checks(base, first=0, least_step=1))
+        step = step or info.least_calibrated_step
+        return base.with_checks(info.spaced_checks(base, first=step - 1, least_step=step))
     return base
 
 

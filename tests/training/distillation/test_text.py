@@ -322,6 +322,19 @@ def test_a_hugging_face_pipeline(tiny_bert, tmp_path):
         ev.accelerate(pipeline, calibration=TEXTS, answers=tmp_path / "answers.db", **BUDGET)
 
 
+def test_passed_texts_are_sorted_before_they_are_cut_into_batches(tiny_bert):
+    import transformers
+
+    pipeline = transformers.pipeline("text-classification", tiny_bert, device="cpu")
+    fast = ev.accelerate(pipeline, calibration=TEXTS, batch_size=2, **BUDGET)
+    widths = []
+    pipeline.model.register_forward_pre_hook(
+        lambda _, __, named: widths.append(named["input_ids"].shape[1]), with_kwargs=True
+    )
+    fast.predict(["ж", "ж " * 9, "я", "я " * 9])
+    assert widths == [3, 11]  # Two tokens mark a text's ends.
+
+
 class SetFitLike:
     def __init__(self, body, head):
         self.model_body, self.model_head = body, head

@@ -28,6 +28,11 @@ class EnsembleInfo(ABC):
     def has_bands(self) -> bool:
         return False
 
+    @property
+    def least_calibrated_step(self) -> int:
+        """The fewest members to ask before each check of a calibrated rule."""
+        return 1
+
     def exact_rule(
         self, order: NDArray[np.int32], check_every: int | None, max_voted: int | None
     ) -> StopRule:

@@ -14,6 +14,7 @@ from earlyvote.model.rules.sums import Sums
 from earlyvote.support.aliases import Random
 
 _LATE_CHECKS = 0.7, 0.8, 0.9, 1.0  # The exact bounds are so wide that few rows could stop sooner.
+_CHEAP_ROUNDS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,11 @@ class RoundInfo(EnsembleInfo):
     @property
     def has_bands(self) -> bool:
         return isinstance(self.head, BandHead)
+
+    @property
+    def least_calibrated_step(self) -> int:
+        # A boosted tree is so cheap that a check, with the rows that it moves, costs many rounds.
+        return 1 if self.sums.are_alike else min(max(self.n_members // 10, 1), _CHEAP_ROUNDS)
 
     def _bound(self, blank: StopRule) -> StopRule:
         if blank.max_voted != NEVER:

@@ -114,8 +114,10 @@ class OpaqueEngine(OriginalEngine):
             answers[start] = self._ask(method, pick_items(X, np.arange(start, stop))), stop - start
 
         n_threads = count_threads(n_jobs, n_rows // _THREAD_ROWS)
-        blocks = split_rows(n_rows, self.stage.batch_size or _BATCH_ROWS, n_threads)
-        run_blocks(ask_batch, blocks, n_threads)
+        size = self.stage.batch_size or _BATCH_ROWS
+        if self.stage.adapter:  # It cuts its own batches, once it has sorted the texts by length.
+            size, n_threads = _BATCH_ROWS, 1
+        run_blocks(ask_batch, split_rows(n_rows, size, n_threads), n_threads)
         return [answers[start] for start in sorted(answers)]
 
     def _ask(self, method: str, batch: RowsLike) -> Any:

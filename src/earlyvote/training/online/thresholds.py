@@ -38,7 +38,7 @@ class ThresholdLearner(Learner):
 
         def answer(X: Any, n_jobs: int | None, with_details: bool) -> Answers:
             if not with_details:
-                return [run(X, indices, n_jobs).astype(np.intp)]
+                return [run(X, indices, n_jobs).astype(np.intp, copy=False)]
             found = run(X, votes, n_jobs)
             return [found.class_indices, found.n_members, found.votes]
 
