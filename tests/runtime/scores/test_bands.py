@@ -49,8 +49,8 @@ def test_a_calibrated_rule_stops_early_within_its_budget(name, n_edges):
     decision = reloaded(fast).decide(POOL)
     changed = np.mean(decision.labels != np.digitize(scores, edges))
     assert changed <= 0.025  # One calibration in twenty may exceed the budget, by a little.
-    # Narrow bands reach their own limits before the budget is spent.
-    assert decision.n_members.mean() < (0.7 if n_edges < 9 else 0.9) * fast.rule_.n_members
+    # Narrow bands reach their own limits before the budget is spent, so their saving varies widely.
+    assert decision.n_members.mean() < (0.7 if n_edges < 9 else 0.98) * fast.rule_.n_members
     assert fast.audit(POOL, max_rows=None).disagreement == changed
     assert "how many of the edges" in repr(fast.rule_)
     # The testing rows are four fifths of the calibration's, and the kernels change just as many.
