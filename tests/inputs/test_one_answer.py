@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -357,8 +358,11 @@ def test_a_model_fitted_on_numbers_takes_no_frame_s_codes_for_them():
     frame = pd.DataFrame({0: pd.Categorical(X[:, 0])})
     model = lightgbm().fit(X, THIRDS, categorical_feature=[0])
     assert_one_answer(ev.accelerate(model), model.predict_proba(X), {"category": frame}, model)
-    with pytest.raises(ValueError, match="may be a code or a value"):
-        ev.accelerate(xgboost(feature_types=["c"]).fit(X, THIRDS)).predict(frame)
+    decimals = pd.DataFrame({0: pd.Categorical(map(Decimal, X[:, 0]))})
+    assert_array_equal(ev.accelerate(model).predict(decimals), model.predict(X))
+    for rows in (frame, decimals):
+        with pytest.raises(ValueError, match="may be a code or a value"):
+            ev.accelerate(xgboost(feature_types=["c"]).fit(X, THIRDS)).predict(rows)
     with pytest.raises(ValueError, match="Polars makes up its own"):
         ev.accelerate(model).predict(pl.DataFrame({"0": ["b", "a"]}).cast(pl.Categorical))
 

@@ -1,6 +1,8 @@
 """Finding the columns that a model reads as categories, and converting their cells to codes."""
 
 from collections.abc import Hashable, Sequence
+from decimal import Decimal
+from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +35,7 @@ def find_coded_columns(frame: Frame, schema: Schema) -> Lookups:
         ordered = schema.ordered_lookups
         if schema.ordered_categories is None:
             # The model was fitted on plain numbers, so numeric categories are read as numbers.
-            return dict.fromkeys(p for p in typed if not frame.columns[p].holds_numbers)
+            return dict.fromkeys(p for p in typed if not _may_be_values(frame.columns[p]))
         unexpected = [place for place in typed if by_position and place not in by_position]
         is_possible = schema.may_hold_codes is None or set(unexpected) <= set(schema.may_hold_codes)
         if len(typed) == len(ordered) and is_possible:
@@ -80,6 +82,13 @@ def _has_categories_of(column: Column, lookup: Categories) -> bool:
     if column.holds_numbers:
         return set(column.factorise().values[:-1]) == set(lookup.values)
     return not _are_numbers(lookup)
+
+
+def _may_be_values(column: Column) -> bool:
+    """Whether a column's categories are numbers, decimals included, that a fit read as such."""
+    if column.holds_numbers:
+        return True
+    return all(isinstance(value, Decimal | Real) for value in column.factorise().values[:-1])
 
 
 def _are_numbers(lookup: Categories) -> bool:
@@ -141,7 +150,7 @@ def _check_own_codes(column: Column, factors: Factors, owner: str, locate: Locat
     values, cause = factors.values[:-1], f"but {owner} stored only codes, and"
     if column.type_name == "categorical" and hasattr(column.native, "to_physical"):
         cause += " Polars makes up its own. Use an Enum with the categories of the fit, in order."
-    elif column.holds_numbers and not _are_own_codes(values):
+    elif _may_be_values(column) and not _are_own_codes(values):
         cause += " this may be a code or a value. Give the codes of the fit as plain numbers."
     else:
         return
