@@ -35,7 +35,8 @@ def find_coded_columns(frame: Frame, schema: Schema) -> Lookups:
         ordered = schema.ordered_lookups
         if schema.ordered_categories is None:
             # The model was fitted on plain numbers, so numeric categories are read as numbers.
-            return dict.fromkeys(p for p in typed if not _may_be_values(frame.columns[p]))
+            coded = (p for p in typed if not _may_be_values(frame.columns[p].factorise()))
+            return dict.fromkeys(coded)
         unexpected = [place for place in typed if by_position and place not in by_position]
         is_possible = schema.may_hold_codes is None or set(unexpected) <= set(schema.may_hold_codes)
         if len(typed) == len(ordered) and is_possible:
@@ -84,11 +85,9 @@ def _has_categories_of(column: Column, lookup: Categories) -> bool:
     return not _are_numbers(lookup)
 
 
-def _may_be_values(column: Column) -> bool:
+def _may_be_values(factors: Factors) -> bool:
     """Whether a column's categories are numbers, decimals included, that a fit read as such."""
-    if column.holds_numbers:
-        return True
-    return all(isinstance(value, Decimal | Real) for value in column.factorise().values[:-1])
+    return all(isinstance(value, Decimal | Real | np.bool_) for value in factors.values[:-1])
 
 
 def _are_numbers(lookup: Categories) -> bool:
@@ -150,7 +149,7 @@ def _check_own_codes(column: Column, factors: Factors, owner: str, locate: Locat
     values, cause = factors.values[:-1], f"but {owner} stored only codes, and"
     if column.type_name == "categorical" and hasattr(column.native, "to_physical"):
         cause += " Polars makes up its own. Use an Enum with the categories of the fit, in order."
-    elif _may_be_values(column) and not _are_own_codes(values):
+    elif _may_be_values(factors) and not _are_own_codes(values):
         cause += " this may be a code or a value. Give the codes of the fit as plain numbers."
     else:
         return
