@@ -35,7 +35,6 @@ from xgboost import XGBClassifier
 import earlyvote as ev
 from benchmarks import data, report
 from benchmarks.timing import median_seconds, one_by_one
-from earlyvote.support.jit.background import waiting_for_kernels
 
 TREES = ["forest", "histogram", "XGBoost", "LightGBM", "CatBoost"]
 BATCHES, TRAINING_ROWS = [1, 16, 256, 8192], 4000
@@ -156,7 +155,6 @@ def other_cases(name: str) -> Iterator[Case]:
         yield Case(f"{classes} classes, {columns} columns", model, fast, X)
 
 
-@waiting_for_kernels()
 def measure(case: Case, rounds: int) -> Iterator[Cell]:
     description, model, fast, X = case
     changed = np.mean(fast.predict(X) != model.predict(X).ravel())
