@@ -223,3 +223,12 @@ def test_a_booster_gets_its_categories_from_any_frame(library):
     for rows in (table, table.cast({"c": pl.Categorical}), table.to_arrow()):
         assert_array_equal(cascade.predict_proba(rows), cascade.predict_proba(frame))
         assert_array_equal(cascade.predict(rows), cascade.predict(frame))
+
+
+def test_a_cascade_with_a_free_stage_can_be_saved(tmp_path):
+    stages = [DecisionTreeClassifier(max_depth=depth, random_state=0) for depth in (2, 6)]
+    model = Cascade(stages, [0.8], costs=[0, 1]).fit(X, y)
+    model.save(tmp_path / "free.ev")
+    loaded = ev.load(tmp_path / "free.ev")
+    assert_array_equal(loaded.costs_, [0, 1])
+    assert_array_equal(loaded.predict(X_TEST), model.predict(X_TEST))

@@ -35,7 +35,7 @@ from earlyvote.storage.files import write_file
 from earlyvote.support.aliases import PathLike, Record, RowsLike, Seed
 from earlyvote.support.arguments import is_auto
 from earlyvote.support.pickling import Versioned, public
-from earlyvote.training.cascades.costs import check_costs, measure_costs
+from earlyvote.training.cascades.costs import are_valid_costs, check_costs, measure_costs
 from earlyvote.training.cascades.out_of_fold import (
     ask,
     check_stages,
@@ -372,7 +372,7 @@ def read_cascade(record: Record, n_jobs: int | None, allow_skops: bool) -> Any:
     if not (
         len(stages) == len(costs) == len(thresholds) + 1
         and (thresholds >= 0).all()
-        and ((costs > 0) & (costs < np.inf)).all()
+        and are_valid_costs(costs)
         and np.array_equal(classes, np.sort(classes))
         and all(set(stage.classes_.tolist()) <= set(classes.tolist()) for stage in stages)
     ):

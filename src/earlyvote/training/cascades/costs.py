@@ -16,13 +16,16 @@ _REMEMBERED = 64
 _measured: dict[Hashable, NDArray[np.float64]] = {}
 
 
+def are_valid_costs(costs: NDArray[np.float64]) -> bool:
+    """An early stage may be free. The last may not, since costs are given as shares of it."""
+    return bool(((costs >= 0) & (costs < np.inf)).all() and costs[-1] > 0)
+
+
 def check_costs(costs: object, n_stages: int) -> NDArray[np.float64]:
     checked = np.empty(0)
     with contextlib.suppress(TypeError, ValueError):
         checked = np.array(costs, np.float64)
-    if checked.shape != (n_stages,) or not (
-        checked.min() >= 0 < checked[-1] and checked.max() < np.inf
-    ):
+    if checked.shape != (n_stages,) or not are_valid_costs(checked):
         raise ValueError(
             f"costs must be {n_stages} numbers, one for each stage, in any one unit: none "
             f"negative, and the last above zero; got {costs!r}."
