@@ -142,3 +142,11 @@ def test_other_kinds_of_classifier(classifier, labels):
     for method in ("predict", "predict_proba"):
         assert_same(getattr(model, method)(X), getattr(original, method)(X), ulps=2)
     assert_same(model.classes_, original.classes_)
+
+
+@pytest.mark.filterwarnings("ignore")  # Some releases of LightGBM deprecate eval_set.
+def test_holding_out_rows_cuts_the_weights_and_keeps_a_validation_set():
+    booster = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1)
+    model = ev.EarlyVoteClassifier(booster, max_disagreement=0.2)
+    model.fit(X, y, sample_weight=[1.0] * len(y), eval_set=[(X[:50], y[:50])])
+    assert list(model.estimator_.evals_result_) == ["valid_0"]

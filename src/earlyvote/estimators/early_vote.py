@@ -152,6 +152,13 @@ class Wrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
         return tags
 
 
+def _is_by_row(value: Any, n_rows: int) -> bool:
+    """Return whether an argument of ``fit`` has an entry for each row, as sample weights do."""
+    if isinstance(value, list | tuple):  # It may be ragged, as a booster's ``eval_set`` is.
+        return len(value) == n_rows
+    return np.shape(value)[:1] == (n_rows,)
+
+
 def _has_predict_proba(wrapper: "EarlyVoteClassifier") -> bool:
     """Return whether the wrapper has ``predict_proba``.
 
@@ -338,7 +345,7 @@ class EarlyVoteClassifier(ClassifierMixin, Wrapper):
             )
         held, kept = map(np.sort, np.split(random.permutation(n_rows), [n_held]))
         fit_params = {
-            name: np.asarray(value)[kept] if np.shape(value)[:1] == (n_rows,) else value
+            name: np.asarray(value)[kept] if _is_by_row(value, n_rows) else value
             for name, value in fit_params.items()
         }
         return pick_items(X, kept), np.asarray(y)[kept], fit_params, pick_items(X, held)
