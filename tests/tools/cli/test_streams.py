@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import earlyvote as ev
 
@@ -24,3 +24,12 @@ def test_a_file_is_labelled_in_one_pass_within_the_budget(run):
     assert pd.read_csv("second.csv")["prediction"].equals(labels)
     assert run("info live.ev").code == 0
     assert "--top-k" in run("predict model.ev rows.csv --max-disagreement 0.05 --top-k 3").err
+
+
+def test_a_regressor_is_refused_in_terms_of_options(run):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=list("ab"))
+    ev.accelerate(RandomForestRegressor(2, random_state=0).fit(X, X["a"])).save("model.ev")
+    X.to_csv("rows.csv", index=False)
+    done = run("predict model.ev rows.csv --max-disagreement 0.05")
+    assert done.code == 1
+    assert "pass --bands." in done.err

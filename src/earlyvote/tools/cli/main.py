@@ -27,7 +27,7 @@ _PYTHON_OPTIONS = {  # Python arguments in the library's messages, and their opt
     r"\bmax_disagreement\b": "--max-disagreement",
     r"\btop_k=(?=\d)": "--top-k ",
     r"\btop_k\b=?": "--top-k",
-    r"\bbands=": "--bands",
+    r"\bbands=(\[.*?\])?": "--bands",
     r"\bcalibration_groups\b": "--group",
     r"\bexample=(?: \(.?convert --example.?.*?\))?": "--example",
     r"\bper_class\b": "--per-class",
