@@ -114,9 +114,7 @@ def _advise_on_settings(findings: Findings) -> Advice:
             reasons.append(f"The changes are concentrated in {classes}.")
     elif classes := _classes_over(findings, criterion.class_limit, findings.per_class is not True):
         over = f"Labels change more often than {100 * criterion.class_limit:g}% in {classes}."
-        if (
-            findings.per_class
-        ):  # The rule's per-class bound has failed, as it may if the data drift.
+        if findings.per_class:  # The per-class bound has failed, as it may if the data drift.
             verdict, headline = "change", _CHANGE
             way_out = "Calibrate again on rows like these, or use the exact rule."
         else:

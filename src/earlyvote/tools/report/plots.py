@@ -39,8 +39,8 @@ def draw_disagreement(findings: Findings, ax: "Axes") -> None:
 
 def draw_accuracy(findings: Findings, ax: "Axes") -> None:
     def gain(result: Result) -> tuple[float, float, float]:
-        most_gained, most_lost = result.loss_interval
-        return -(result.loss.estimate if result.loss else 0.0), -most_lost, -most_gained
+        least_lost, most_lost = result.loss_interval
+        return -(result.loss.estimate if result.loss else 0.0), -most_lost, -least_lost
 
     _draw_settings(findings, ax, gain)
     ax.set_ylabel("change in accuracy, points")

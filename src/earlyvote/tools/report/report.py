@@ -142,17 +142,18 @@ class Report(Versioned):
             Shares run from 0 to 1. Every report has these keys:
 
             - ``title``, ``kind``, ``promise``, ``n_rows``, and ``n_members`` or ``n_stages``: what
-              was measured. ``kind`` is "ensemble", "cascade" or "full".
+              was measured. ``kind`` is "ensemble", "cascade", "learned stage" or "full".
             - ``verdict``, ``recommendation`` and ``notes``: the advice.
             - ``importance``: the ``n_rows`` sampled (up to 500), and ``columns``, each with
               ``name`` and ``mean_abs_shap``. None if the model cannot be explained.
-            - ``n_misread`` and ``speed_over_original``: the comparison with ``original``, or None.
+            - ``n_misread``: the rows whose answers differ from those of ``original``, or None.
 
-            An ensemble or a cascade adds:
+            An ensemble, a cascade or a learned stage adds:
 
+            - ``speed_over_original``: the speed-up over ``original``, or None.
             - ``baseline``, ``model`` and ``alternatives``: each setting's ``name``, ``speed_up``,
-              ``seconds_per_row``, ``mean_members`` or ``complexity_ratio``, ``n_rows``,
-              ``n_changed``, ``disagreement``, ``disagreement_interval``, ``accuracy``,
+              ``seconds_per_row``, ``mean_members``, ``complexity_ratio`` or ``passed_on``,
+              ``n_rows``, ``n_changed``, ``disagreement``, ``disagreement_interval``, ``accuracy``,
               ``accuracy_loss`` and ``accuracy_loss_interval``.
             - ``work``: the ``n_rows`` for each ``n_members`` or ``stage``.
             - ``by_class``: each ``label``, with ``n_rows``, ``n_changed``, ``disagreement`` and its
@@ -337,10 +338,8 @@ def _ask_original(
         estimator = cast("BaseEstimator", model).estimator_ if original is None else original
         opened = Original(estimator, model_of(predictor))
         return _OriginalRun(opened, opened.answers(X))
-    except (
-        TypeError,
-        ValueError,
-    ) as error:  # earlyvote accepts some rows that the original refuses.
+    # earlyvote accepts some rows that the original refuses.
+    except (TypeError, ValueError) as error:
         if original is not None:
             raise
         notes.append(
