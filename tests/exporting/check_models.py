@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 import xgboost
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import (
     IsolationForest,
     RandomForestClassifier,
@@ -157,3 +157,23 @@ def test_numpy_booleans_are_categories_for_catboost(tmp_path):
     rows = [{"size": frame.iat[row, 0], "is_new": frame.iat[row, 1]} for row in range(20)]
     found = exported(ev.accelerate(model), tmp_path / "booleans").predict(rows)
     np.testing.assert_allclose(found, model.predict(frame[:20]), rtol=1e-13)
+
+
+@pytest.mark.parametrize("has_steps", [False, True])
+def test_floats_are_not_categories_for_catboost(has_steps, tmp_path):
+    frame = pd.DataFrame({"size": X[:, 0], "floor": (X[:, 1] > 0).astype(int) + 1})
+    options = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
+    model = catboost.CatBoostRegressor(10, cat_features=["floor"], **options)
+    if has_steps:
+        steps = make_column_transformer(
+            (StandardScaler(), ["size"]), remainder="passthrough", verbose_feature_names_out=False
+        )
+        model = make_pipeline(steps.set_output(transform="pandas"), model)
+    fast = ev.accelerate(model.fit(frame, X[:, 1]))
+    package, floats = exported(fast, tmp_path / "floors"), frame.astype(float)
+    np.testing.assert_array_equal(package.predict(pa.table(frame)), model.predict(frame))
+    coded = pa.table(floats.astype({"floor": "category"}))
+    for rows in (floats, pa.table(floats), coded, *[floats.to_numpy()] * (not has_steps)):
+        for predict in (fast.predict, package.predict):
+            with pytest.raises(ValueError, match="'floor'.*text or integers|1.*text or integers"):
+                predict(rows)

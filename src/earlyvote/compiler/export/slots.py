@@ -44,7 +44,8 @@ def _date_format(form: str) -> bytes | None:
     fields = [piece[1:] for piece in pieces if piece[0] == "%"]
     if "".join(pieces) != form or sorted(fields) != sorted(_DATE_FIELDS[: max(len(fields), 3)]):
         return None
-    short = 0 if re.search("%.%.", form) else parsers.SHORT  # Only widths part numbers that touch.
+    # Fields with no separator between them can be told apart only by their full widths.
+    short = 0 if re.search("%.%.", form) else parsers.SHORT
     return bytes(short + 1 + _DATE_FIELDS.index(p[1]) if p[0] == "%" else ord(p) for p in pieces)
 
 
@@ -107,9 +108,10 @@ class SlotTable:
 
     def add_hashes(self, column: int, cells: NDArray[Any], coder: Coder | None = None) -> None:
         """``coder`` gives the unsigned hash of what a pipeline makes of each cell."""
-        hashes = {"parser": self._parser(parsers.hash_category)}
+        hashes: dict[str, Word] = {"parser": self._parser(parsers.hash_category)}
         if coder is not None:
             hashes["codes"] = self._codes(column, coder, are_hashes=True)
+            hashes["takes_floats"] = self.specs[column].known_hashes is None
         self.add(column, cells, records.AS_HASH, detail=self._image.records(records.HASHES, hashes))
 
     def add_coded(self, column: int, cells: NDArray[Any], coder: Coder) -> None:

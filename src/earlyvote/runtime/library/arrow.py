@@ -19,8 +19,10 @@ from earlyvote.runtime.library.records import (
     COLUMN,
     FLOAT32,
     HAS_OTHER_ARROW_TYPE,
+    HASHES,
     IS_DAMAGED,
     IS_NOT_A_DATE,
+    IS_NOT_HASHABLE,
     NULL,
     NUMBER,
     SLOT,
@@ -239,6 +241,9 @@ def _write_value(
         kind = NULL
     elif form == _DOUBLE:
         number = read_at(_buffer(values, 1), at, np.float64)
+        is_hashed = slot.kind == AS_HASH and number == number
+        if is_hashed and not record_at(slot.detail, 0, HASHES).takes_floats:
+            return IS_NOT_HASHABLE  # `write_slot` cannot tell 2.0 from 2.
     elif form == _FLOAT:
         kind, number = FLOAT32, float(read_at(_buffer(values, 1), at, np.float32))
     elif form in (_TEXT, _LARGE_TEXT, _TEXT_VIEW):

@@ -69,10 +69,11 @@ CODES = words(
     *("spaces", "blank"),  # Text made of the characters in this table, if any, has this code.
 )
 """The codes of a column's categories. A negative code refuses the cell."""
-HASHES = words("parser", "codes")
-"""If ``codes`` is not 0, it has the unsigned hashes of the cells that a pipeline changes."""
+HASHES = words("parser", "codes", "takes_floats")
+"""If ``codes`` is not 0, it has the unsigned hashes of the cells that a pipeline changes.
+``takes_floats`` says whether an Arrow column may hold floats, which only a step can convert."""
 UNCHANGED = 2**32
-"""There, the code of any other cell."""
+"""The code, in those ``codes``, of a cell that the pipeline leaves as it is."""
 DECIMALS = words("parser", "texts", "values", "takes_spaces", "coerces", "minus_one", "number")
 """How text becomes a number. ``texts`` gives indices into ``values``, and ``parser`` leaves the
 ``number`` of any other text. The float64 at ``minus_one`` replaces -1, which a program refuses."""
@@ -89,7 +90,7 @@ PROBLEMS = (
     " is outside the range that the model's steps accept. Correct it.",
     " holds text, but the model takes a number there.",
     " holds a value that is not among its categories, and the model refuses it.",
-    " must hold text or a whole number, as CatBoost's categories do.",
+    " must hold text or integers, as CatBoost's categories do. Convert it as in training.",
     " must hold a date to a microsecond at most, or text in the format of the model's dates.",
     " must have a time zone if the model's example had one, and otherwise none.",
     " holds a date, but the model takes none there.",

@@ -78,9 +78,9 @@ class Library:
         self.narrows = about["narrows_odd_arrays"]
         self._idle: list[_Context] = []
         self._pack = struct.Struct(f"{len(self.columns)}d").pack
-        self._holds_numbers = about["takes_matrix"] and {c["type"] for c in self.columns} == {
-            "number"
-        }
+        types = {column["type"] for column in self.columns}
+        self._holds_numbers = about["takes_matrix"] and types == {"number"}
+        self._has_hashed = any(column["is_hashed"] for column in self.columns)
         self._pick = itemgetter(*self._names, self._names[0])  # Never a lone cell, for one column.
 
     def _load(self, path: str) -> None:
@@ -220,9 +220,10 @@ class Library:
             _check_fits_float32(
                 X.ravel().tolist() if X.dtype.kind not in "iu" else _large_integers(X)
             )
-        if X.dtype.kind not in "fiub":
-            return _as_array(self._from_rows(context, output, X.tolist()))
         self._check_precision("X", X.dtype)
+        # A matrix does not tell 2.0 from 2, so `_fill` must see floats to refuse them for CatBoost.
+        if X.dtype.kind not in ("iub" if self._has_hashed else "fiub"):
+            return _as_array(self._from_rows(context, output, X.tolist()))
         numpy = sys.modules["numpy"]
         X, found = numpy.require(X, float, "CA"), numpy.empty(len(X) * self.widths[output])
         if self._from_matrix(context.address, output, X.ctypes.data, *X.shape, found.ctypes.data):
