@@ -28,6 +28,9 @@ _BATCH_ROWS, _THREAD_ROWS = 8192, 64
 class OriginalEngine(StageEngine):
     """The original is sure of every row. It is asked only for labels, so its shares are one-hot."""
 
+    batch_size: int | None = None
+    """The most rows in one call of the original, if the user set a limit that the engine keeps."""
+
     @abstractmethod
     def winners(self, X: RowsLike, n_jobs: int | None) -> NDArray[np.intp]:
         """Return the class index of the original's label for each row."""
@@ -78,6 +81,9 @@ class OpaqueEngine(OriginalEngine):
     def __init__(self, stage: OpaqueClassifier) -> None:
         self.stage = stage
         self._model: Any = stage.adapter or stage.model
+        # A text adapter cuts its own batches, once it has sorted the texts by length.
+        self._cuts_batches = stage.adapter is None
+        self.batch_size = stage.batch_size if self._cuts_batches else None
         # A function or a module may return a table of scores. From an estimator's ``predict``, a
         # table would mean several labels for each row, which is refused.
         is_estimator = hasattr(self._model, "classes_") and not callable(self._model)
@@ -113,11 +119,9 @@ class OpaqueEngine(OriginalEngine):
         def ask_batch(start: int, stop: int) -> None:
             answers[start] = self._ask(method, pick_items(X, np.arange(start, stop))), stop - start
 
-        n_threads = count_threads(n_jobs, n_rows // _THREAD_ROWS)
-        size = self.stage.batch_size or _BATCH_ROWS
-        if self.stage.adapter:  # It cuts its own batches, once it has sorted the texts by length.
-            size, n_threads = _BATCH_ROWS, 1
-        run_blocks(ask_batch, split_rows(n_rows, size, n_threads), n_threads)
+        n_threads = count_threads(n_jobs, n_rows // _THREAD_ROWS) if self._cuts_batches else 1
+        batches = split_rows(n_rows, self.batch_size or _BATCH_ROWS, n_threads)
+        run_blocks(ask_batch, batches, n_threads)
         return [answers[start] for start in sorted(answers)]
 
     def _ask(self, method: str, batch: RowsLike) -> Any:
