@@ -164,7 +164,10 @@ class Fuser:
 def trace_steps(
     steps: Sequence[Step], examples: Sequence[Any], new_trace: type[Trace] = Trace
 ) -> tuple[Trace, list[Formula], Any]:
-    """Take a formula for each column through the steps, beside example rows. Return both."""
+    """Take a formula for each column through the steps, beside example rows.
+
+    Return the trace, the final formulas and the transformed rows.
+    """
     trace = new_trace([_sources_of(X, place) for place, X in enumerate(examples)])
     return trace, *fuse_steps(remaining(steps, examples), trace.columns_of(0), examples[0], trace)
 

@@ -90,10 +90,8 @@ class TermCounter:
         if (vocabulary := _vocabularies.get(counting)) is None:
             vocabulary = _vocabularies[counting] = _numbered(counting.vocabulary or ())
         stop_words = _numbered(analyzer.stop_words)
-        self._tables = (
-            vocabulary,
-            stop_words,
-        )  # They own the characters that their entries point to.
+        # The tables own the characters that their entries point to, so they must be kept.
+        self._tables = vocabulary, stop_words
         idf = _NO_NUMBERS if weighting is None or weighting.idf is None else weighting.idf
         self._constants = (
             np.array([options], term_kernel.OPTIONS),

@@ -88,9 +88,8 @@ class TextFeed(Feed):
 
     def _few(self, X: Any, most_rows: int) -> Any:
         terms, block = self._terms, None
-        is_list = (
-            self._reader is TEXTS and type(X) is list
-        )  # The usual request, in the fewest calls.
+        # A list of texts is the usual request, so it is read with the fewest calls.
+        is_list = self._reader is TEXTS and type(X) is list
         if (n_rows := len(X) if is_list else self._count_rows(X)) > most_rows:
             return None
         if self._few_others is not None:

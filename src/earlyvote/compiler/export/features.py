@@ -150,7 +150,8 @@ def _example_rows(inputs: InputSpec) -> Iterator[list[Any]]:
             others, specs = {"unknown": first, "category": "text"}, inputs.request_columns
             cells = ("text" if spec.is_text else others.get(spec.kind, number) for spec in specs)
             choices = (spec.values or [cell] for spec, cell in zip(specs, cells, strict=True))
-            row = [own[turn * len(own) // 4] for own in choices]  # A program declines huge ones.
+            # Each turn tries other categories, since a program declines a huge number among them.
+            row = [own[turn * len(own) // 4] for own in choices]
             yield _with_readable_cells(inputs, row, dates)
 
 

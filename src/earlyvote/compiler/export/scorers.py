@@ -95,10 +95,8 @@ def _lower_linear(shared: Shared, *models: Model) -> list[Lowered]:
     image, parts = shared.image, [cast(LinearScorer, model.scorer) for model in models]
     weights = np.hstack([own.weights for own in parts])
     scorer = LinearScorer(parts[0].schema, weights, np.hstack([own.intercepts for own in parts]))
-    (calls, X, layout), scores = (
-        lower_steps(shared, models[0], scorer),
-        image.per_row(np.float64, scorer.n_scores),
-    )
+    calls, X, layout = lower_steps(shared, models[0], scorer)
+    scores = image.per_row(np.float64, scorer.n_scores)
     arrays = weights if layout is None else weights[uses_of(scorer)[0]], scorer.intercepts
     if isinstance(X, TermRow):
         X.each.add(score_sparse, *X.entries, *arrays, X.each.result(scores))
@@ -174,10 +172,8 @@ class _Combination(_SideBySide):
         if not self.model.can_stop:
             return super().decide(rule, sheet)
         image, own, n_classes = self.image, Sheet(self.image), self._scorer.n_scores
-        (calls, ballots), weights = (
-            self._ballots(own),
-            self._scorer.ensemble.describe().rule_weights,
-        )
+        calls, ballots = self._ballots(own)
+        weights = self._scorer.ensemble.describe().rule_weights
         tally, at_checks = [own.constant(0)] * n_classes, []
         for n_asked, member in enumerate(rule.order.tolist(), 1):
             weight = 1.0 if weights is None else weights[member]

@@ -101,10 +101,8 @@ class RowByRow:
     ) -> Compressed:
         """Do what `TermCounter.count` does."""
         image, spare, parts = self._image, self._slots.spare, counter.parts()
-        analyzer, (settings, *tables, idf, places, factors) = (
-            parts.counting.analyzer,
-            parts.constants,
-        )
+        analyzer = parts.counting.analyzer
+        settings, *tables, idf, places, factors = parts.constants
         self._slots.add_texts(column, cells := image.per_row(np.int64, 2))
         ends, data = image.buffer(1, np.int64), spare("text", _MOST_BYTES, np.uint8)
         given = self._row_of(cells, self._inputs)[0], self._gaps(parts, reader)
