@@ -58,6 +58,14 @@ def test_a_search_is_kept_unless_another_question_is_asked():
     assert_alike(ev.accelerate(model, bands=[0.5]), ev.accelerate(lowest, bands=[0.5]))
 
 
+def test_a_forest_in_bands_has_lost_its_classes():
+    with pytest.raises(ValueError, match="Pass the original model"):
+        ev.accelerate(ev.accelerate(FOREST, bands=[0.5]), top_k=3)
+    for model in (BOOSTED, RandomForestRegressor(5, random_state=0).fit(X[:500], X[:500, 0])):
+        again = ev.accelerate(ev.accelerate(model, bands=[0.5]), top_k=3)
+        assert np.array_equal(again.predict(ROWS), model.predict(ROWS))
+
+
 def test_unlike_members_stay_unlike():
     trees = [(str(depth), DecisionTreeClassifier(max_depth=depth)) for depth in (1, 2, 9)]
     fast = pickle.loads(pickle.dumps(ev.accelerate(fitted(VotingClassifier(trees)))))

@@ -18,6 +18,8 @@ from earlyvote.model.rules.choose import RuleOptions, choose_rule, full_rule, wh
 from earlyvote.model.rules.ranking import Ranking
 from earlyvote.model.rules.rule import Rule
 from earlyvote.model.scorers.cascade import Cascade
+from earlyvote.model.scorers.trees import TreeScorer
+from earlyvote.model.trees.ensemble import are_shares
 from earlyvote.predictor import NO_SCORE, Predictor, model_of, provenance_of
 from earlyvote.runtime.outputs import Output
 from earlyvote.runtime.ranking import check_ranking
@@ -43,6 +45,7 @@ NO_TEXT_STAGE = (
     "embedding and answers are for a first stage for text, which needs max_disagreement and a "
     "single classifier with code of its own. Leave them out."
 )
+_NO_EFFECT = "This model cannot stop early, so every member is asked and {} has no effect."
 
 
 class _StageOptions(NamedTuple):
@@ -292,6 +295,8 @@ def accelerate(
         raise ValueError(NO_SCORE.format(score_option))
     if edges is not None:
         parts = parts.in_bands(edges)
+    elif isinstance(model, Predictor) and model.rule_.bands is not None:
+        _refuse_lost_classes(parts)
 
     def finish(rule: Rule, whole: Model = parts) -> Predictor:
         rule = replace(rule, bands=None if edges is None else tuple(edges.tolist()))
@@ -319,7 +324,7 @@ def accelerate(
     if ranking is None and not can_hurry:
         _check_without_stops(parts, options, budget is not None)
     elif budget is not None and not can_hurry:
-        _warn_of_no_effect("max_disagreement")
+        warnings.warn(_NO_EFFECT.format("max_disagreement"), stacklevel=2)
     if not parts.can_stop:
         rule = full_rule(parts.scorer.n_members, getattr(parts.head, "threshold", None))
     elif budget is None or ranking is not None:
@@ -483,6 +488,18 @@ def _reopen(
     return Converted(model, provenance_of(fast), fast.n_jobs)
 
 
+def _refuse_lost_classes(unbanded: Model) -> None:
+    """A forest in bands keeps only its score, so a classifier's would predict probabilities."""
+    scorer = unbanded.scorer
+    if not (isinstance(scorer, TreeScorer) and unbanded.head.task == "regressor"):
+        return
+    if scorer.trees.are_alike and are_shares(scorer.trees.values):
+        raise ValueError(
+            "This predictor has bands, so it keeps only its forest's score, and not any classes "
+            "that the forest had. Pass the original model with top_k."
+        )
+
+
 def _learn(
     last: ImportedClassifier | OpaqueClassifier,
     calibration: RowsLike | None,
@@ -594,11 +611,5 @@ def _check_without_stops(model: Model, options: RuleOptions, has_budget: bool) -
             f"compute its output. Leave it out{way_out}."
         )
     if has_budget or (options.confidence or 1) < 1:
-        _warn_of_no_effect("max_disagreement" if has_budget else "confidence")
-
-
-def _warn_of_no_effect(option: str) -> None:
-    warnings.warn(
-        f"This model cannot stop early, so every member is asked and {option} has no effect.",
-        stacklevel=4,
-    )
+        unused = "max_disagreement" if has_budget else "confidence"
+        warnings.warn(_NO_EFFECT.format(unused), stacklevel=3)

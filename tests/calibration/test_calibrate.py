@@ -121,8 +121,9 @@ def test_a_budget_per_class_protects_a_rare_one():
 
 def test_where_nothing_passes_the_exact_rule_runs(monkeypatch):
     monkeypatch.setattr(VoteInfo, "untrained_leads", lambda self, rule, asked, _: [0 * asked])
-    with pytest.warns(UserWarning, match="exact rule runs"):
+    with pytest.warns(UserWarning, match="exact rule runs") as caught:
         fast = ev.accelerate(FOREST, max_disagreement=0.01, calibration=X[:299])
+    assert caught[0].filename == __file__
     assert (fast.rule_.kind, "No early exit" in repr(fast.rule_)) == ("exact", True)
     assert_array_equal(fast.predict(NEW), FOREST.predict(NEW))
 

@@ -8,6 +8,7 @@ The promise breaks only if the first candidate that is truly over the budget pas
 search has the error rate of a single test.
 """
 
+import inspect
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -40,7 +41,11 @@ def warn_of_no_boundary(budget: Budget, tested: str) -> str:
         f"No early exit could be shown to keep within max_disagreement={budget.disagreement} on "
         f"{tested}, so the exact rule runs. More rows may help."
     )
-    warnings.warn(note, stacklevel=6)
+    # Name the caller's line. How many frames lie between depends on the plan that runs the steps.
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("earlyvote."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(note, stacklevel=level)
     return note
 
 

@@ -153,16 +153,18 @@ def test_only_the_trees_that_were_kept_count():
 @pytest.mark.parametrize("y", [TWO, THREE])
 def test_classifiers_stop_early(y):
     model = make("Classifier", iterations=100, learning_rate=0.1).fit(X, y)
-    rows, calibration = numbers(2000, seed=2)[0], numbers(2000, seed=3)[0]
+    rows = numbers(2000, seed=2)[0]
     exact, raw = ev.accelerate(model).decide(rows), model.predict(rows, "RawFormulaVal")
     assert exact.labels.tolist() == model.predict(rows).ravel().tolist()
     asked_all = exact.n_members == 100
     assert 0 < asked_all.mean() < 0.9
     assert_equal(exact.votes[asked_all, -1], raw.reshape(len(rows), -1)[asked_all, -1])
-    fast = ev.accelerate(model, max_disagreement=0.02, calibration=calibration)
-    assert fast.decide(rows).n_members.mean() < 40
-    # One calibration in twenty may exceed the budget, by a little.
-    assert (fast.predict(rows) != model.predict(rows)).mean() < 0.025
+    changed = []
+    for seed in range(3, 8):  # One calibration in twenty may exceed the budget.
+        fast = ev.accelerate(model, max_disagreement=0.02, calibration=numbers(2000, seed=seed)[0])
+        assert fast.decide(rows).n_members.mean() < 40
+        changed.append((fast.predict(rows) != model.predict(rows)).mean())
+    assert np.median(changed) < 0.02
 
 
 def test_inside_scikit_learns_wrappers():

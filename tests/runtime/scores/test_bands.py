@@ -1,6 +1,8 @@
 """Bands of a score, beside np.digitize of the original's."""
 
 import pickle
+import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -45,12 +47,18 @@ def test_the_exact_rule_stops_where_the_rest_cannot_change_the_band():
 def test_a_calibrated_rule_stops_early_within_its_budget(name, n_edges):
     scores = score(model := fitted(name), POOL)
     edges = np.unique(np.quantile(scores, np.linspace(0.6, 0.95, n_edges))) - 1e-9
-    fast = ev.accelerate(model, bands=edges, max_disagreement=0.02, calibration=X)
+    calibrate = partial(ev.accelerate, model, bands=edges, max_disagreement=0.02)
+    fast = calibrate(calibration=X)
     decision = reloaded(fast).decide(POOL)
     changed = np.mean(decision.labels != np.digitize(scores, edges))
     assert changed <= 0.025  # One calibration in twenty may exceed the budget, by a little.
+    asked = [decision.n_members.mean()]
     # Narrow bands reach their own limits before the budget is spent, so their saving varies widely.
-    assert decision.n_members.mean() < (0.7 if n_edges < 9 else 0.98) * fast.rule_.n_members
+    for seed in (3, 4) if n_edges == 9 else ():
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "No early exit")  # The exact rule then counts.
+            asked.append(calibrate(calibration=draw(3000, seed)[0]).decide(X).n_members.mean())
+    assert np.median(asked) < (0.7 if n_edges < 9 else 0.9) * fast.rule_.n_members
     assert fast.audit(POOL, max_rows=None).disagreement == changed
     assert "how many of the edges" in repr(fast.rule_)
     # The testing rows are four fifths of the calibration's, and the kernels change just as many.
@@ -95,9 +103,11 @@ def test_the_fewest_rows_that_can_calibrate_do(name):
     assert fast.decide(X).n_members.mean() < 40
 
 
-def test_a_model_that_cannot_stop_says_so():
-    with pytest.warns(UserWarning, match="cannot stop early"):
-        ev.accelerate(fitted("falling"), bands=[1], max_disagreement=0.01, calibration=X)
+@pytest.mark.parametrize("option", [{"bands": [1]}, {"top_k": 0.1}], ids=str)
+def test_a_model_that_cannot_stop_says_so(option):
+    with pytest.warns(UserWarning, match="cannot stop early") as caught:
+        ev.accelerate(fitted("falling"), **option, max_disagreement=0.01, calibration=X)
+    assert caught[0].filename == __file__
 
 
 def test_a_request_and_no_rows_at_all():
