@@ -43,8 +43,11 @@ _NEEDED: tuple[str, ...] = (
     "pandas",
     "scikit-learn",
     "scipy",
+    "joblib",
+    "llvmlite",
+    "threadpoolctl",
+    "tqdm",
 )
-_NEEDED += "joblib", "llvmlite", "threadpoolctl", "tqdm"
 
 
 def save_model(

@@ -40,8 +40,7 @@ _HOST_ONLY = "takes rows on the host. Copy them, with X.cpu() or X.get()."
 
 @public
 class Predictor:
-    """A fitted model on fast kernels, with early exit where it applies. `accelerate`
-    and `load` make one.
+    """A fitted model on fast kernels, with early exit. `accelerate` and `load` make one.
 
     Its methods take what the original's take, and may be called from several threads at once. If
     the original was fitted on named columns, a dict is one row, and a list of dicts is many. A

@@ -11,11 +11,10 @@ from earlyvote.calibration.audit import Audit, audit_ranking, audit_rows, judged
 from earlyvote.compiler.lower import CompiledModel
 from earlyvote.inputs.items import count_items, pick_items, read_items
 from earlyvote.inputs.numbers import sampled
-from earlyvote.model.rules.choose import RuleOptions
 from earlyvote.model.rules.rule import Rule
 from earlyvote.model.scorers.cascade import Cascade
 from earlyvote.support.aliases import RowsLike, Seed
-from earlyvote.support.arguments import check_integer
+from earlyvote.support.arguments import check_integer, check_random_state
 
 if TYPE_CHECKING:
     from earlyvote.model.cascade.columns import CheapRows
@@ -39,14 +38,14 @@ def audit_sample(
     model, ranking, X = compiled.model, rule.ranking, X if cheap is None else cheap.X
     if isinstance(X, Mapping) and model.columns and model.scorer.schema:
         X = [X]
-    items, options = read_items(X), RuleOptions.checked(1.0, random_state=random_state)
+    items, random = read_items(X), check_random_state(random_state)
     if (n_rows := count_items(items)) == 0:
         raise ValueError("X has no rows, so there is nothing to audit.")
     if groups is not None and ranking is None:
         raise ValueError("groups is for a predictor that accelerate was given top_k for.")
     rows, may_sample = np.arange(n_rows), ranking is None and max_rows is not None
     if may_sample and check_integer("max_rows", max_rows, 1, "None") < n_rows:
-        rows = np.sort(options.random.permutation(n_rows)[:max_rows])
+        rows = np.sort(random.permutation(n_rows)[:max_rows])
         X = pick_items(items, rows)
     if cheap is not None:
         X = cast(Cascade[Any], model.scorer).layout.complete(cheap, rows)

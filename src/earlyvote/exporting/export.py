@@ -29,7 +29,7 @@ def export_model(
         library = draft / library_file(name, target)
         build_library(lowered, name, target, library)
         write_files(draft, name, target, lowered.description)
-        if target != host:  # This machine cannot run it, so the same image is verified in a twin.
+        if target != host:  # This machine cannot run it, so build the same model for the host.
             library = Path(spare, library_file(name, host))
             build_library(lowered, name, host, library)
         with Library(str(draft), str(library)) as loaded:

@@ -130,8 +130,7 @@ def _rarer_heads() -> list[Kind[Head]]:
             classes=Labels(),
             **_MARGINS,
             flag_dtype=Choice("float64", "int64"),  # The dtype of the flags.
-            cut=Maybe(
-                FLOAT
-            ),  # A margin above this sets a flag. With null, a probability above 0.5.
+            # A margin above the `cut` sets a flag. With null, a probability above 0.5 does.
+            cut=Maybe(FLOAT),
         ),
     ]

@@ -23,7 +23,6 @@ N_SPECIAL = 3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Encoder(Step):
-    kind = "encoder"
     categories: list[list[Any]]
     """For each column, the learned categories. They may include NaT, but not None or NaN."""
     allowed: NDArray[np.bool_]

@@ -146,7 +146,7 @@ class Impute(_FindsGaps):
     loses_none: bool
     """Whether None in a text column becomes NaN after filling.
 
-    Old files have this for ``output``.
+    Only old files set it. It stands for the pandas frame that newer ones record in ``output``.
     """
 
     def fits(self) -> bool:

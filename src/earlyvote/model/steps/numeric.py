@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from earlyvote.inputs.containers import is_sparse
 from earlyvote.inputs.frames import as_frame
-from earlyvote.inputs.numbers import Cell, CellError, locator, refuse_non_finite, to_floats
+from earlyvote.inputs.numbers import Cell, CellError, locator, to_floats
 from earlyvote.inputs.schema import NUMBER, ColumnSpec
 from earlyvote.model.steps.base import Step, one_hot, read_floats, read_matrix
 from earlyvote.model.steps.formulas import (
@@ -61,10 +61,6 @@ class _Columnwise(Step):
     def _refuse_sparse(self, X: object) -> None:
         if is_sparse(X):
             raise TypeError(f"{self.schema.owner} takes no sparse input. Pass X.toarray().")
-
-    def _refuse_nan(self, values: NDArray[Any]) -> None:
-        advice = f"{self.schema.owner} does not take missing values: impute them first."
-        refuse_non_finite(values, advice, locator(self.schema.names))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -230,7 +226,7 @@ class Elementwise(_Columnwise):
             self._refuse_sparse(X)
             X = read_matrix(X, self.schema)
             X = X if X.dtype.kind in "fiub" else read_floats(X, self.schema)
-            self._refuse_nan(X)
+            checked(X, self.schema)
         try:
             return self._call(X)
         except TypeError:  # NumPy's functions refuse the object dtype, even if it holds numbers.
@@ -295,7 +291,7 @@ class Bins(_Columnwise):
         self._refuse_sparse(X)
         values = read_floats(X, self.schema)
         values = values.astype(self.dtype or ("f4" if values.dtype == np.float32 else "f8"))
-        self._refuse_nan(values)
+        checked(values, self.schema)
         pairs = zip(self.edges, values.T, strict=True)
         bins = np.column_stack([edges.searchsorted(column, "right") for edges, column in pairs])
         if self.encode == "ordinal":
