@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.inputs.column import Column
 from earlyvote.inputs.containers import frame_library, is_sparse
-from earlyvote.inputs.frames import as_frame, as_one_array
+from earlyvote.inputs.frames import as_frame, as_one_array, split_columns
 from earlyvote.inputs.numbers import Cell, CellError, locator, to_floats
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import NUMBER, UNUSED, ColumnSpec, most_particular
@@ -157,9 +158,27 @@ class ByColumn(Step):
         X = self._wrap(branch, X)
         if branch.weight is None:
             return X
+        if not (frame_library(X) in ("pandas", "polars") or is_sparse(X)):
+            X = np.asarray(X)
         with np.errstate(all="ignore"):
-            can_multiply = frame_library(X) in ("pandas", "polars") or is_sparse(X)
-            return (X if can_multiply else np.asarray(X)) * branch.weight
+            product = X * branch.weight
+        if isinstance(branch.weight, int) and (found := _find_overflow(X, product, branch.weight)):
+            raise self._overflow_error(branch, *found)
+        return product
+
+    def _overflow_error(self, branch: Branch, row: int, column: int) -> CellError:
+        """Whether a product wraps around depends on the dtype, so the row has no one answer."""
+        if (place := branch.source(column)) is None:
+            cell = Cell(row, column, made_by=branch.steps[-1].schema.owner)
+        else:
+            cell = Cell(row, place, self.schema.names[place] if self.schema.names else None)
+        return CellError(
+            "In X,",
+            cell,
+            f" overflows its integer type when multiplied by {branch.weight}, its weight in "
+            "transformer_weights. Convert the column to floats. If the training rows overflowed "
+            f"too, fit the model again with the weight {float(branch.weight)}.",
+        )
 
     def _wrap(self, branch: Branch, X: Any) -> Any:
         """Wrap a branch's result in the output frame, unless a function or foreign step made it."""
@@ -264,6 +283,34 @@ def _apply_weight(columns: list[Formula], weight: float, result: Any) -> list[Fo
         else:
             weighted.append(formula.then(Operation(Op.MULTIPLY, factor)))
     return in_types_of(result, weighted)
+
+
+def _find_overflow(X: Any, product: Any, weight: int) -> tuple[int, int] | None:
+    """Return the row and column of an integer that wrapped around in ``product = X * weight``."""
+    if len(X.shape) != 2 or (frame_library(X) is None and product.dtype.kind == "f"):
+        return None
+    if is_sparse(X):
+        cells = X.tocoo()
+        entries = _wrapped(Column(cells.data), Column(cells.data * weight), weight)
+        return (int(cells.row[entries[0]]), int(cells.col[entries[0]])) if len(entries) else None
+    for column, pair in enumerate(zip(split_columns(X), split_columns(product), strict=True)):
+        if len(rows := _wrapped(*pair, weight)):
+            return int(rows[0]), column
+    return None
+
+
+def _wrapped(given: Column, product: Column, weight: int) -> NDArray[np.intp]:
+    """Return the rows in which ``product`` is an integer other than ``given * weight``."""
+    if product.kind == "integer":
+        # Wrapping around changes a product by more than half, and rounding by far less.
+        true = given.numbers(np.float64) * float(weight)
+        return np.flatnonzero(abs(product.numbers(np.float64) - true) > abs(true) / 2)
+    if product.kind in ("object", "other"):  # NumPy's integers wrap around as objects too.
+        pairs = zip(given.cells(), product.cells(), strict=True)
+        return np.flatnonzero(
+            [isinstance(b, int | np.integer) and int(b) != int(a) * weight for a, b in pairs]
+        )
+    return np.empty(0, np.intp)
 
 
 def _as_numbers(part: Any) -> NDArray[Any]:
