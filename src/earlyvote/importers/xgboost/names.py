@@ -67,7 +67,8 @@ def _stored_categories(learner: Record) -> dict[int, Values | None]:
 
 
 def _read_values(stored: Record) -> list[Hashable] | None:
-    values = np.array(stored["values"])
+    # From 3.5, text has a key of its own.
+    values = np.array(stored["utf8_bytes" if "utf8_bytes" in stored else "values"])
     if "offsets" not in stored:
         if unsigned := _UNSIGNED_TYPES.get(stored.get("type", 0)):
             values = values.astype(unsigned)  # UBJSON has no such types, and holds them as signed.
