@@ -86,8 +86,8 @@ def _is_all_sparse(X):
     return isinstance(X, pd.DataFrame) and all(isinstance(d, pd.SparseDtype) for d in X.dtypes)
 
 
-def _is_csr(X):
-    return sparse.issparse(X) and X.format == "csr"
+def _is_compressed(X):
+    return sparse.issparse(X) and X.format in ("csr", "csc")
 
 
 def _clean_sparse(X, fitted):
@@ -98,8 +98,8 @@ def _clean_sparse(X, fitted):
         if has_steps or not _is_all_sparse(X):
             raise NoAnswerError("This scikit-learn refuses NaN in sparse rows, or sends it right.")
         return X.sparse.to_dense()
-    if fitted.library.startswith("XGBoost") and not has_steps and _is_csr(X):
-        return _last_entries(X, fitted)
+    if fitted.library.startswith("XGBoost") and not has_steps and _is_compressed(X):
+        X = _last_entries(X, fitted)
     if _is_all_sparse(X) or X.format != "csc":
         return X
     order = np.lexsort((X.indices, np.repeat(np.arange(X.shape[1]), np.diff(X.indptr))))
@@ -111,8 +111,9 @@ def _last_entries(X, fitted):
     if fitted.is_wrapped or not hasattr(fitted.estimator, "missing"):
         return X
     missing = np.float32(fitted.estimator.missing if fitted.form == "estimator" else np.nan)
-    rows, cells = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr)), {}
-    for row, column, value in zip(rows, X.indices, X.data, strict=True):
+    outer, cells = np.repeat(np.arange(len(X.indptr) - 1), np.diff(X.indptr)), {}
+    rows, columns = (outer, X.indices) if X.format == "csr" else (X.indices, outer)
+    for row, column, value in zip(rows, columns, X.data, strict=True):
         if value == value and np.float32(value) != missing:
             cells[row, column] = value
     places = np.array(list(cells), np.int32).reshape(-1, 2).T

@@ -11,7 +11,7 @@ import re
 import tempfile
 import traceback
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -165,6 +165,9 @@ def _run_case(seed, fitted, predictors):
         for who, predictor in predictors.items():
             got = _ask(predictor, X, [q.ours for q in questions])
             verdict, kind, detail = judge(expected, got, differ)
+            if verdict == WRONG and _sums_in_float32(fitted):
+                widened = _ask_original(_with_float64_weights(fitted), theirs, questions)
+                verdict = RIGHT if judge(widened, got, differ)[0] == RIGHT else WRONG
             if verdict == WRONG:
                 kind = f"{who}: {fitted.library.split()[0]}, {fitted.shape}, {case.container}"
             checks.append(Check(who, how, verdict, kind, detail))
@@ -199,7 +202,7 @@ def _choose_questions(seed, fitted, is_batch):
         methods = [name for name in METHODS[:3] if hasattr(fitted.original, name)]
         if fitted.library.startswith("linear"):
             return list(map(Question.of_method, methods)), partial(
-                sums_differ, 1e-4 if _sums_in_float32(fitted.estimator) else 1e-9
+                sums_differ, 1e-4 if _sums_in_float32(fitted) else 1e-9
             )
     elif seed >= FIRST_NUMBERS:
         questions = questions_for(fitted, is_batch)
@@ -323,15 +326,31 @@ def classes_differ(tolerance, got, expected):
     return None
 
 
-def _sums_in_float32(model):
-    """Whether any linear model inside has float32 weights."""
+def _linear_models(model):
+    """List the fitted linear models inside a model."""
     if isinstance(model, list | tuple):
-        return any(map(_sums_in_float32, model))
+        return [found for part in model for found in _linear_models(part)]
     fields = getattr(model, "__dict__", {})
     if "coef_" in fields:
-        return fields["coef_"].dtype == np.float32
+        return [model]
     inner = "steps", "estimator", "estimators_", "calibrated_classifiers_"
-    return any(_sums_in_float32(fields[name]) for name in inner if name in fields)
+    return _linear_models([fields[name] for name in inner if name in fields])
+
+
+def _sums_in_float32(fitted):
+    models = _linear_models(fitted.estimator) if fitted.library.startswith("linear") else []
+    return any(model.coef_.dtype == np.float32 for model in models)
+
+
+def _with_float64_weights(fitted):
+    """Give the same model, summing in float64 as earlyvote does.
+
+    Where large terms cancel in float32, the original's sum depends on the size of the batch.
+    """
+    original = copy.deepcopy(fitted.original)
+    for model in _linear_models(original):
+        model.coef_ = model.coef_.astype(np.float64)
+    return replace(fitted, original=original)
 
 
 def sums_differ(tolerance, got, expected):

@@ -1,6 +1,5 @@
 """The clean form of rows for an original model with a known schema and no steps before it."""
 
-import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from earlyvote.inputs.frames import as_frame, is_all_sparse
 from earlyvote.inputs.read import read_rows
 from earlyvote.inputs.schema import NUMBER, ColumnSpec, Schema
 from earlyvote.inputs.sparse import SparseRows, UsedColumns
+from earlyvote.support.extras import has_pandas
 
 
 def for_library(X: Any, specs: Sequence[ColumnSpec], schema: Schema | None) -> Any:
@@ -21,7 +21,7 @@ def for_library(X: Any, specs: Sequence[ColumnSpec], schema: Schema | None) -> A
     conventions = schema.conventions
     if conventions.categories != "by value" and as_frame(X):
         return _typed_frame(X, specs, schema)
-    if conventions.absent == "missing" and is_sparse(X) and X.format == "csr":
+    if conventions.absent == "missing" and is_sparse(X) and X.format in ("csr", "csc"):
         return _without_repeats(X, schema)
     if conventions.dense_zero and is_sparse(X):
         X = _without_negative_limit(X, conventions.dense_zero)
@@ -31,7 +31,7 @@ def for_library(X: Any, specs: Sequence[ColumnSpec], schema: Schema | None) -> A
 
 
 def _without_repeats(X: Any, schema: Schema) -> Any:
-    """Keep only the last entry for each cell of a CSR matrix.
+    """Keep only the last entry for each cell of a CSR or CSC matrix.
 
     XGBoost counts a row's entries to see whether the row is full, so duplicate entries would make
     it overlook missing values.
@@ -86,7 +86,7 @@ def _typed_frame(X: Any, specs: Sequence[ColumnSpec], schema: Schema) -> Any:
     has_decimals = not (rows.lookups or frame.plain_types) and any(
         column.type_name == "decimal" for column in frame.columns
     )
-    if (has_no_names or has_decimals) and importlib.util.find_spec("pandas"):
+    if (has_no_names or has_decimals) and has_pandas():
         import pandas
 
         # The model was fitted on plain numbers. The library would read a category's code in place
