@@ -1,4 +1,6 @@
-"""Integers in types that NumPy lacks. The oracle is the original, on its training rows."""
+"""Numbers in types that NumPy lacks. The oracle is the original, on its training rows."""
+
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -49,6 +51,28 @@ def test_an_arrow_dictionary_inside_pandas_is_read_by_its_values(name):
             ev.accelerate(model).predict(coded)
     else:
         assert_one_answer(ev.accelerate(model), model.predict_proba(X), tables, model)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "LightGBM"])
+def test_categories_that_are_decimals_are_read_by_their_values(name):
+    decimals = [cell and Decimal(cell) for cell in CELLS]
+    coded = pa.array(decimals).dictionary_encode()
+    inside = X.assign(job=pd.arrays.ArrowExtensionArray(coded))
+    tables = {
+        "Arrow": pa.table({"job": coded, "age": X["age"]}),
+        "pandas": X.assign(job=pd.Categorical(decimals)),
+        "Arrow inside pandas": inside,
+        "few": inside[:2],
+        "one": inside[:1],
+    }
+    assert_one_answer(ev.accelerate(model := fitted(name)), model.predict_proba(X), tables)
+
+
+def test_a_decimal_nan_in_a_list_is_a_missing_category():
+    typed = X.assign(job=pd.Categorical(CELLS), age=pd.Categorical(["young", "old"] * 30))
+    fast = ev.accelerate(lightgbm().fit(typed, np.arange(60) % 3))
+    expected = fast.predict_proba([[np.nan, None]])
+    assert (fast.predict_proba([[Decimal("NaN"), None]]) == expected).all()
 
 
 @pytest.mark.skipif(not hasattr(pl, "Int128"), reason="This Polars has no such type.")

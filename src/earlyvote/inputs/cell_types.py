@@ -6,7 +6,6 @@ are given by their pandas names.
 """
 
 import datetime
-import importlib.util
 from collections.abc import Collection, Sequence
 from decimal import Decimal
 from functools import lru_cache
@@ -18,6 +17,7 @@ from earlyvote.inputs.column import NUMBER_KINDS, Column
 from earlyvote.inputs.containers import is_instance
 from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.numbers import is_nat, is_null
+from earlyvote.support.extras import has_pandas
 
 FLOAT, INTEGER, OBJECT = "float64", "int64", "object"
 OBJECT_OR_NONE = "object or None"
@@ -128,7 +128,7 @@ def _type_of_time(cell: Any) -> str:
     details = (str(getattr(cell, name, "")) for name in ("tzinfo", "unit", "dtype", "freqstr"))
     if (name := _time_types.get(key := (type(cell), *details))) is not None:
         return name
-    if importlib.util.find_spec("pandas") is None:
+    if not has_pandas():
         return OBJECT
     import pandas
 
@@ -156,7 +156,7 @@ def make_column(cells: Sequence[Any], name: str) -> Any:
         return objects
     if name.startswith(("int", "uint", "float")) or name == "bool":
         return objects.astype(name)
-    if importlib.util.find_spec("pandas") is None:
+    if not has_pandas():
         return objects
     import pandas
 

@@ -86,7 +86,11 @@ def _has_categories_of(column: Column, lookup: Categories) -> bool:
 
 
 def _may_be_values(factors: Factors) -> bool:
-    """Whether a column's categories are numbers, decimals included, that a fit read as such."""
+    """Whether a column's categories are numbers, decimals included, that a fit read as such.
+
+    `Column.holds_numbers` leaves such decimals out. Its callers let the frame's library convert the
+    column to floats, which pandas cannot do for Arrow's decimals with nulls.
+    """
     return all(isinstance(value, Decimal | Real | np.bool_) for value in factors.values[:-1])
 
 

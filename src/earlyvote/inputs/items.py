@@ -1,6 +1,5 @@
 """Counting and selecting rows of any kind (tables, images, texts) without converting them."""
 
-import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from earlyvote.inputs.layouts import in_plain_layout
 from earlyvote.inputs.read import converted, read_rows
 from earlyvote.inputs.schema import Schema
 from earlyvote.support.aliases import RowsLike
+from earlyvote.support.extras import has_pandas
 
 
 def read_items(X: Any) -> Any:
@@ -49,7 +49,7 @@ def read_table(X: RowsLike, schema: Schema, keep_frames: bool) -> Any:
     if keep_frames and library != "pyarrow":
         return X
     frame = as_frame(X)
-    if frame and keep_frames and schema.names and importlib.util.find_spec("pandas"):
+    if frame and keep_frames and schema.names and has_pandas():
         import pandas
 
         if frame.holds_numbers:

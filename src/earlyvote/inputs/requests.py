@@ -1,7 +1,6 @@
 """Converting *requests* to a table. A request is one row: a dict, or a list that holds text."""
 
 import datetime
-import importlib.util
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from decimal import Decimal
 from operator import itemgetter
@@ -16,6 +15,7 @@ from earlyvote.inputs.containers import Columns, is_sparse
 from earlyvote.inputs.names import stored_by_position
 from earlyvote.inputs.numbers import Cell, CellError, is_null, locator, to_floats
 from earlyvote.inputs.schema import ColumnSpec
+from earlyvote.support.extras import has_pandas
 
 _NUMBERS = int, float, Decimal, np.integer, np.floating, np.bool_
 _TIMES = datetime.date, datetime.timedelta, np.datetime64, np.timedelta64
@@ -84,6 +84,8 @@ class ValueLists:
 def _is_own_code(cell: Any, values: Sequence[Hashable]) -> bool:
     """Whether a cell means the same as a value and as a code."""
     if is_blank(cell):
+        return True
+    if isinstance(cell, Decimal) and cell.is_nan():  # Comparing it would raise.
         return True
     is_code = isinstance(cell, _NUMBERS) and 0 <= cell < len(values)
     return bool(is_code and values[int(cell)] == cell)
@@ -181,7 +183,7 @@ def _read_column(
 
 def as_pandas(table: Columns, specs: Sequence[ColumnSpec], infers_times: bool = True) -> Any:
     """Return the table as a pandas frame, for foreign code. Without pandas, return it unchanged."""
-    if importlib.util.find_spec("pandas") is None:
+    if not has_pandas():
         return table
     import pandas
 

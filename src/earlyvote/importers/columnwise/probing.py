@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.inputs.cell_types import as_python
 from earlyvote.inputs.numbers import is_missing
 from earlyvote.model.steps.cases import LARGEST, Cases, Outcome
 from earlyvote.support.aliases import NUMBER_TYPES
@@ -232,8 +233,9 @@ def _with_precision(
 
 def _distinct(values: Sequence[Any]) -> list[Any]:
     """Return the distinct values that are not missing. Dates and other objects are refused."""
-    plain = (v.item() if isinstance(v, np.number | np.bool_ | np.str_) else v for v in values)
-    distinct = list(dict.fromkeys(value for value in plain if not is_missing(value)))
+    distinct = list(
+        dict.fromkeys(value for value in map(as_python, values) if not is_missing(value))
+    )
     if not {type(value) for value in distinct} <= {str, int, float, bool}:
         raise NotColumnwiseError
     return distinct

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
+from earlyvote.inputs.cell_types import as_python
 from earlyvote.inputs.numbers import is_missing
 from earlyvote.model.steps.nodes import UFUNCS, Node, compute
 
@@ -244,10 +245,6 @@ class Graph:
         bins = self.compute("bin", value, values=edges.tolist())
         cases = np.array([np.nextafter(edges[0], -np.inf), *edges, np.nan, np.nan, np.nan])
         return self.look_up(bins, range(len(edges) + 2), pandas.Series(function(cases)))
-
-
-def as_python(value: Any) -> Any:
-    return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
 
 
 def is_time(value: Any) -> bool:

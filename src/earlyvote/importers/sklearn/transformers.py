@@ -233,7 +233,7 @@ def _read_bins(binner: preprocessing.KBinsDiscretizer) -> Step:
 
 
 def _read_missing(missing: object) -> tuple[bool, Any]:
-    """Return whether every kind of null is missing, and otherwise the one value that does."""
+    """Return whether every kind of null is missing, and otherwise the one value that is."""
     any_null = missing is not None and is_null(missing)
     return any_null, np.nan if any_null else missing
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas
 
 from earlyvote.importers.graphs.dates import SECOND, DateParts, as_count
-from earlyvote.importers.graphs.graph import Graph, Value, as_python
+from earlyvote.importers.graphs.graph import Graph, Value
 from earlyvote.importers.tracing import columns
 from earlyvote.importers.tracing.symbols import (
     COMPARISONS,
@@ -19,6 +19,7 @@ from earlyvote.importers.tracing.symbols import (
     Table,
     each,
 )
+from earlyvote.inputs.cell_types import as_python
 from earlyvote.inputs.dates import DAY
 
 _METHODS = OPERATORS | COMPARISONS | {"subtract": "subtract", "multiply": "multiply"}

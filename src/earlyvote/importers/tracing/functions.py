@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import validation
 
-from earlyvote.importers.graphs.graph import Graph, Value, as_python
+from earlyvote.importers.graphs.graph import Graph, Value
 from earlyvote.importers.tracing import columns
 from earlyvote.importers.tracing.symbols import Array, RowCount, Symbol, Table, each
+from earlyvote.inputs.cell_types import as_python
 
 
 def find_graph(given: Any) -> Graph | None:

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from earlyvote.importers.graphs.graph import OBJECT, Graph, Value, as_python
+from earlyvote.importers.graphs.graph import OBJECT, Graph, Value
 from earlyvote.importers.tracing import columns
+from earlyvote.inputs.cell_types import as_python
 
 OPERATORS = {
     "add": "add",

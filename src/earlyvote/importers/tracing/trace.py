@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import FunctionTransformer
 
-from earlyvote.importers.graphs.graph import Graph, UntraceableError, Value, as_python
+from earlyvote.importers.graphs.graph import Graph, UntraceableError, Value
 from earlyvote.importers.own_code import is_patched
 from earlyvote.importers.tracing.columns import input_value
 from earlyvote.importers.tracing.functions import check_array
 from earlyvote.importers.tracing.sandbox import Sandbox
 from earlyvote.importers.tracing.symbols import Array, Table
+from earlyvote.inputs.cell_types import as_python
 from earlyvote.inputs.containers import frame_library, is_instance
 from earlyvote.inputs.frames import split_columns
 from earlyvote.inputs.schema import Schema
@@ -21,11 +22,11 @@ from earlyvote.model.steps.base import OutputFrame
 from earlyvote.model.steps.expressions import Expressions, Result
 from earlyvote.model.steps.nodes import READERS, Node
 
-Record = Callable[[Graph, Any], Any]
+Recorder = Callable[[Graph, Any], Any]
 """Takes a graph and symbolic input, and returns symbolic output."""
 
 
-def own_code_of(transformer: Any) -> Record:
+def own_code_of(transformer: Any) -> Recorder:
     """Return a function that runs a transformer's code in a sandbox."""
 
     def record(graph: Graph, X: Any) -> Any:
@@ -52,7 +53,9 @@ def _bare_transform(transformer: Any) -> Any:
     return method
 
 
-def trace(record: Record, owner: str, X: Any, output: Any, is_vector: bool = False) -> Expressions:
+def trace(
+    record: Recorder, owner: str, X: Any, output: Any, is_vector: bool = False
+) -> Expressions:
     """Raise `UntraceableError`, or return the step, which is not verified yet.
 
     ``output`` is what the transformer gave for the rows ``X``. ``is_vector`` says that it takes

@@ -1,6 +1,5 @@
 """Putting made values into tables, in the containers that an original may accept."""
 
-import importlib.util
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -14,6 +13,7 @@ from earlyvote.importers.verification.cells import Cells, any_numbers, each_in_t
 from earlyvote.inputs.numbers import is_missing
 from earlyvote.inputs.schema import ColumnSpec
 from earlyvote.support.aliases import RowsLike
+from earlyvote.support.extras import has_pandas
 
 MOST_DENSE_COLUMNS = 4096
 _GUESSED_CATEGORIES = [*map(str, range(32)), *"abcdefABCDEF"]
@@ -35,7 +35,7 @@ def made_tables(
     columns = [_complete(spec, cells.get(p), n_rows, random) for p, spec in enumerate(specs)]
     makers: list[Callable[[Sequence[ColumnSpec], list[NDArray[Any]]], RowsLike]] = [_as_array]
     is_named, is_typed = specs[0].name is not None, any(spec.typed for spec in specs)
-    if (is_named or is_typed) and importlib.util.find_spec("pandas"):
+    if (is_named or is_typed) and has_pandas():
         # Importing pandas takes longer than the whole check, so try an array first if possible.
         is_first = is_typed or has_steps or "pandas" in sys.modules
         makers.insert(0 if is_first else 1, _as_frame)

@@ -57,7 +57,10 @@ class PandasReader(FrameReader):
             # Libraries that read column by column take a "category" column's codes, not its values.
             if not (joins_columns or _has_plain_dtypes(X)):
                 return None
-            values = _to_numpy(X, dtype)
+            try:
+                values = _to_numpy(X, dtype)
+            except NotImplementedError:  # pandas cannot decode an Arrow dictionary of decimals.
+                return None
             if values.dtype.kind in "iub":
                 # In an array of integers, pandas turns a missing category into some integer.
                 if joins_columns and not _has_plain_dtypes(X):
@@ -85,7 +88,8 @@ class PandasReader(FrameReader):
             if is_lone and row.dtype.kind not in ("iubf" if keeps_integers else "iub"):
                 return [[c.item() if isinstance(c, np.number) else c for c in row.tolist()]]
             return X.to_numpy(object).tolist()  # type: ignore[no-any-return]
-        except (ValueError, TypeError):  # Some values do not fit the columns' common dtype.
+        except (ValueError, TypeError, NotImplementedError):
+            # Some values do not fit the columns' common dtype, or pandas cannot decode them.
             return None
 
     def example(self, X: Any) -> Any:
