@@ -136,6 +136,8 @@ def _undo_target(inner: Head, transformer: Any, is_flat: bool) -> TargetHead:
     for dtype in () if operations is None else (sample.dtype, np.dtype(np.float64)):
         names = tuple(name for name, _ in operations or ())
         operands = tuple(np.array(operand, dtype) for _, operand in operations or ())
+        # One target may have several outputs, such as quantiles, which share its scale.
+        operands = tuple(own.repeat(sample.size) if own.size == 1 else own for own in operands)
         plain = TargetHead(inner, names, operands, is_flat)
         ours, theirs = plain.undo(probe.copy()), own.undo(probe.copy())
         if ours.dtype == theirs.dtype and np.array_equal(ours, theirs):
