@@ -99,6 +99,17 @@ class Foreign(_Opaque):
                 f"rows from {library}: {error}. That code may be written for pandas. Pass the kind "
                 "of frame that the pipeline was fitted on, such as X.to_pandas()."
             ) from error
+        except (TypeError, NotImplementedError) as error:
+            if type(error).__module__.startswith("pyarrow"):
+                what, way_out = "Arrow's dtypes", "Give the columns the dtypes of the fit."
+            elif "NAType" in str(error) or "value of NA" in str(error):
+                what, way_out = "pd.NA", "Write a missing value as in the fit, such as NaN."
+            else:
+                raise
+            raise TypeError(
+                f"The step {type(self.transformer).__name__} runs its own code, which failed on "
+                f"{what}: {error}. {way_out}"
+            ) from error
         except ValueError as error:
             # scikit-learn's error does not name the cell, so try to find it.
             is_about_a_value = any(s in str(error) for s in ("NaN", "infinity", "convert string"))
