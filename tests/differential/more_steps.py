@@ -4,6 +4,7 @@ from importlib import import_module
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from sklearn import decomposition, preprocessing
 from sklearn.pipeline import make_pipeline
 
@@ -72,3 +73,42 @@ def draw_steps(random, shape, columns, by_name):
         encoder = preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False)
         return [make_pipeline(preprocessing.FunctionTransformer(_grouped), encoder)]
     return [_draw_frame_step(random)]
+
+
+def for_first_step(X, given, fitted, predictor):
+    """Give the frame ``X``, which stands for ``given``, as the first step reads it rightly."""
+    if not isinstance(X, pd.DataFrame | pl.DataFrame) or isinstance(predictor, Exception):
+        return X
+    first = fitted.estimator
+    while inner := getattr(first, "steps", None) or getattr(first, "estimators", None):
+        first = inner[0][1]
+    first = first.estimator[0] if hasattr(getattr(first, "estimator", None), "steps") else first
+    library, names = type(first).__module__.split(".")[0], [c.name for c in fitted.columns]
+    is_traced = not any(s.is_foreign for part in predictor._model.walk() for s in part.steps)
+    if getattr(first, "func", None) in (_ratios, _choices, _by_pandas, _grouped) and is_traced:
+        is_named = isinstance(fitted.X, pd.DataFrame) and all(isinstance(n, str) for n in names)
+        return X[names] if is_named and set(X.columns) >= set(names) else X
+    if library == "sklearn" or not isinstance(fitted.X, pd.DataFrame | pl.DataFrame):
+        return X
+    given = [given] if isinstance(given, dict) else given
+    for column in (c for c in fitted.columns if c.name in X.columns and c.name in fitted.X.columns):
+        name, trained = column.name, fitted.X[column.name].dtype
+        reads_labels = library == "skrub" and column.is_category
+        if isinstance(given, list) and (reads_labels or column.type_name == "decimal"):
+            # skrub tells 1 from 1.0 and True, and an encoder tells a decimal from its float.
+            cells = [np.nan if row[name] is None else row[name] for row in given]
+            X = X.assign(**{name: pd.Series(cells, dtype=object)})
+        elif reads_labels and isinstance(X, pl.DataFrame):
+            if trained == pl.String and X[name].dtype in (pl.Categorical, pl.Enum):
+                X = X.with_columns(X[name].cast(str))
+        elif reads_labels and isinstance(fitted.X, pd.DataFrame):
+            X = X.copy()
+            if X[name].dtype == "category" and pd.api.types.is_string_dtype(trained):
+                # skrub overlooks null strings among categories.
+                cells = [*X[name].cat.categories.to_numpy(), np.nan]
+                if X[name].cat.categories.dtype.kind not in "mM":
+                    cells = np.fromiter(cells, object)[X[name].cat.codes]
+                    X[name] = pd.Series(cells, X.index, object)
+            elif str(X[name].dtype) in ("Float32", "float[pyarrow]"):  # It adds digits to some.
+                X[name] = X[name].to_numpy(np.float32, na_value=np.nan)
+    return X

@@ -31,6 +31,7 @@ from tests.differential.cases import (
     CASES_PER_MODEL,
     FIRST_EXTENDED,
     FIRST_LINEAR_OR_TEXT,
+    FIRST_MORE_STEPS,
     FIRST_NUMBERS,
     draw_case,
     draw_model,
@@ -42,6 +43,7 @@ from tests.differential.clean import (
     lightgbm_reads_as_dense,
 )
 from tests.differential.models import libraries_raise
+from tests.differential.more_steps import for_first_step
 from tests.differential.number_questions import METHODS, Question, first_difference, questions_for
 
 RIGHT, REFUSED, WRONG, CRASHED, BOTH_RAISE, ONLY_ORIGINAL_RAISES = "=rWC.a"
@@ -156,6 +158,8 @@ def _run_case(seed, fitted, predictors):
     for place, (how, X) in enumerate(inputs):
         questions, differ = _choose_questions(seed, fitted, how == "batch")
         theirs = case.stand_ins[place] if case.stand_ins else X
+        if seed >= FIRST_MORE_STEPS:
+            theirs = for_first_step(theirs, X, fitted, predictors["predictor"])
         with _only_in_place(seed >= FIRST_NUMBERS and fitted.library == "XGBoost dart"):
             if fitted.shape != "text":
                 theirs = _is_read_otherwise(seed, fitted, X) or _attempt(

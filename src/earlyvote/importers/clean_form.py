@@ -17,6 +17,7 @@ from earlyvote.compiler.dicts import DictPlan, places_of
 from earlyvote.compiler.inputs import InputSpec
 from earlyvote.compiler.lower import CompiledModel
 from earlyvote.compiler.reference import readable
+from earlyvote.importers.first_steps import for_first_steps
 from earlyvote.importers.wrappers import apply_transformers
 from earlyvote.inputs.cell_types import types_in
 from earlyvote.inputs.clean import clean, clean_for_estimators
@@ -48,6 +49,7 @@ def for_original(compiled: CompiledModel, X: RowsLike) -> Any:
         X = for_library(X, inputs.columns, model.scorer.schema)
         if isinstance(model.scorer, MemberScorer):
             X = clean_for_estimators(X, model.scorer.learned_columns)
+    X = for_first_steps(model, X)
     _refuse_crashes(model, X)
     return X
 

@@ -147,7 +147,8 @@ def typed_factors(column: Column) -> Factors:
         return factors._replace(values=[*known.to_numpy(), np.nan])
     if column.kind == "category" or all(type(v) is str or is_missing(v) for v in factors.values):
         return factors
-    cells = column.cells()
+    is_narrow = column.type_name == "float32"
+    cells = column.numbers(np.float32).astype(np.float32) if is_narrow else column.cells()
     # Only NumPy's own float32 is spelled with the few digits of a float32.
     values = list(cells) if cells.dtype.char in "efmM" else cells.tolist()
     return Factors(values, np.arange(len(values)))
