@@ -213,6 +213,9 @@ def _encoders_in(estimator):
     for name in ("_preprocessor", "_categorical_encoder"):  # The trees' own.
         if (part := getattr(estimator, name, None)) is not None:
             yield from _encoders_in(part)
+    for member in getattr(estimator, "estimators_", ()):
+        if hasattr(member, "steps"):
+            yield from _encoders_in(member)
     for name in ("steps", "transformers_"):
         for entry in getattr(estimator, name, ()):
             if isinstance(entry, tuple):  # skrub's are the keys of a dict.
