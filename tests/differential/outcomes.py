@@ -279,6 +279,17 @@ def _is_read_otherwise(seed, fitted, X):
     is_polars = isinstance(X, pl.DataFrame) and fitted.library.startswith("LightGBM")
     if seed >= FIRST_NUMBERS and is_older and is_polars:
         return NoAnswerError("This LightGBM first makes one array of a Polars frame.")
+    is_typed = fitted.shape == "own categories" and isinstance(fitted.X, pd.DataFrame)
+    if is_typed and isinstance(X, list) and fitted.library.startswith(("XGBoost", "LightGBM")):
+        texts = [
+            place
+            for place, dtype in enumerate(fitted.X.dtypes)
+            if any(isinstance(value, str) for value in getattr(dtype, "categories", ()))
+        ]
+        has_more = sum(column.is_category for column in fitted.columns) > len(texts)
+        rows = (row for row in X if not isinstance(row, dict))
+        if has_more and any(row[place] is None for row in rows for place in texts):
+            return NoAnswerError("We take such a row for values, and the library for codes.")
     return None
 
 

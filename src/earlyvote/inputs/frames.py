@@ -130,7 +130,10 @@ def as_one_array(X: Any, dtype: type | None = None) -> NDArray[Any]:
         if not all(is_numpy):
             X = _without_categories(X)
         return np.asarray(X, dtype)
-    array = np.asarray(in_plain_layout(X, keeps_dictionaries=False), dtype)
+    X = in_plain_layout(X, keeps_dictionaries=False)
+    if dtype is object and frame_library(X) == "polars" and _has_times_among_numbers(X):
+        return np.column_stack([column.cells().astype(object) for column in split_columns(X)])
+    array = np.asarray(X, dtype)
     return _with_decimals(array, X) if dtype is object and frame_library(X) == "polars" else array
 
 
@@ -147,6 +150,13 @@ def _without_dictionaries(X: Any, dtype: type | None) -> Any:
             if column.kind == "integer" and column.native.hasnans:
                 X.isetitem(place, column.numbers(dtype))
     return X
+
+
+def _has_times_among_numbers(X: Any) -> bool:
+    """Whether Polars would fail to join the columns, or would turn their times into numbers."""
+    columns = split_columns(X)
+    others = [c for c in columns if c.type_name not in ("date", "datetime", "duration")]
+    return 0 < len(others) < len(columns) and all(c.kind in NUMBER_KINDS for c in others)
 
 
 def _with_decimals(array: NDArray[Any], X: Any) -> NDArray[Any]:
