@@ -185,7 +185,8 @@ def _as_learned(X, at, place, column, fitted):
         else:
             cells.append(days.get(_day(cell), cell))
     # Floats are as the fit saw them. As objects, all the columns would get another precision.
-    are_floats = all(isinstance(own, np.ndarray) and own.dtype.kind == "f" for own in (X, fitted.X))
+    arrays = X, *(fitted.X if isinstance(fitted.X, list) else [fitted.X])
+    are_floats = all(isinstance(own, np.ndarray) and own.dtype.kind == "f" for own in arrays)
     is_narrow = are_floats and np.__version__.startswith("1.") and X.itemsize < 8
     if are_floats and not (is_narrow or column.type_name.startswith("huge")):
         return None
