@@ -35,6 +35,8 @@ def clean_form(X, columns, fitted):
     if isinstance(X, np.ndarray):
         X = X.astype(X.dtype.newbyteorder("="), subok=True)
         X = np.ascontiguousarray(X) if X.dtype == np.longdouble else X  # For XGBoost's strides.
+    if isinstance(X, np.ma.MaskedArray) and X.dtype == np.float32 and not np.ma.is_masked(X):
+        X = np.asarray(X)  # Weights would widen it.
     if isinstance(X, pa.RecordBatch):
         X = pa.table(X)
     if fitted.library.startswith("CatBoost") and fitted.shape in ("no pipeline", "own categories"):
@@ -108,9 +110,10 @@ def _clean_sparse(X, fitted):
 
 def _last_entries(X, fitted):
     """XGBoost takes a row with as many entries as columns for full, even if some are repeats."""
-    if fitted.is_wrapped or not hasattr(fitted.estimator, "missing"):
+    model = getattr(fitted.estimator, "regressor_", fitted.estimator)
+    if not hasattr(model, "missing"):
         return X
-    missing = np.float32(fitted.estimator.missing if fitted.form == "estimator" else np.nan)
+    missing = np.float32(model.missing if fitted.form == "estimator" else np.nan)
     outer, cells = np.repeat(np.arange(len(X.indptr) - 1), np.diff(X.indptr)), {}
     rows, columns = (outer, X.indices) if X.format == "csr" else (X.indices, outer)
     for row, column, value in zip(rows, columns, X.data, strict=True):

@@ -317,14 +317,18 @@ class BareBooster:
 @contextlib.contextmanager
 def libraries_raise():
     """Raise where a library would end the process: LightGBM 4.7 at an Arrow column that it cannot
-    read, and CatBoost 1.2 at a Polars column that cannot be its categories."""
+    read, and CatBoost 1.2 at a Polars column of the wrong type."""
     make_pool = catboost.Pool._init
 
     def guarded_pool(self, data, label, cat_features, *arguments, **options):
-        for place in cat_features or () if isinstance(data, pl.DataFrame) else ():
-            kind = (column := data[:, place]).dtype
-            is_text = kind in (pl.String, pl.Categorical, pl.Enum)
-            if column.null_count() or not (is_text or kind.is_integer()):
+        if isinstance(data, pl.DataFrame):
+            data = data.with_columns(s.cast(str) for s in data if s.dtype == pl.Categorical)
+        for place, column in enumerate(data) if isinstance(data, pl.DataFrame) else ():
+            is_text = (kind := column.dtype) in (pl.String, pl.Enum)
+            if place not in list(() if cat_features is None else cat_features):
+                if not (kind.is_numeric() or kind in (pl.Boolean, pl.Object)):
+                    raise TypeError(f"CatBoost cannot read Polars's {kind} as numbers.")
+            elif column.null_count() or not (is_text or kind.is_integer()):
                 raise TypeError(f"CatBoost cannot read these categories of Polars's {kind}.")
         return make_pool(self, data, label, cat_features, *arguments, **options)
 

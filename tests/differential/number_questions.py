@@ -19,6 +19,7 @@ from earlyvote.runtime import outputs
 METHODS = "predict", "predict_proba", "decision_function", "score_samples"
 BOOSTED = "gradient boosting", "histogram", "XGBoost", "LightGBM", "CatBoost"
 LINK_ULPS = 4
+_EXPONENTIAL = "Poisson", "Tweedie", "RMSEWithUncertainty"
 
 
 class Question(NamedTuple):
@@ -29,6 +30,8 @@ class Question(NamedTuple):
     """How many units in the last place may differ."""
     floor: float = 0
     """Those units are of a number of at least this size. 1 - p is no finer than p."""
+    grows: bool = False
+    """Whether the error grows with the exponent, as that of CatBoost's fast ``exp`` does."""
 
     @classmethod
     def of_method(cls, name, ulps=0):
@@ -78,6 +81,9 @@ def questions_for(fitted, is_batch):
             found.append(
                 Question("offsets", library.with_offsets, library.ours_with_offsets, ulps, 1)
             )
+    loss = str(inner.get_params().get("loss_function")) if not fitted.is_wrapped else ""
+    if fitted.library.startswith("CatBoost") and loss.startswith(_EXPONENTIAL):
+        found = [question._replace(grows=question.ulps > 0) for question in found]
     return found
 
 
@@ -184,7 +190,8 @@ def _difference(question, ours, theirs):
     same = ours == theirs
     if theirs.dtype.kind == "f":
         unit = np.finfo(theirs.dtype).eps * np.maximum(abs(theirs), question.floor)
-        same |= (abs(ours - theirs) <= question.ulps * unit) & np.isfinite(theirs)
+        ulps = question.ulps + (abs(np.log(abs(theirs) + 1e-308)) if question.grows else 0)
+        same |= (abs(ours - theirs) <= ulps * unit) & np.isfinite(theirs)
         same |= np.isnan(ours) & np.isnan(theirs)
         if question.name == "predict_proba":  # scikit-learn 1.6's one-versus-rest divides 0 by 0.
             same |= np.isnan(theirs) & (ours == 0)

@@ -1,10 +1,11 @@
-"""The part of the clean form that a traced first step, or one of skrub's, needs."""
+"""The part of the clean form that depends on what first gets the rows in the original."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from earlyvote.inputs.catboost_frames import refuse_unreadable
 from earlyvote.inputs.column import Column
 from earlyvote.inputs.containers import frame_library
 from earlyvote.inputs.spelled import typed_factors
@@ -16,6 +17,10 @@ from earlyvote.model.steps.expressions import Expressions
 
 def for_first_steps(model: Model, X: Any) -> Any:
     """Return ``X`` so that the original's first steps read it as their conversions do."""
+    if isinstance(X, np.ma.MaskedArray) and not np.ma.is_masked(X):
+        return np.asarray(X)  # A masked array of float32 widens when it is multiplied.
+    if frame_library(X) == "polars":
+        X = _for_catboost(model, X)
     if frame_library(X) not in ("pandas", "polars") or not (steps := _first_steps(model)):
         return X
     given, names = list(X.columns), steps[0].schema.names
@@ -30,6 +35,19 @@ def for_first_steps(model: Model, X: Any) -> Any:
         X = _with_plain_labels(
             X, given.index(names[place]) if names and is_named else place, has_nulls
         )
+    return X
+
+
+def _for_catboost(model: Model, X: Any) -> Any:
+    """Turn each ``Categorical`` into text, and raise for other columns that could crash it."""
+    if model.steps:
+        if model.steps[0].kind != "counters":
+            return X
+        return X.with_columns(s.cast(str) for s in X if Column(s).type_name == "categorical")
+    if (schema := model.scorer.schema) and schema.conventions.names == "any order, as text":
+        refuse_unreadable(X, ())  # No other library's trees match names in that way.
+    for child in model.scorer.children:
+        X = _for_catboost(child, X)
     return X
 
 

@@ -268,6 +268,17 @@ def test_an_audit_keeps_from_catboost_what_would_crash_it():
                 fast.audit(X, original=model)
 
 
+def test_catboost_gets_no_polars_column_that_would_make_it_raise():
+    frame, model = pl.from_pandas(NEW), combining()
+    coded = frame.cast({"town": pl.Categorical})
+    assert ev.accelerate(model, example=coded).audit(coded, original=model).misread_rows == ()
+    numbers = frame.select("price")
+    plain = make("Classifier").fit(numbers.to_pandas(), numbers["price"].to_numpy().argsort() % 2)
+    for own, X in [(model, frame), (plain, numbers)]:
+        with pytest.raises(ValueError, match="for numbers, but 'note' there is string"):
+            ev.accelerate(own).audit(X.with_columns(note=pl.lit("x")), original=own)
+
+
 def test_classifiers_with_categories_stop_early():
     model = fit("Classifier", halves(AMOUNT), iterations=80, max_ctr_complexity=2)
     fast = ev.accelerate(model, max_disagreement=0.02, calibration=shop(1500, seed=2)[0])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.inputs.catboost_frames import refuse_unreadable
 from earlyvote.inputs.column import Column
 from earlyvote.inputs.containers import is_on_gpu, is_sparse
 from earlyvote.inputs.frames import as_frame
@@ -101,20 +102,8 @@ class Counters(Step):
         return look_up_plainly(self.gather(X), len(self.numbers), self.flags, self.projections)
 
     def check_for_original(self, X: Any) -> None:
-        """Raise for a Polars frame that would crash CatBoost's own ``predict``.
-
-        CatBoost finds categorical columns by position, and crashes if one of them holds floats.
-        """
-        if (frame := as_frame(X)) is None or frame.library != "polars":
-            return
-        for place, column in enumerate(frame.columns):
-            is_category = place in self.hashed or place in self.idle
-            if is_category and column.kind in ("float", "other"):
-                raise ValueError(
-                    f"Cannot compare with the original: it takes column {place} for categories, "
-                    f"but {frame.names[place]!r} there is {column.type_name}. Give the columns the "
-                    "order and the types that they had in the fit."
-                )
+        """Raise for a Polars frame that could crash CatBoost's own ``predict``."""
+        refuse_unreadable(X, {*self.hashed.tolist(), *self.idle.tolist()})
 
     def gather(self, X: Any) -> Gathered:
         """Check the names and the shape, and read the columns into slots."""
