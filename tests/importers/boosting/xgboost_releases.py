@@ -25,6 +25,7 @@ FILES = {
     "3.2.0": ["new-quantiles.ubj", "new-dart.ubj", "new-towns.ubj", "new-cities.ubj"],
     "3.3.0": ["new-quantiles.ubj", "new-dart.ubj", "new-expectiles.ubj"],
     "3.4.1": ["new-quantiles.ubj", "new-dart.ubj", "new-unsigned.ubj", "new-towns.ubj"],
+    "3.5.0": ["new-towns.ubj", "raw-logits.ubj"],
 }
 TOWNS = ["Basel", "Bern", "Genève", "Köln", "Zürich"]
 CATEGORIES = {
@@ -68,6 +69,11 @@ def main():
             model = xgb.XGBRegressor(n_estimators=4, **settings).fit(rows_for(suffix, train), y)
             # Codes give what the trees learned, however the release reads a frame's names.
             found = {"predict": model.predict(old_libraries.rows()[ASKED], validate_features=False)}
+        elif kind == "raw-logits":
+            train, y = old_libraries.amounts()
+            model = xgb.XGBClassifier(n_estimators=4, max_depth=2, objective="binary:logitraw")
+            model.fit(train, y > np.median(y))
+            found = {"predict": model.predict(X), "predict_proba": model.predict_proba(X)}
         elif kind.startswith("wrapper"):
             model = old_libraries.xgboost_models(xgb)[kind]()
             found = {"predict": model.predict(X), "predict_proba": model.predict_proba(X)}

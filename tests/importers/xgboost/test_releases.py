@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import xgboost as xgb
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 
 import earlyvote as ev
 from tests.importers.boosting.old_libraries import amounts, rows
@@ -21,6 +22,7 @@ NEEDS = {
     "xgboost-3.3.0-new-expectiles.ubj": (3, 3),
     "xgboost-3.4.1-new-dart.ubj": (3, 4),
     "xgboost-3.4.1-new-unsigned.ubj": (3, 4),
+    "xgboost-3.5.0-new-towns.ubj": (3, 5),
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*WARNING")  # XGBoost's, about old files.
@@ -56,6 +58,21 @@ def test_only_the_newer_file_has_sorted_quantiles():
     for release, is_sorted in (("3.2.0", False), ("3.3.0", False), ("3.4.1", True)):
         fast = ev.accelerate(path := FOLDER / f"xgboost-{release}-new-quantiles.ubj")
         assert (np.diff(fast.predict(rows())) >= 0).all() == is_sorted, path
+
+
+def test_raw_logits_are_labelled_by_their_margin():
+    fast = ev.accelerate(FOLDER / "xgboost-3.5.0-raw-logits.ubj")
+    second = fast.predict_proba(rows())[:, 1]
+    assert ((second > 0.5) & (second < expit(0.5))).any()
+    assert_array_equal(fast.predict(rows()), second > expit(0.5))
+
+
+@pytest.mark.skipif(INSTALLED < (3, 5), reason="Earlier releases give the margins themselves.")
+def test_raw_logits_for_several_labels_are_refused():
+    X, y = amounts()
+    model = xgb.XGBClassifier(n_estimators=2, objective="binary:logitraw")
+    with pytest.raises(ValueError, match="flags that do not follow its probabilities"):
+        ev.accelerate(model.fit(X, np.c_[y > np.median(y), y > y.mean()]))
 
 
 def test_an_old_wrappers_labels_can_be_replaced():

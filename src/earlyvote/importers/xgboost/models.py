@@ -26,7 +26,9 @@ from earlyvote.importers.xgboost.original import open_booster, open_file
 from earlyvote.importers.xgboost.saved import (
     CLASS_LINKS,
     NUMBER_LINKS,
+    RAW_LOGIT_CUT,
     Wrapper,
+    converts_raw_logits,
     count_best_trees,
     count_margins,
     count_parallel,
@@ -159,10 +161,21 @@ def _read_saved(saved: Record, owner: str, wrapper: Wrapper) -> Imported:
         category_floor=_BELOW_ZERO,
         offsets="refused" if is_faulty else "replace the intercept",
     )
+    converts_logits = converts_raw_logits(learner, release, wrapper.kind)
     if gives_one_class(learner) and wrapper.kind not in ("regressor", "ranker"):
         is_certain = classes is not None and len(classes) == 1
+        if converts_logits and not is_certain:
+            imported = import_margins(schema, ensemble, Link("logistic"), "margin", classes)
+            head = replace(cast(MarginHead, imported.head), cut=RAW_LOGIT_CUT)
+            return imported._replace(head=head)
         kind, label_by = ("certain", "margin") if is_certain else CLASS_LINKS[objective]
         return import_margins(schema, ensemble, Link(kind), label_by, classes)
+    if converts_logits:
+        raise ValueError(
+            "Since XGBoost 3.5, a multi-label classifier with the objective 'binary:logitraw' has "
+            "flags that do not follow its probabilities, which is not supported. Fit it with "
+            "'binary:logistic', or pass model.get_booster() for its margins."
+        )
     if classes is not None:
         return import_flags(schema, ensemble, Link(kind), classes, "float64")
     if n_trees == 0:  # XGBoost's intercept is then still the untrained one.

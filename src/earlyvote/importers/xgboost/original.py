@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from earlyvote.importers.importer import Answers, Ask
 from earlyvote.importers.xgboost.saved import (
+    RAW_LOGIT_CUT,
     Release,
+    converts_raw_logits,
     count_margins,
     count_parallel,
     gives_flags,
@@ -36,7 +38,7 @@ from earlyvote.support.aliases import Record, RowsLike
 if TYPE_CHECKING:
     from xgboost import Booster
 
-_NEWEST_KNOWN = 3, 4
+_NEWEST_KNOWN = 3, 5
 """The newest release whose changes to the format are known here."""
 
 
@@ -73,6 +75,8 @@ def open_file(content: bytes) -> Ask:
         missing=np.nan if wrapper.missing is None else wrapper.missing,
         intercept=None if (intercept == read_intercept(learner, installed)).all() else intercept,
     )
+    if converts_raw_logits(learner, release, wrapper.kind):
+        return lambda X: _from_raw_logits(_predict(booster, options, X))
     objective = learner["objective"]["name"]
     link, installed_link = number_link(objective, release), number_link(objective, installed)
     if link == installed_link or count_margins(learner) == 1:
@@ -80,6 +84,11 @@ def open_file(content: bytes) -> Ask:
     # Only one of the two releases sorts each row's quantiles.
     margins = partial(_predict, booster, options._replace(as_margins=True))
     return (lambda X: np.sort(margins(X), axis=1)) if link == "sorted" else margins
+
+
+def _from_raw_logits(margins: NDArray[Any]) -> Answers:
+    second = expit(margins)
+    return Answers((margins > RAW_LOGIT_CUT).astype(np.intp), np.column_stack([1 - second, second]))
 
 
 def _find_obstacle(learner: Record, release: Release, installed: Release) -> str | None:

@@ -37,6 +37,8 @@ CLASS_LINKS = {
     "multi:softmax": ("softmax", "margin"),
 }
 """For each objective that can give classes, its link and what its labels are chosen by."""
+RAW_LOGIT_CUT = 0.5
+"""Under ``binary:logitraw``, a margin above this gives the second class."""
 _WRAPPERS = "classifier", "regressor", "ranker"
 _LEAST_MARGIN = np.float32(-1e29)
 
@@ -126,6 +128,15 @@ def gives_flags(learner: Record, wrapper_kind: str | None) -> bool:
     """Whether the model is a multilabel classifier."""
     is_binary = learner["objective"]["name"] in CLASS_LINKS
     return wrapper_kind == "classifier" and is_binary and count_targets(learner) > 1
+
+
+def converts_raw_logits(learner: Record, release: Release, wrapper_kind: str | None) -> bool:
+    """Whether ``predict_proba`` applies the logistic function to ``binary:logitraw``'s margins.
+
+    The classifier does since 3.5. Its ``predict`` still compares the margin with `RAW_LOGIT_CUT`.
+    """
+    is_raw = learner["objective"]["name"] == "binary:logitraw"
+    return is_raw and wrapper_kind == "classifier" and release >= (3, 5)
 
 
 def number_link(objective: str, release: Release) -> str:
