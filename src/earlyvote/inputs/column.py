@@ -1,6 +1,7 @@
 """One column of an array or of any library's frame. Narwhals identifies its dtype."""
 
 from collections.abc import Hashable
+from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -97,7 +98,8 @@ class Column:
     def holds_numbers(self) -> bool:
         """Whether the dtype alone shows that every cell is a number or missing."""
         if self.kind == "category":
-            return all(isinstance(value, _NUMBERS) for value in self.factorise().values[:-1])
+            kinds = _NUMBERS if self.is_pandas else (_NUMBERS, Decimal)
+            return all(isinstance(value, kinds) for value in self.factorise().values[:-1])
         is_decimal = self.type_name == "decimal" and not self.is_pandas
         return self.kind in NUMBER_KINDS or is_decimal
 

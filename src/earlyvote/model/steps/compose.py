@@ -158,7 +158,9 @@ class ByColumn(Step):
         X = self._wrap(branch, X)
         if branch.weight is None:
             return X
-        if not (frame_library(X) in ("pandas", "polars") or is_sparse(X)):
+        if frame_library(X) == "pandas":
+            X = _with_category_values(X)
+        elif not (frame_library(X) == "polars" or is_sparse(X)):
             X = np.asarray(X)
         with np.errstate(all="ignore"):
             product = X * branch.weight
@@ -177,7 +179,7 @@ class ByColumn(Step):
             cell,
             f" overflows its integer type when multiplied by {branch.weight}, its weight in "
             "transformer_weights. Convert the column to floats. If the training rows overflowed "
-            f"too, fit the model again with the weight {float(branch.weight)}.",
+            f"too, fit the model again with the weight {branch.weight}.0.",
         )
 
     def _wrap(self, branch: Branch, X: Any) -> Any:
@@ -283,6 +285,15 @@ def _apply_weight(columns: list[Formula], weight: float, result: Any) -> list[Fo
         else:
             weighted.append(formula.then(Operation(Op.MULTIPLY, factor)))
     return in_types_of(result, weighted)
+
+
+def _with_category_values(X: Any) -> Any:
+    """Replace a pandas frame's categorical columns, which allow no arithmetic, by their values."""
+    places = [place for place, dtype in enumerate(X.dtypes) if hasattr(dtype, "categories")]
+    X = X.copy(deep=False) if places else X
+    for place in places:
+        X.isetitem(place, np.asarray(X.iloc[:, place]))
+    return X
 
 
 def _find_overflow(X: Any, product: Any, weight: int) -> tuple[int, int] | None:

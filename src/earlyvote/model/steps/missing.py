@@ -173,11 +173,31 @@ class Impute(_FindsGaps):
             return self._fill_sparse(X)
         gaps, filled = self._find_gaps(X), X[:, self.kept]
         rows, columns = np.nonzero(gaps[:, self.kept])
+        if len(entries := self._find_overflows(columns, filled.dtype)):
+            raise self._overflow_error(rows[entries[0]], columns[entries[0]], filled.dtype)
         filled[rows, columns] = np.array(self.fills, object)[columns]
         if self.loses_none and filled.dtype == object:
             is_text = np.array([isinstance(fill, str) for fill in self.fills], bool)
             filled[_are_none(filled) & is_text] = np.nan
         return np.hstack([filled, gaps[:, self.flagged]]) if len(self.flagged) else filled
+
+    def _find_overflows(self, columns: NDArray[np.intp], dtype: np.dtype[Any]) -> NDArray[np.intp]:
+        """Given each gap's column, return the gaps whose fill is beyond an integer dtype."""
+        if dtype.kind not in "iu" or not len(columns):
+            return np.empty(0, np.intp)
+        limits = np.iinfo(dtype)
+        fits = np.array([limits.min - 1 < fill < limits.max + 1 for fill in self.fills])
+        return np.flatnonzero(~fits[columns])
+
+    def _overflow_error(self, row: int, column: int, dtype: np.dtype[Any]) -> CellError:
+        """scikit-learn's result there depends on the dtype and the processor."""
+        place, names = int(self.kept[column]), self.schema.names
+        return CellError(
+            "In X,",
+            Cell(int(row), place, names[place] if names else None),
+            f" is missing, and {self.schema.owner} fills it with {self.fills[column]}, which "
+            f"{dtype} cannot hold. Convert the column to floats.",
+        )
 
     def _fill_sparse(self, X: Any) -> Any:
         from scipy import sparse
@@ -185,7 +205,11 @@ class Impute(_FindsGaps):
         X = X.tocsc()
         filled, gaps = X[:, self.kept], X[:, self.flagged]
         places = self._find_gaps(filled.data)
-        filled.data[places] = np.repeat(self.fills, np.diff(filled.indptr))[places]
+        columns = np.repeat(np.arange(len(self.kept)), np.diff(filled.indptr))[places]
+        if len(entries := self._find_overflows(columns, filled.dtype)):
+            row = filled.indices[places][entries[0]]
+            raise self._overflow_error(row, columns[entries[0]], filled.dtype)
+        filled.data[places] = np.array(self.fills)[columns]
         if len(self.flagged) == 0:
             return filled
         gaps.data = self._find_gaps(gaps.data)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.inputs.containers import is_sparse
-from earlyvote.inputs.frames import as_frame
+from earlyvote.inputs.frames import Frame, as_frame
 from earlyvote.inputs.numbers import Cell, CellError, locator, to_floats
 from earlyvote.inputs.schema import NUMBER, ColumnSpec
 from earlyvote.model.steps.base import Step, one_hot, read_floats, read_matrix
@@ -227,12 +227,23 @@ class Elementwise(_Columnwise):
             X = read_matrix(X, self.schema)
             X = X if X.dtype.kind in "fiub" else read_floats(X, self.schema)
             checked(X, self.schema)
+        elif self.function == "negative" and (frame := as_frame(X)):
+            self._refuse_booleans(frame)
         try:
             return self._call(X)
         except TypeError:  # NumPy's functions refuse the object dtype, even if it holds numbers.
             self._refuse_sparse(X)
             locate = locator(frame.names if (frame := as_frame(X)) else None)
             return self._call(to_floats(np.asarray(X, object), np.float64, locate))
+
+    def _refuse_booleans(self, frame: Frame) -> None:
+        for name, column in zip(frame.names, frame.columns, strict=True):
+            if column.kind == "boolean":
+                raise TypeError(
+                    f"{self.schema.owner} applies np.negative to the Boolean column {name!r}. "
+                    "pandas turns True into False there, but other containers turn it into -1. "
+                    "Convert the column to numbers, and fit the model again."
+                )
 
     def fuse(self, columns: list[Formula], X: Any, result: Any, trace: Trace) -> list[Formula]:
         if is_sparse(X):
