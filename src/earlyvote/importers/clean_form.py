@@ -5,11 +5,12 @@ counted as a difference.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.compiler.dict_forms import Group
@@ -20,18 +21,23 @@ from earlyvote.compiler.reference import readable
 from earlyvote.importers.first_steps import for_first_steps
 from earlyvote.importers.wrappers import apply_transformers
 from earlyvote.inputs.cell_types import types_in
-from earlyvote.inputs.clean import clean, clean_for_estimators
+from earlyvote.inputs.clean import clean, clean_for_boosters, clean_for_estimators
+from earlyvote.inputs.containers import frame_library
+from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.joining import join_results
 from earlyvote.inputs.originals import for_library
 from earlyvote.inputs.read import converted
 from earlyvote.inputs.readers.requests import RequestReader
 from earlyvote.inputs.requests import Requests, as_dicts, as_pandas, read_requests
+from earlyvote.inputs.schema import Conventions
 from earlyvote.model.model import Model
 from earlyvote.model.scorers.members import MemberScorer
-from earlyvote.model.steps.base import run_steps, split_counters
+from earlyvote.model.steps.base import Step, run_steps, split_counters
+from earlyvote.model.steps.compose import ByColumn
 from earlyvote.model.steps.counters import Counters
 from earlyvote.model.steps.foreign import Foreign
 from earlyvote.model.steps.linear import has_row_sums
+from earlyvote.model.steps.numeric import Elementwise
 from earlyvote.runtime.outputs import RAW_SCORES
 from earlyvote.support.aliases import RowsLike
 
@@ -44,7 +50,9 @@ def for_original(compiled: CompiledModel, X: RowsLike) -> Any:
     if isinstance(reader := inputs.reader_for(X), RequestReader):
         X = _as_table(compiled, X, reader.requests(X))
     if model.steps:
-        X = clean(X, inputs.columns)
+        X = _with_float32_kept(clean(X, inputs.columns), X, model.steps)
+    elif model.scorer.schema is None and (boosters := _booster_conventions(model)):
+        X = clean_for_boosters(X, inputs.columns, max(c.dense_zero for c in boosters))
     else:
         X = for_library(X, inputs.columns, model.scorer.schema)
         if isinstance(model.scorer, MemberScorer):
@@ -146,6 +154,54 @@ def _refuse_crashes(model: Model, X: RowsLike) -> None:
         step.check_for_original(rows)
     for child in model.scorer.children:
         _refuse_crashes(child, rows)
+
+
+def _with_float32_kept(cleaned: Any, X: RowsLike, steps: Sequence[Step]) -> Any:
+    """Undo the widening of float32 on the way to pandas, where only NumPy's functions read it.
+
+    Unlike scikit-learn's steps, they compute in float32 whatever the container.
+    """
+    if frame_library(cleaned) != "pandas" or frame_library(X) not in ("polars", "pyarrow"):
+        return cleaned
+    frame, names = as_frame(X), steps[0].schema.names
+    assert frame is not None
+    if names and set(names) <= set(frame.names):
+        places = [frame.names.index(name) for name in names]
+    elif len(frame.names) == steps[0].schema.n_columns:
+        places = list(range(len(frame.names)))
+    else:
+        return cleaned
+    narrow = {p for p in places if frame.columns[p].type_name == "float32"}
+    kept: set[int] = set()
+    widened: set[int] = set()
+    for step, read in _first_readers(steps, places):
+        is_kept = isinstance(step, Elementwise) and narrow.issuperset(read)
+        (kept if is_kept else widened).update(read)
+    for place in kept - widened:
+        if (column := cleaned.iloc[:, place]).dtype == np.float64:
+            cleaned.isetitem(place, column.astype(np.float32))
+    return cleaned
+
+
+def _first_readers(steps: Sequence[Step], places: list[int]) -> Iterator[tuple[Step, list[int]]]:
+    """Yield each step that gets the user's columns at ``places``, with those that it gets."""
+    if steps and isinstance(first := steps[0], ByColumn) and not first.selects:
+        for branch in first.branches:
+            yield from _first_readers(branch.steps, [places[p] for p in branch.places])
+    elif steps:
+        yield steps[0], places
+
+
+def _booster_conventions(model: Model) -> list[Conventions]:
+    """Return the conventions of XGBoost's and LightGBM's models among those that share the rows."""
+    found = []
+    for child in model.scorer.children:
+        if child.steps:
+            continue
+        if (schema := child.scorer.schema) and schema.conventions.categories != "by value":
+            found.append(schema.conventions)
+        found += _booster_conventions(child)
+    return found
 
 
 def _shared_booster(model: Model) -> Model | None:

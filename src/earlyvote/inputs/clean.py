@@ -59,6 +59,24 @@ def clean_for_estimators(X: Any, learned: Sequence[ColumnSpec]) -> Any:
     return clean(X, learned if is_table and not holds_plain_numbers(X) else ())
 
 
+def clean_for_boosters(X: Any, specs: Sequence[ColumnSpec], zero: float) -> Any:
+    """Like `clean`, for an ensemble that has XGBoost or LightGBM among other models.
+
+    Where they were fitted on plain numbers, they would read a category's code in place of its
+    value. LightGBM also reads ``-zero`` as 0 only from NumPy or pandas.
+    """
+    if (frame := as_frame(X := clean(X, specs))) is None or not has_pandas():
+        return X
+    changed = {}
+    for place, spec in enumerate(_specs_of(frame.names, specs)):
+        if spec.kind != "number" or not (column := frame.columns[place]).holds_numbers:
+            continue
+        is_apart = zero and frame.library != "pandas" and column.kind == "float"
+        if column.kind == "category" or (is_apart and (column.numbers(float) == -zero).any()):
+            changed[place] = column.cells().astype(np.float64)
+    return _as_pandas(frame, changed, specs) if changed else X
+
+
 def holds_plain_numbers(X: Any) -> bool:
     """Whether ``X`` is a numeric array, sparse matrix or pandas frame, with no nulls but NaN."""
     if (frame := as_frame(X)) is not None:
@@ -153,7 +171,9 @@ def _respelled(column: Column, spec: ColumnSpec) -> NDArray[Any] | None:
             learned[place] = blanks.spell(value, column.kind)
         elif code >= 0:
             learned[place] = spec.values[code]
-        is_misread[place] = _is_misread(value, learned[place], column)
+        # Among numbers, a decimal is left for its library to convert to a float.
+        if is_category or column.type_name != "decimal" or is_missing(value):
+            is_misread[place] = _is_misread(value, learned[place], column)
     if not (is_misread & is_used).any():
         return None
     if is_category:
