@@ -125,6 +125,8 @@ def read(node: Node, column: Column, locate: Locate) -> NDArray[Any]:
     ):
         # A nullable column without nulls. Floats would round its largest integers.
         numbers = column.cells().astype(column.type_name)
+    elif column.kind == "integer" and numbers.dtype.kind == "f":
+        _refuse_double_rounding(column, numbers, locate)
     if node.op == "number":
         return np.ascontiguousarray(numbers, numbers.dtype.newbyteorder("="))
     if (is_other := (numbers != 0) & (numbers != 1)).any():
@@ -132,6 +134,17 @@ def read(node: Node, column: Column, locate: Locate) -> NDArray[Any]:
         what = f" holds {numbers[row]}, but the example had booleans there. Pass True or False."
         raise CellError("In X,", locate(row, 0), what)
     return numbers.astype(bool)
+
+
+def _refuse_double_rounding(column: Column, numbers: NDArray[Any], locate: Locate) -> None:
+    """Refuse an integer that a null beside it makes a float64, if its float32 then changes."""
+    if not len(rows := np.flatnonzero(abs(numbers) >= LARGEST_WHOLE)):
+        return
+    exact = column.cells()[rows].astype(column.type_name)
+    if (differs := exact.astype(np.float32) != numbers[rows].astype(np.float32)).any():
+        first = int(differs.argmax())
+        what = f" holds {exact[first]}, which has too many digits beside a null. Pass floats."
+        raise CellError("In X,", locate(int(rows[first]), 0), what)
 
 
 def compute(node: Node, operands: Sequence[Any]) -> Any:
