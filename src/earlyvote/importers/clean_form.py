@@ -37,7 +37,7 @@ from earlyvote.model.steps.compose import ByColumn
 from earlyvote.model.steps.counters import Counters
 from earlyvote.model.steps.foreign import Foreign
 from earlyvote.model.steps.linear import has_row_sums
-from earlyvote.model.steps.numeric import Elementwise
+from earlyvote.model.steps.numeric import Binarise, Elementwise
 from earlyvote.runtime.outputs import RAW_SCORES
 from earlyvote.support.aliases import RowsLike
 
@@ -54,9 +54,11 @@ def for_original(compiled: CompiledModel, X: RowsLike) -> Any:
     elif model.scorer.schema is None and (boosters := _booster_conventions(model)):
         X = clean_for_boosters(X, inputs.columns, max(c.dense_zero for c in boosters))
     else:
-        X = for_library(X, inputs.columns, model.scorer.schema)
+        given, X = X, for_library(X, inputs.columns, model.scorer.schema)
         if isinstance(model.scorer, MemberScorer):
             X = clean_for_estimators(X, model.scorer.learned_columns)
+        if _are_alike(children := model.scorer.children):
+            X = _with_float32_kept(X, given, children[0].steps)
     X = for_first_steps(model, X)
     _refuse_crashes(model, X)
     return X
@@ -159,7 +161,7 @@ def _refuse_crashes(model: Model, X: RowsLike) -> None:
 def _with_float32_kept(cleaned: Any, X: RowsLike, steps: Sequence[Step]) -> Any:
     """Undo the widening of float32 on the way to pandas, where only NumPy's functions read it.
 
-    Unlike scikit-learn's steps, they compute in float32 whatever the container.
+    They compute in float32 whatever the container. Of scikit-learn's steps, so does ``Binarizer``.
     """
     if frame_library(cleaned) != "pandas" or frame_library(X) not in ("polars", "pyarrow"):
         return cleaned
@@ -175,12 +177,18 @@ def _with_float32_kept(cleaned: Any, X: RowsLike, steps: Sequence[Step]) -> Any:
     kept: set[int] = set()
     widened: set[int] = set()
     for step, read in _first_readers(steps, places):
-        is_kept = isinstance(step, Elementwise) and narrow.issuperset(read)
+        is_kept = isinstance(step, Elementwise | Binarise) and narrow.issuperset(read)
         (kept if is_kept else widened).update(read)
     for place in kept - widened:
         if (column := cleaned.iloc[:, place]).dtype == np.float64:
             cleaned.isetitem(place, column.astype(np.float32))
     return cleaned
+
+
+def _are_alike(children: Sequence[Model]) -> bool:
+    """Whether all are pipelines of the same kinds of steps, as the clones in a wrapper are."""
+    kinds = {tuple(type(part) for step in own.steps for part in step.parts()) for own in children}
+    return len(kinds) == 1 and kinds != {()}
 
 
 def _first_readers(steps: Sequence[Step], places: list[int]) -> Iterator[tuple[Step, list[int]]]:
