@@ -27,6 +27,7 @@ from earlyvote.runtime.trees.kernels.float_walk import FloatWalk
 from earlyvote.runtime.trees.kernels.key_walk import KeyWalk
 from earlyvote.runtime.trees.kernels.plain import Plain
 from earlyvote.runtime.trees.kernels.program import compile_tops
+from earlyvote.runtime.trees.kernels.sorted_bytes import SortedBytes
 from earlyvote.runtime.trees.kernels.tree_parallel import TreeParallel
 from earlyvote.runtime.trees.kernels.treetops import Treetops
 
@@ -40,7 +41,7 @@ KERNELS = [
     "treetops-then-walk",
     "plain",
 ]
-SUM_KERNELS = ["float-walk", "byte-parallel", "tree-parallel", "plain"]
+SUM_KERNELS = ["float-walk", "byte-parallel", "sorted-bytes", "tree-parallel", "plain"]
 
 
 KINDS = {
@@ -49,6 +50,7 @@ KINDS = {
     "bit-parallel": BitParallel,
     "sorted-bits": SortedBits,
     "byte-parallel": ByteParallel,
+    "sorted-bytes": SortedBytes,
     "tree-parallel": TreeParallel,
     "plain": Plain,
     "treetops": Treetops,
@@ -63,7 +65,7 @@ def forced_kernel(name):
     @functools.cache
     def forced(trees):
         kernel = KINDS[name](trees)
-        kernel.fewest_rows = 0.0
+        kernel.fewest_rows = kernel.fewest_splits = 0
         if name.startswith("treetops") and trees.is_forest:
             kernel.tops = compile_tops(trees, 0.1 if name.endswith("walk") else 0.0)
         return kernel

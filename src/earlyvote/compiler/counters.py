@@ -16,7 +16,7 @@ from earlyvote.inputs.names import match_names
 from earlyvote.inputs.readers.base import Reader, ReadFew
 from earlyvote.inputs.readers.requests import RequestReader
 from earlyvote.inputs.requests import picker
-from earlyvote.inputs.rows import Rows
+from earlyvote.inputs.rows import HeldRows, Rows
 from earlyvote.inputs.schema import Schema
 from earlyvote.model.steps.counters import Counters, Gathered
 from earlyvote.runtime.counters import CounterTables
@@ -32,7 +32,9 @@ class CounterProgram:
 
     def __init__(self, runner: Runner) -> None:
         self.runner, self.step = runner, cast(Counters, runner.model.steps[-1])
-        self.tables = CounterTables(len(self.step.numbers), self.step.flags, self.step.projections)
+        self.tables = CounterTables(
+            range(len(self.step.numbers)), self.step.flags, self.step.projections
+        )
         self.hashes = KnownHashes(self.step.known_hashes())
 
     def feed(self, reader: Reader, X: Any, has_signature: bool) -> Feed | None:
@@ -53,10 +55,11 @@ class CounterProgram:
         return _TableFeed(self, reader, cells, has_signature)
 
 
-class _CountedRows(Rows):
+class _CountedRows(HeldRows):
     """Rows whose counters are looked up a block at a time, since there may be thousands."""
 
     block_bytes = 1 << 21  # So that a block is still in the cache when the trees read it.
+    computes_columns = True
 
     def __init__(self, gathered: Gathered, tables: CounterTables, schema: Schema) -> None:
         super().__init__(np.broadcast_to(0, (gathered.shape[1], tables.width)), schema, np.float32)
@@ -64,6 +67,18 @@ class _CountedRows(Rows):
 
     def _cells(self, start: int, stop: int) -> NDArray[Any]:
         return self._tables.run(self._gathered, start, stop)
+
+    def hold(self, start: int, stop: int) -> HeldRows:
+        part = np.ascontiguousarray(self._gathered[:, start:stop])
+        return _CountedRows(part, self._tables, self.schema)
+
+    def take(self, rows: NDArray[np.intp]) -> HeldRows:
+        return _CountedRows(self._gathered.take(rows, axis=1), self._tables, self.schema)
+
+    def on_columns(self, columns: NDArray[np.int32]) -> HeldRows:
+        # The step has read the user's cells, so its output needs no names or other conventions.
+        schema = Schema(len(columns), None, self.schema.owner, self.schema.conventions)
+        return _CountedRows(self._gathered, self._tables.on_columns(columns), schema)
 
 
 class _CounterFeed(Feed):

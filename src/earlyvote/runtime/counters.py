@@ -5,6 +5,7 @@ categorical features". See `model.steps.counter_keys` for how their keys are mad
 has an open-addressing hash table with linear probing.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -53,10 +54,16 @@ class CounterTables:
     """Computes the trees' columns: the numbers unchanged, then the flags, then the counters."""
 
     def __init__(
-        self, n_numbers: int, flags: Sequence[Term], projections: Sequence[Projection]
+        self, numbers: Sequence[int], flags: Sequence[Term], projections: Sequence[Projection]
     ) -> None:
-        self._n_numbers, self._n_flags = n_numbers, len(flags)
-        self.width = n_numbers + len(flags) + sum(p.ranks.shape[1] for p in projections)
+        """``numbers`` has the slots that are passed on unchanged."""
+        self._numbers, self._flags, self._projections = (
+            np.array(numbers, np.intp),
+            flags,
+            projections,
+        )
+        self.width = len(numbers) + len(flags) + sum(p.ranks.shape[1] for p in projections)
+        self._narrower: dict[bytes, CounterTables] = {}
         terms, tables, n_entries, n_bytes = _with_weights(flags), [], 0, 0
         entries, records = [np.empty(0, np.int32)], [np.empty(0, np.uint8)]
         for own_terms, keys, ranks in projections:
@@ -80,6 +87,25 @@ class CounterTables:
         )
         self._fill: Callable[..., None] | None = None
 
+    def on_columns(self, columns: NDArray[np.int32]) -> "CounterTables":
+        """Return the tables that compute only some ``columns``, which ascend."""
+        if (found := self._narrower.get(columns.tobytes())) is not None:
+            return found
+        widths = [
+            len(self._numbers),
+            len(self._flags),
+            *(p.ranks.shape[1] for p in self._projections),
+        ]
+        is_wanted = np.isin(np.arange(self.width), columns)
+        numbers, flags, *counters = np.split(is_wanted, np.cumsum(widths)[:-1])
+        pairs = zip(self._projections, counters, strict=True)
+        found = self._narrower[columns.tobytes()] = CounterTables(
+            self._numbers[numbers].tolist(),
+            list(itertools.compress(self._flags, flags)),
+            [whole._replace(ranks=whole.ranks[:, own]) for whole, own in pairs if own.any()],
+        )
+        return found
+
     def run(self, gathered: NDArray[np.float32], start: int, stop: int) -> NDArray[np.float32]:
         """Return (stop - start, width).
 
@@ -96,10 +122,10 @@ class CounterTables:
         self, gathered: NDArray[Any], start: int, out: NDArray[Any], empty: Callable[..., Any]
     ) -> tuple[Any, ...]:
         """Return the arguments of `fill_columns`. ``empty`` makes its working memory."""
-        n_numbers, n_rows = self._n_numbers, min(len(out), _TILE)
+        n_numbers, n_rows = len(self._numbers), min(len(out), _TILE)
         keys = empty(n_rows, np.uint64)
         tile = empty(n_rows * (self.width - n_numbers + _WORD), np.uint8)
-        return gathered, start, n_numbers, self._n_flags, *self._arrays, keys, tile, out
+        return gathered, start, self._numbers, len(self._flags), *self._arrays, keys, tile, out
 
 
 def _with_weights(terms: Sequence[Term]) -> list[tuple[Any, ...]]:
@@ -130,7 +156,7 @@ def _insert(keys: NDArray[np.uint64], n_bits: int, entries: NDArray[np.int32]) -
 def fill_columns(
     gathered: NDArray[np.float32],
     start: int,
-    n_numbers: int,
+    numbers: NDArray[np.intp],
     n_flags: int,
     terms: NDArray[np.void],
     tables: NDArray[np.void],
@@ -146,7 +172,7 @@ def fill_columns(
     ``tile_bytes`` holds a byte for each flag and counter, plus a spare word. Using bytes keeps the
     whole tile in the CPU cache while it is filled.
     """
-    (n_rows, width), slot_step = out.shape, gathered.shape[1]
+    (n_rows, width), slot_step, n_numbers = out.shape, gathered.shape[1], len(numbers)
     n_bytes, keys, tile = width - n_numbers, pointer(tile_keys, 0), pointer(tile_bytes, 0)
     pitch = n_bytes + _WORD
     for first in range(0, n_rows, _TILE):
@@ -167,8 +193,9 @@ def fill_columns(
             place += table.n_counters
         for row in range(n):
             target, source = pointer(out, (first + row) * width), pointer(tile, row * pitch)
-            for slot in range(n_numbers):
-                target[slot] = read_at(address, slot * slot_step + row, np.float32)
+            for column in range(n_numbers):
+                slot = pointer(numbers, 0)[column]
+                target[column] = read_at(address, slot * slot_step + row, np.float32)
             target = pointer(target, n_numbers)
             for column in range(n_bytes):
                 target[column] = source[column]

@@ -56,12 +56,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
     try:
         with io.BufferedWriter(_Output(draft, "xb", name)) as file:
+            with contextlib.suppress(OSError):  # At once, or a private file's draft could be read.
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
             yield file
             with naming_errors(name):
                 file.flush()
                 os.fsync(file.fileno())
-        with contextlib.suppress(OSError):
-            draft.chmod(stat.S_IMODE(target.stat().st_mode))
         with naming_errors(name):
             draft.replace(target)
     finally:

@@ -1,4 +1,4 @@
-"""Rounded leaves and splits on sets, on drawn trees and rules, beside a walk in plain Python."""
+"""The kernels on tiles of bytes, on drawn trees and rules, beside a walk in plain Python."""
 
 from dataclasses import replace
 from fractions import Fraction
@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from earlyvote.model.rules.pairwise import NEVER
-from earlyvote.model.rules.stop_rule import NEAR_TIE, StopRule
+from earlyvote.model.rules.stop_rule import NEAR_TIE, RuleArrays, StopRule
 from earlyvote.model.trees.builder import LinkedTree, build_ensemble
 from earlyvote.runtime.outcome import Outcome
 from earlyvote.runtime.trees.kernels.byte_parallel import ByteParallel
 from earlyvote.runtime.trees.kernels.kernel import Job, Values
+from earlyvote.runtime.trees.kernels.sorted_bytes import SortedBytes
 
 N_MEMBERS, CHECKS = 24, np.array([3, 20, 24], np.int32)
 # A flag, a small count, a measure with hundreds of thresholds, and two categories.
@@ -92,6 +93,7 @@ def rule_through_rows(random, sums):
     return rule, leaders[check, np.arange(n_rows)], CHECKS[check]
 
 
+@pytest.mark.parametrize("kind", [ByteParallel, SortedBytes])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(
@@ -100,11 +102,11 @@ def rule_through_rows(random, sums):
     st.sampled_from([(1, 1), (3, 1), (1, 2)]),
     st.sampled_from([70, 257, 1300]),
 )
-def test_verdicts_on_and_beside_a_boundary(dtype, seed, most_leaves, shape, n_rows):
+def test_verdicts_on_and_beside_a_boundary(kind, dtype, seed, most_leaves, shape, n_rows):
     random = np.random.default_rng(seed)
     trees, X, sums = draw_model(random, most_leaves, *shape, dtype, n_rows)
     rule, verdicts, n_members = rule_through_rows(random, sums)
-    kernel, job = ByteParallel(trees), Job(rule.arrays, rule, dtype, Values.NAN)
+    kernel, job = kind(trees), Job(rule.arrays, rule, dtype, Values.NAN)
     X.flags.writeable = False
     for with_scores in (False, True):
         out = Outcome.empty(n_rows, trees.n_scores, with_scores)
@@ -112,6 +114,32 @@ def test_verdicts_on_and_beside_a_boundary(dtype, seed, most_leaves, shape, n_ro
         assert_array_equal(out.verdicts, verdicts)
         assert_array_equal(out.n_members, n_members)
     assert_array_equal(out.scores, sums[n_members, np.arange(n_rows)])
+
+
+def test_a_tile_whose_rows_all_reach_different_leaves():
+    """Each tree is complete, with a level for each bit of a row's number, so every slot is used."""
+    depth, n_trees, random = 11, 9, np.random.default_rng(0)
+    nodes = np.arange(2 ** (depth + 1) - 1)
+    left = np.where(nodes < 2**depth - 1, 2 * nodes + 1, -1)
+    level = np.minimum(np.frexp(nodes + 1)[1] - 1, depth - 1)
+    linked = [
+        LinkedTree(
+            left,
+            np.where(left < 0, -1, left + 1),
+            level,
+            np.full(len(nodes), 0.5),
+            left < -1,
+            values,
+        )
+        for values in random.normal(size=(n_trees, 2**depth, 1))
+    ]
+    trees = build_ensemble(linked, depth, n_trees, np.zeros(1), aggregation="boosting")
+    numbers = random.permutation(512)
+    X = ((numbers[:, None] >> np.arange(depth)) & 1).astype(np.float32)
+    X.flags.writeable = False
+    out = Outcome.empty(len(X), 1, with_scores=True)
+    assert SortedBytes(trees).run(X, Job(RuleArrays.asking(0, n_trees), None, np.float32), out)
+    assert_array_equal(out.scores, sum(leaf_values(tree, X) for tree in linked))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

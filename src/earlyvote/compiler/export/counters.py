@@ -46,7 +46,7 @@ def lower_counters(shared: Shared, model: Model) -> Features:
     (image, slots, _), step = shared, model.steps[-1]
     assert isinstance(step, Counters)
     assert isinstance(model.scorer, TreeScorer)
-    tables = CounterTables(len(step.numbers), step.flags, step.projections)
+    tables = CounterTables(range(len(step.numbers)), step.flags, step.projections)
     gathered = image.buffer((len(step.numbers) + len(step.hashed), image.block_rows), np.float32)
     calls = []
     if len(model.steps) > 1:

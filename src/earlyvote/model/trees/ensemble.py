@@ -375,29 +375,35 @@ class TreeEnsemble(Splits):
         return replace(self, intercept=self.intercept[-1:], values=values, are_votes=False)
 
     def segment(self, first: int, end: int) -> Self:
-        """Return members ``first`` to ``end``, of trees with one score and no linear leaves."""
-        per_member = self.grouping.trees_per_member
-        starts = self.starts[first * per_member : end * per_member + 1]
-        nodes = slice(starts[0], starts[-1])
-        leaves = slice(*self.leaf_starts[[first * per_member, end * per_member]])
+        """Return members ``first`` to ``end``, of trees without linear leaves or votes."""
+        _, n_members, per_member, _ = self.grouping
+        member = np.arange(self.n_trees) // per_member % n_members
+        is_kept, sizes = (first <= member) & (member < end), np.diff(self.starts)
+        nodes = np.flatnonzero(is_kept.repeat(sizes))
+
+        def kept(by_node: NDArray[Any]) -> NDArray[Any]:
+            return by_node[nodes] if len(by_node) else by_node
+
         used, value_row = np.unique(self.value_row[nodes], return_inverse=True)
-        listed = self.category_starts[nodes.start : nodes.stop + 1]
-        if len(listed) == 0 or listed[0] == listed[-1]:
-            listed = listed[:0]
+        counts, listed, leaf_cover = np.diff(self.category_starts), self.categories, self.leaf_cover
+        if len(listed):
+            listed = listed[is_kept.repeat(sizes).repeat(counts)]
+        if len(leaf_cover):
+            leaf_cover = leaf_cover[is_kept.repeat(np.diff(self.leaf_starts))]
         return replace(
             self,
-            starts=starts - starts[0],
-            feature=self.feature[nodes],
-            threshold=self.threshold[nodes],
-            missing_right=self.missing_right[nodes],
+            starts=np.append(0, sizes[is_kept].cumsum()),
+            feature=kept(self.feature),
+            threshold=kept(self.threshold),
+            missing_right=kept(self.missing_right),
             n_members=end - first,
             value_row=value_row.astype(np.int32),
             values=self.values[used],
-            reach=self.reach[nodes],
-            leaf_cover=self.leaf_cover[leaves],
-            hash_seeds=self.hash_seeds[nodes],
-            category_starts=listed - listed[:1],
-            categories=self.categories[slice(*listed[[0, -1]]) if len(listed) else slice(0)],
+            reach=kept(self.reach),
+            leaf_cover=leaf_cover,
+            hash_seeds=kept(self.hash_seeds),
+            category_starts=np.append(0, kept(counts).cumsum()) if len(listed) else counts[:0],
+            categories=listed,
         )
 
     def to_record(self) -> Record:

@@ -18,6 +18,7 @@ from earlyvote.runtime.trees.direct import PreparedCalls
 from earlyvote.runtime.trees.kernels.choice import Block, KernelSet, MakeKernels, cpu_kernels
 from earlyvote.runtime.trees.kernels.kernel import Job, OneCall, Values
 from earlyvote.runtime.trees.offsets import read_offsets
+from earlyvote.runtime.trees.prefixes import FEWEST_ROWS, Prefix, choose_prefixes
 from earlyvote.support.aliases import RowsLike
 from earlyvote.support.threads import count_threads, run_blocks, split_rows
 
@@ -27,6 +28,9 @@ _DIRECT_NANOSECONDS = 4 * _THREAD_NANOSECONDS
 _UNPLANNED_ROWS = 8
 _DIRECT_ROWS = range(16, 1025)  # The range in which `DirectCall.most_rows` is chosen.
 _DIRECT_CELLS = 1 << 16
+# Limits on a block that goes through prefixes. It is large, so that its open rows still fill tiles.
+_HELD_ROWS, _HELD_CELLS = 1 << 15, 1 << 22
+_MOST_RULES = 8  # A report tries many.
 
 
 class TreeEngine(Engine):
@@ -39,6 +43,7 @@ class TreeEngine(Engine):
         self.schema, self.trees, self._make_kernels = scorer.schema, scorer.trees, make_kernels
         self.kernels = KernelSet(self.trees, make_kernels)
         self._every_member = RuleArrays.asking(0, self.n_members)
+        self._chosen_prefixes: dict[tuple[StopRule | None, bool], list[Prefix]] = {}
 
     @cached_property
     def _sparse(self) -> tuple[KernelSet, UsedColumns]:
@@ -76,7 +81,40 @@ class TreeEngine(Engine):
         with_scores: bool,
     ) -> Outcome:
         rows = read_rows(X, self.schema)
-        return self._run(rows, self.job(rule, rows.precision), break_ties, n_jobs, with_scores)
+        job = self.job(rule, rows.precision)
+        if not (prefixes := self._prefixes(rows, job)):
+            return self._run(rows, job, break_ties, n_jobs, with_scores)
+        outcome = Outcome.empty(rows.n_rows, self.n_scores, with_scores)
+
+        def run_block(start: int, stop: int) -> None:
+            held, out = rows.hold(start, stop), outcome.part(start, stop)
+            left = np.arange(stop - start)
+            for kernels, own_rule, columns in prefixes:
+                read = held if columns is None else held.on_columns(columns)
+                own_job = self.job(own_rule, rows.precision)
+                out.put(left, found := self._run(read, own_job, None, 1, with_scores, kernels))
+                if len(still_open := found.rows_with(NEAR_TIE)) == 0:
+                    return
+                held, left = held.take(still_open), left[still_open]
+            out.put(left, self._run(held, job, break_ties, 1, with_scores))
+
+        n_threads = count_threads(n_jobs, rows.n_rows // FEWEST_ROWS)
+        largest = _HELD_ROWS
+        if not rows.computes_columns:
+            largest = min(max(_HELD_CELLS // self.schema.n_columns, 1), largest)
+        run_blocks(run_block, split_rows(rows.n_rows, largest, n_threads), n_threads)
+        return outcome
+
+    def _prefixes(self, rows: Rows, job: Job) -> list[Prefix]:
+        if rows.n_rows < FEWEST_ROWS or isinstance(rows, SparseRows):
+            return []
+        key = job.rule, rows.computes_columns
+        if (found := self._chosen_prefixes.get(key)) is None:
+            if len(self._chosen_prefixes) >= _MOST_RULES:
+                self._chosen_prefixes.clear()
+            found = choose_prefixes(self.kernels, self._make_kernels, job, rows.computes_columns)
+            self._chosen_prefixes[key] = found
+        return found
 
     def job(self, rule: StopRule | None, precision: type) -> Job:
         return Job(self._every_member if rule is None else rule.arrays, rule, precision)
@@ -88,9 +126,10 @@ class TreeEngine(Engine):
         break_ties: BreakTies | None,
         n_jobs: int | None,
         with_scores: bool,
+        prefix: KernelSet | None = None,
     ) -> Outcome:
         outcome = Outcome.empty(rows.n_rows, self.n_scores, with_scores)
-        kernels = self.kernels_for(rows)
+        kernels = prefix or self.kernels_for(rows)
 
         def run_block(start: int, stop: int) -> None:
             part, out = job.for_rows(slice(start, stop)), outcome.part(start, stop)
@@ -137,7 +176,7 @@ class TreeEngine(Engine):
     ) -> tuple[list[tuple[int, int]], int]:
         """Return the blocks, and the number of threads that should share them."""
         cost, cheapest = kernels.estimate(rows.n_rows, job)
-        sizes, row_bytes = cheapest.block_rows, 4 * self.schema.n_columns
+        sizes, row_bytes = cheapest.block_rows, 4 * rows.schema.n_columns
         if isinstance(rows, SparseRows):
             row_bytes = 8 * rows.row_entries
         fitting = rows.block_bytes // (row_bytes + 8 * self.n_scores) // sizes.step * sizes.step

@@ -38,7 +38,8 @@ from earlyvote.support.jit.tables import has_extension, pick
 from earlyvote.support.jit.types import Lanes, Pointer
 
 MAX_CUTS = 2**15
-_MOST_LEVELS = 8
+_MOST_LEVELS, _CELLS_PER_CUT = 8, 4
+_FEW_CUTS = 24  # Up to this many, comparing a value with every cut is quicker than a search.
 _COUNTED = 16  # One value is compared with this many cuts at once, as a search would mispredict.
 UNUSED, ONE_CUT, GRID, SEARCH = range(4)
 COLUMN = np.dtype(
@@ -120,7 +121,7 @@ def choose_coding(cuts: NDArray[np.floating], widest_grid: int = MAX_CUTS) -> Co
     # Any monotonic map to cells is exact, as long as thresholds and values use the same one. The
     # grid leaves out a few extreme thresholds, which would squeeze the rest into a few cells.
     low, high = cuts[[len(cuts) // 1000, -1 - len(cuts) // 1000]].clip(-1e38, 1e38)
-    top = 2 * len(cuts)
+    top = _CELLS_PER_CUT * len(cuts)
     scale = float(np.clip(top / (np.float64(high) - low), 1e-30, 1e30))
     cell = np.clip((cuts - low) * np.float32(scale), 0, top).astype(np.int32)
     crowd = int(np.bincount(cell).max())
@@ -250,6 +251,8 @@ def code_column(
     """Fill ``codes`` (64,) for a column's ``values`` (64,). NaN gets 0."""
     if has_extension("avx512f") and column.levels:
         _search_levels(values, pointer(cuts, column.cuts + column.levels), column.n_bits, codes)
+    elif column.kind == SEARCH and column.top <= _CELLS_PER_CUT * _FEW_CUTS:
+        _count_cuts(values, pointer(cuts, column.cuts), int(column.top) // _CELLS_PER_CUT, codes)
     elif column.kind == SEARCH:
         _search(values, column, cells, cuts, pointer(codes, 0))
     elif column.kind == GRID:
@@ -329,16 +332,35 @@ def _search(
     """`code_column` by finding each value's grid cell, then searching that cell's thresholds."""
     for row in range(0, 64, 16):
         store(codes, row, _grid_cells(load(values, row, 16), column))
+    stride, own = np.int64(column.stride), pointer(cuts, column.cuts)
+    firsts = pointer(cells, column.cells)
+    if stride < 8:  # Comparing with all of a cell's cuts at once is quicker than any gather.
+        for row in range(64):
+            first = np.int64(firsts[codes[row]])
+            codes[row] = first + count_bits(to_bits(load(own, first, 8) < values[row]))
+        return
     for row in range(64):
-        codes[row] = pointer(cells, column.cells)[codes[row]]
-    stride = np.int64(column.stride)
-    while stride > 0:
-        ahead = pointer(cuts, column.cuts + stride - 1)
+        codes[row] = firsts[codes[row]]
+    while stride >= 8:
         for row in range(0, 64, 16):
             code = load(codes, row, 16)
-            is_above = load(values, row, 16) > gather(ahead, code)
+            is_above = load(values, row, 16) > gather(pointer(own, stride - 1), code)
             store(codes, row, code + select(is_above, full(16, stride, np.int32), 0))
         stride >>= 1
+    for row in range(64):
+        codes[row] += count_bits(to_bits(load(own, codes[row], 8) < values[row]))
+
+
+@helper
+def _count_cuts(
+    values: Pointer[np.floating], cuts: Pointer[np.floating], n_cuts: int, codes: NDArray[np.int32]
+) -> None:
+    """`code_column` by comparing the values with every threshold."""
+    for row in range(0, 64, 32):
+        given, code = load(values, row, 32), full(32, 0, np.int32)
+        for index in range(n_cuts):
+            code = code - select(given > cuts[index], full(32, -1, np.int32), 0)
+        store(codes, row, code)
 
 
 @helper

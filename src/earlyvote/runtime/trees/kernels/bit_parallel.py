@@ -29,9 +29,8 @@ from earlyvote.runtime.trees.kernels.branches import (
     Branches,
     BranchWork,
     branch_request,
-    follow_branches,
+    count_branch_votes,
     link_branches,
-    sort_rows,
 )
 from earlyvote.runtime.trees.kernels.costs import (
     BIN_COLUMN_COST,
@@ -54,6 +53,7 @@ from earlyvote.runtime.trees.kernels.program import (
     compile_program,
     compile_tests,
 )
+from earlyvote.runtime.trees.kernels.sorting import SORT_COST, SORTING_EXPONENT, sort_rows
 from earlyvote.runtime.trees.kernels.tiles import (
     at_least,
     bin_block,
@@ -82,9 +82,7 @@ from earlyvote.support.jit.types import Lanes, Pointer
 
 MAX_TREES = 2**15 - 2
 _SPLIT_COST, _TALLY_COST = 3.0, 8.0
-_BRANCH_COST, _SORT_COST = 8.0, 30.0
-# The number of splits that a sorted tile reaches falls as this power of the number of tiles.
-_SORTING_EXPONENT = 0.25
+_BRANCH_COST = 6.0
 # Without a rule, there is one check and every row exits. The table needs a column for each count
 # that the runner-up can have, which is at most half the votes.
 _NONE_NEEDED = np.zeros((1, MAX_TREES // 2 + 1), np.int32)
@@ -156,7 +154,9 @@ class SortedBits(BitParallel):
         trees, n_tallies = self.trees, self.trees.n_scores + (not self.trees.whole_votes)
         if (compiled := compile_tests(trees, n_tallies, 0, 0)) is None:
             return None
-        return compiled[0], link_branches(trees, compiled[1])
+        (program, tests), tallies = compiled, np.minimum(trees.value_row, trees.n_scores)
+        branches = link_branches(trees, tallies, np.arange(len(tests)), tests)
+        return branches and (program, branches)
 
     @cached_property
     def program(self) -> Program | None:
@@ -179,10 +179,10 @@ class SortedBits(BitParallel):
         return float(-np.expm1(-TILE * reach).sum()) / n_trees
 
     def _tile_cost(self, n_rows: int) -> float:
-        return float(_BRANCH_COST * self._splits_reached / (n_rows / TILE) ** _SORTING_EXPONENT)
+        return float(_BRANCH_COST * self._splits_reached / (n_rows / TILE) ** SORTING_EXPONENT)
 
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
-        sorting = _SORT_COST + BIN_COLUMN_COST * self.trees.n_features
+        sorting = SORT_COST + BIN_COLUMN_COST * self.trees.n_features
         return super().cost(n_rows, job) + n_rows * sorting
 
 
@@ -250,7 +250,7 @@ def _count_tiles(
 
     codings, verdicts = program.codings, out.verdicts
     if branches is not None:
-        sort_rows(X, branches, rows, branch_work)
+        sort_rows(X, branches.guide, rows, branch_work.buckets, branch_work.counts)
     n_open = bin_block(
         X, codings, state, stride, n_code_planes, rows, verdicts, binning_work, branches is not None
     )
@@ -275,7 +275,7 @@ def _count_tiles(
             else:
                 members, n_rows = order[asked : checks[check]], min(TILE, n_open - first)
                 counting = counters, n_tallies, n_bits
-                follow_branches(branches, members, n_rows, sets, *counting, branch_work)
+                count_branch_votes(branches, members, n_rows, sets, *counting, branch_work)
             for plane in range(n_code_planes, n_live, WORDS):
                 square = pointer(planes, plane * WORDS)
                 transpose(square, WORDS, pointer(tile, plane), stride, WORDS)

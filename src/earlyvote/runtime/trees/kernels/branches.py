@@ -1,11 +1,12 @@
-"""The traversal of the sorted-bits kernel, which skips the splits that no row of a tile reaches.
+"""The traversal of the two sorted kernels, which skips the splits that no row of a tile reaches.
 
-In a large tree, most splits receive none of a tile's rows, especially if those rows are similar. So
-a block is first sorted by where its rows end in one tree, the *guide*. A tile then goes down seven
-trees at once, a level at a time, and keeps only the splits whose sets are not empty. A step costs
-two or three times as much as in `bit_parallel`, so this pays for large trees and large batches.
+In a large tree, most splits receive none of 512 rows, especially if those rows are similar (see
+`sorting`). The rows go down several trees at once, a level at a time, and only the splits whose
+sets are not empty run. A split then costs about twice as much as where all of them run, so this
+pays for large trees and large batches.
 
-A *link* identifies a node: a split by its number, or a leaf by `_LEAF_LINK` plus its tally's index.
+A *link* identifies a node: a split by its number, or a leaf by `LEAF_LINK` plus a number that the
+kernel gives it. On the way down, three more bits say which of the trees the node is in.
 """
 
 from typing import NamedTuple
@@ -13,116 +14,160 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.model.trees.ensemble import LEAF, Splits, TreeEnsemble
-from earlyvote.runtime.trees.kernels.pieces import leaf_runs
+from earlyvote.model.trees.ensemble import TreeEnsemble
 from earlyvote.runtime.trees.kernels.program import TILE, WORDS
+from earlyvote.runtime.trees.kernels.sorting import Guide, make_guide, sorting_request
+from earlyvote.runtime.trees.kernels.tiles import at_least
 from earlyvote.runtime.trees.kernels.work import Request
 from earlyvote.support.jit.decorators import helper, inlined
-from earlyvote.support.jit.simd import any_bit, full, load, pointer, prefetch, store
+from earlyvote.support.jit.simd import (
+    any_bit,
+    full,
+    load,
+    lowest_bit,
+    pointer,
+    prefetch,
+    store,
+    to_bits,
+    view,
+)
 from earlyvote.support.jit.types import Lanes, Pointer
 
-_LEAF_LINK, _LOW = 1 << 31, (1 << 32) - 1
+_TREE_BIT = 28
+LEAF_LINK, MAX_NUMBER = 1 << 31, (1 << _TREE_BIT) - 1
 # One level of one tree has too few nodes to keep the processor busy. Seven votes fit in three bits.
-_TREES_AT_ONCE = 7
-# The most non-empty nodes in a level, plus padding so that two levels use different cache sets.
-_LEVEL = _TREES_AT_ONCE * TILE + 21
-_EMPTY, _SINKS = 2 * _LEVEL, 2 * _LEVEL + 1  # Indices into `BranchWork.sets`.
-_BUCKETS, _MOST_LEVELS = 4096, 14
-_GUIDE = np.dtype([("feature", "u4"), ("threshold", "f4"), ("left", "u4"), ("bucket", "u4")])
+TREES_AT_ONCE = 7
+# The most children in a level, plus padding so that two levels use different cache sets.
+_LEVEL = 2 * TREES_AT_ONCE * TILE + 85
+FIRST_END = 2 * _LEVEL
+"""The first slot after those of the two levels."""
 
 
 class Branches(NamedTuple):
-    splits: NDArray[np.int64]
-    """(2 * n_splits,) For each split, two 32-bit links, then the three 16-bit sets of its test."""
+    splits: NDArray[np.uint16]
+    """(n_splits, 8) Two 32-bit links, then the sets ``(more, same, rest)`` of the split's test."""
     roots: NDArray[np.uint32]
     """(n_trees,) The link to each tree's root."""
-    guide: NDArray[np.void]
-    """The nodes of the tree that sorts the rows, of dtype `_GUIDE`. A leaf links to itself."""
-    n_levels: int
-    """How many levels of the guide the rows go down."""
+    guide: Guide
 
 
 class BranchWork(NamedTuple):
-    sets: NDArray[np.uint64]
-    """The sets of two levels of splits, then an empty set, then a sink for each tree and tally."""
-    links: NDArray[np.int64]
-    """(2 * _LEVEL,) The splits of those two levels. The upper 32 bits are the tree's first sink."""
+    held: NDArray[np.uint64]
+    """(n_slots * WORDS,) The rows at two levels of nodes, and then at each tree's ends."""
+    links: NDArray[np.uint32]
+    """(n_slots,) Each slot's node."""
+    is_reached: NDArray[np.uint8]
+    """(FIRST_END,) Whether a slot holds any row."""
+    waiting: NDArray[np.uint32]
+    """(TREES_AT_ONCE * TILE,) The slots of the splits that run next."""
+    next_ends: NDArray[np.int64]
+    """(TREES_AT_ONCE,) Each tree's first free slot, or its first sink."""
     buckets: NDArray[np.uint32]
-    """(n_rows,) Each row's node in the guide, and then its bucket."""
+    """This and the next are for `sort_rows`."""
     counts: NDArray[np.uint32]
-    """(_BUCKETS,)"""
 
 
-def branch_request(n_rows: int, n_tallies: int) -> Request:
-    """Return the sizes of the arrays in a `BranchWork`."""
-    sets = (_SINKS + _TREES_AT_ONCE * n_tallies) * WORDS, np.uint64
-    return sets, (2 * _LEVEL, np.int64), (n_rows, np.uint32), (_BUCKETS, np.uint32)
+def branch_request(n_rows: int, n_ends: int) -> Request:
+    """Return the sizes of the arrays in a `BranchWork`, with ``n_ends`` slots for each tree."""
+    n_slots = FIRST_END + TREES_AT_ONCE * n_ends
+    slots = (n_slots * WORDS, np.uint64), (n_slots, np.uint32), (FIRST_END, np.uint8)
+    lists = (TREES_AT_ONCE * TILE, np.uint32), (TREES_AT_ONCE, np.int64)
+    return *slots, *lists, *sorting_request(n_rows)
 
 
-def link_branches(trees: TreeEnsemble, tests: NDArray[np.uint16]) -> Branches:
-    """Build the layout. ``tests`` (n_splits, 1 or 3) comes from `compile_tests`."""
+def link_branches(
+    trees: TreeEnsemble,
+    leaf_numbers: NDArray[np.integer],
+    owner: NDArray[np.integer],
+    tests: NDArray[np.integer],
+) -> Branches | None:
+    """Build the layout. Return None if there are too many tests or leaves for a link.
+
+    ``tests`` (n_tests, 1 or 3) holds word offsets, and ``owner`` (n_tests,) each test's split, in
+    ascending order. Every split has a test. ``leaf_numbers`` has an entry for each node.
+    """
+    if max(len(tests), leaf_numbers.max()) > MAX_NUMBER:
+        return None
     splits, left = trees.splits()
-    links = np.minimum(trees.value_row, trees.n_scores).astype(np.uint32) + np.uint32(_LEAF_LINK)
-    links[splits] = np.arange(len(splits))
-    fields = np.zeros(len(splits), [("links", np.uint32, 2), ("test", np.uint16, 4)])
-    fields["links"], fields["test"][:, :3] = np.column_stack([links[left], links[left + 1]]), tests
-    n_levels = min(round(trees.mean_depth), _MOST_LEVELS)
-    return Branches(fields.view(np.int64), links[trees.starts[:-1]], _guide(trees), n_levels)
+    links = leaf_numbers.astype(np.uint32) + np.uint32(LEAF_LINK)
+    links[splits] = np.flatnonzero(np.diff(owner, prepend=-1))
+    fields = np.zeros((len(tests), 8), np.uint16)
+    fields[:, 4:7], children = tests, fields.view(np.uint32)
+    # A row that fails a test tries the split's next one, and goes left only after the last.
+    is_last = np.diff(owner, append=-1) != 0
+    children[:, 0] = np.where(is_last, links[left[owner]], np.arange(1, len(owner) + 1))
+    children[:, 1] = links[left[owner] + 1]
+    return Branches(fields, links[trees.starts[:-1]], make_guide(trees))
 
 
-def _guide(trees: TreeEnsemble) -> NDArray[np.void]:
-    """Make the guide from the first tree. A node's bucket follows the share of rows to its left."""
-    own = slice(trees.starts[1])
-    tree = Splits(
-        trees.n_features,
-        trees.starts[:2],
-        trees.feature[own],
-        trees.threshold[own],
-        trees.missing_right[own],
-    )
-    (splits, left), first_leaf, is_leaf = tree.splits(), leaf_runs(tree).first, tree.feature == LEAF
-    shares = np.bincount(first_leaf[is_leaf] + 1, trees.reach[own][is_leaf]).cumsum()
-    guide = np.zeros(len(is_leaf), _GUIDE)
-    guide["feature"] = tree.feature.clip(0)
-    guide["threshold"] = np.where(is_leaf, np.inf, tree.threshold)
-    guide["left"] = np.arange(len(guide))
-    guide["left"][splits] = left
-    guide["bucket"] = (_BUCKETS * shares[first_leaf]).clip(0, _BUCKETS - 1)
-    return guide
-
-
-@helper
-def sort_rows(
-    X: NDArray[np.float32], branches: Branches, rows: Pointer[np.int32], work: BranchWork
-) -> None:
-    """Fill ``rows`` (n_rows,) with the row numbers of X, sorted by their bucket in the guide."""
-    guide, width, counts = branches.guide, X.shape[1], pointer(work.counts, 0)
-    for bucket in range(_BUCKETS):
-        counts[bucket] = 0
-    for first in range(0, len(X), 64):
-        at, cells = pointer(work.buckets, first), pointer(X, first * width)
-        n_rows = min(64, len(X) - first)
-        for line in range(0, 64 * width, 16):
-            prefetch(cells, 64 * width + line)
-        for row in range(n_rows):
-            at[row] = 0
-        for _ in range(branches.n_levels):
-            for row in range(n_rows):
-                node = guide[at[row]]
-                at[row] = node.left + (cells[row * width + node.feature] > node.threshold)
-        for row in range(n_rows):
-            at[row] = guide[at[row]].bucket
-            counts[at[row]] += 1
-    total, buckets = 0, pointer(work.buckets, 0)
-    for bucket in range(_BUCKETS):
-        counts[bucket], total = total, total + counts[bucket]
-    for row in range(len(X)):
-        rows[counts[buckets[row]]] = row
-        counts[buckets[row]] += 1
+@inlined
+def start_tree(tree: int, root: int, rows: Lanes, first_end: int, work: BranchWork) -> None:
+    """Put ``rows`` at the ``root`` of one of the trees that `follow_branches` will run together."""
+    store(work.held, tree * WORDS, rows)
+    work.links[tree], work.is_reached[tree] = root | tree << _TREE_BIT, 1
+    work.next_ends[tree] = first_end
 
 
 @helper
 def follow_branches(
+    splits: NDArray[np.uint16],
+    sets: Pointer[np.uint64],
+    n_trees: int,
+    has_sinks: bool,
+    work: BranchWork,
+) -> None:
+    """Take the rows down ``n_trees``, after `start_tree`. The splits' tests read ``sets``.
+
+    With ``has_sinks``, a leaf adds its rows to the sink of its number, counted from its tree's
+    ``first_end``. Otherwise, each leaf that is reached takes its tree's next free slot.
+    """
+    held, links, waiting = pointer(work.held, 0), pointer(work.links, 0), pointer(work.waiting, 0)
+    is_reached, level, n_nodes = pointer(work.is_reached, 0), 0, n_trees
+    while n_nodes:
+        n_waiting = 0
+        for first in range(level, level + n_nodes, 64):
+            reached = to_bits(load(is_reached, first, 64) > 0)
+            reached &= ~np.uint64(0) >> np.uint64(max(first + 64 - level - n_nodes, 0))
+            are_leaves = to_bits(load(links, first, 64) >= LEAF_LINK)
+            _reach_leaves(first, reached & are_leaves, has_sinks, work)
+            reached &= ~are_leaves
+            while reached:
+                waiting[n_waiting] = slot = first + lowest_bit(reached)
+                prefetch(splits, 8 * (links[slot] & MAX_NUMBER))
+                reached, n_waiting = reached & reached - np.uint64(1), n_waiting + 1
+        level, n_nodes = _LEVEL - level, 2 * n_waiting
+        # Every child gets a slot, even if it is empty. If a store's address depended on the rows,
+        # each split would wait for the one before.
+        for index in range(n_waiting):
+            link, child = links[waiting[index]], level + 2 * index
+            split = pointer(splits, 8 * (link & MAX_NUMBER))
+            rows = load(held, np.int64(waiting[index]) * WORDS, WORDS)
+            right = rows & at_least(sets, pointer(split, 4))
+            store(links, child, view(load(split, 0, 4), np.uint32) | link & 7 << _TREE_BIT)
+            store(held, child * WORDS, rows ^ right)
+            store(held, (child + 1) * WORDS, right)
+            is_reached[child], is_reached[child + 1] = any_bit(rows ^ right), any_bit(right)
+
+
+@inlined
+def _reach_leaves(first: int, leaves: np.uint64, has_sinks: bool, work: BranchWork) -> None:
+    """Pass on the rows of up to 64 slots, from ``first`` on, whose bit is set in ``leaves``."""
+    held, links = pointer(work.held, 0), pointer(work.links, 0)
+    while leaves:
+        slot, leaves = first + lowest_bit(leaves), leaves & leaves - np.uint64(1)
+        link = np.int64(links[slot])
+        next_end, number = pointer(work.next_ends, link >> _TREE_BIT & 7), link & MAX_NUMBER
+        if has_sinks:
+            sink = pointer(held, (next_end[0] + number) * WORDS)
+            store(sink, 0, load(sink, 0, WORDS) | load(held, slot * WORDS, WORDS))
+        else:
+            end = next_end[0]
+            store(held, end * WORDS, load(held, slot * WORDS, WORDS))
+            links[end], next_end[0] = number, end + 1
+
+
+@helper
+def count_branch_votes(
     branches: Branches,
     members: NDArray[np.int32],
     n_rows: int,
@@ -134,56 +179,24 @@ def follow_branches(
 ) -> None:
     """Add the votes of ``members`` (n_trees,) to the counters of a tile's first ``n_rows``.
 
-    ``counters`` is (n_bits, n_tallies, WORDS). Several trees are run together, a level at a time.
+    ``counters`` is (n_bits, n_tallies, WORDS). A leaf's number is its tally.
     """
-    held, links, splits = pointer(work.sets, 0), pointer(work.links, 0), pointer(branches.splits, 0)
+    held = pointer(work.held, 0)
     for word in range(WORDS):
         held[word] = ~np.uint64(0) >> np.uint64(max(64 * word + 64 - n_rows, 0) & 63)
         held[word] *= np.uint64(64 * word < n_rows)
-    all_rows, n_trees = load(held, 0, WORDS), len(members)
-    for first in range(0, n_trees, _TREES_AT_ONCE):
-        n_together, level, end = min(_TREES_AT_ONCE, n_trees - first), 0, 0
-        for place in range(_EMPTY, _SINKS + n_together * n_tallies):
-            store(held, place * WORDS, full(WORDS, 0, np.uint64))
-        for tree in range(n_together):
-            root, sinks = branches.roots[members[first + tree]], _SINKS + tree * n_tallies
-            end = _pass_to_node(all_rows, root, sinks, end, held, links, splits)
-        while end > level:
-            following = _LEVEL - level
-            for index in range(level, end):
-                split, sinks = pointer(splits, 2 * (links[index] & _LOW)), links[index] >> 32
-                rows, both, test = load(held, index * WORDS, WORDS), split[0], split[1]
-                same = load(sets, test >> 16 & 0xFFFF, WORDS) & load(sets, test >> 32, WORDS)
-                right = rows & (load(sets, test & 0xFFFF, WORDS) | same)
-                following = _pass_to_node(rows ^ right, both, sinks, following, held, links, splits)
-                following = _pass_to_node(right, both >> 32, sinks, following, held, links, splits)
-            level, end = _LEVEL - level, following
+    all_rows = load(held, 0, WORDS)
+    for first in range(0, len(members), TREES_AT_ONCE):
+        n_trees = min(TREES_AT_ONCE, len(members) - first)
+        for sink in range(FIRST_END, FIRST_END + n_trees * n_tallies):
+            store(held, sink * WORDS, full(WORDS, 0, np.uint64))
+        for tree in range(n_trees):
+            root = branches.roots[members[first + tree]]
+            start_tree(tree, root, all_rows, FIRST_END + tree * n_tallies, work)
+        follow_branches(branches.splits, sets, n_trees, True, work)
         for tally in range(n_tallies):
-            votes = pointer(held, (_SINKS + tally) * WORDS)
-            _count(votes, n_together, pointer(counters, tally * WORDS), n_tallies * WORDS, n_bits)
-
-
-@inlined
-def _pass_to_node(
-    rows: Lanes,
-    link: int,
-    sinks: int,
-    end: int,
-    held: Pointer[np.uint64],
-    links: Pointer[np.int64],
-    splits: Pointer[np.int64],
-) -> int:
-    """Pass ``rows`` to the node at ``link``, and return the new end of the list of splits.
-
-    A leaf adds the rows to its sink. A split is appended at ``end``, unless it gets no rows.
-    """
-    # Bit masks replace the conditions, because branches here would be unpredictable.
-    node, is_leaf = np.int64(link) & _LEAF_LINK - 1, -(np.int64(link) >> 31 & 1)
-    earlier = load(held, (_EMPTY + (sinks + node - _EMPTY & is_leaf)) * WORDS, WORDS)
-    store(held, (end + (sinks + node - end & is_leaf)) * WORDS, earlier | rows)
-    links[end] = sinks << 32 | node
-    prefetch(splits, 2 * node)
-    return int(end + (np.int64(any_bit(rows)) & ~is_leaf))
+            votes = pointer(held, (FIRST_END + tally) * WORDS)
+            _count(votes, n_trees, pointer(counters, tally * WORDS), n_tallies * WORDS, n_bits)
 
 
 @inlined

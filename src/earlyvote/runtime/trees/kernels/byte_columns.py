@@ -18,6 +18,7 @@ from earlyvote.runtime.trees.kernels.binning import (
     finite_rows,
     turn_columns,
 )
+from earlyvote.runtime.trees.kernels.byte_tests import CODES, ByteBinning
 from earlyvote.runtime.trees.kernels.category_flags import (
     BY_CATEGORY,
     BY_SPLIT,
@@ -30,7 +31,7 @@ from earlyvote.runtime.trees.kernels.category_flags import (
 from earlyvote.runtime.trees.kernels.kernel import Job, OneCall, Values
 from earlyvote.runtime.trees.kernels.oblivious import Levels, find_levels
 from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
-from earlyvote.runtime.trees.kernels.steps import CODES, TILE, ByteBinning, Steps, compile_steps
+from earlyvote.runtime.trees.kernels.steps import TILE, Steps, compile_steps
 from earlyvote.support.jit.decorators import helper, inlined
 from earlyvote.support.jit.simd import (
     convert,
@@ -77,8 +78,12 @@ class OnBytes(OneCall):
         return made[key]
 
     def supports(self, job: Job) -> bool:
-        # These kernels evaluate members in the original order, and test only margins and cuts.
-        return not (self.trees.are_votes or self.trees.has_slopes or len(self.trees.hash_seeds))
+        return runs_on_bytes(self.trees)
+
+
+def runs_on_bytes(trees: TreeEnsemble) -> bool:
+    """These kernels evaluate members in the original order, and test only margins and cuts."""
+    return not (trees.are_votes or trees.has_slopes or len(trees.hash_seeds))
 
 
 @helper

@@ -25,18 +25,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.inputs.sparse import Entries
-from earlyvote.model.rules.stop_rule import NEAR_TIE, OPEN, RuleArrays
+from earlyvote.model.rules.stop_rule import OPEN, RuleArrays
 from earlyvote.runtime.outcome import Outcome
 from earlyvote.runtime.trees.kernels.binning import (
     BinningWork,
     binning_request,
-    picked_rows,
-    whole_rows,
 )
-from earlyvote.runtime.trees.kernels.byte_columns import OnBytes, bin_rows
+from earlyvote.runtime.trees.kernels.byte_columns import OnBytes
 from earlyvote.runtime.trees.kernels.byte_splits import BATCH, find_leaves_by_bytes
+from earlyvote.runtime.trees.kernels.byte_tests import ByteBinning
+from earlyvote.runtime.trees.kernels.costs import ByProcessor
 from earlyvote.runtime.trees.kernels.kernel import Job
-from earlyvote.runtime.trees.kernels.lookup import add_leaves, add_wide_leaves
+from earlyvote.runtime.trees.kernels.lookup import (
+    add_leaves,
+    add_singly,
+    add_wide_leaves,
+    fits_registers,
+)
 from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.runtime.trees.kernels.rounded_leaves import NOT_ROUNDED, RoundedLeaves, add_rounded
 from earlyvote.runtime.trees.kernels.split_sets import (
@@ -47,17 +52,18 @@ from earlyvote.runtime.trees.kernels.split_sets import (
 )
 from earlyvote.runtime.trees.kernels.steps import (
     TILE,
-    ByteBinning,
     ByteTrees,
 )
 from earlyvote.runtime.trees.kernels.tile_checks import (
-    SPARE_PLACES,
     Tiles,
+    bin_tiles,
     close_gaps,
+    count_ties,
     judge_tile,
-    offset,
     record_scores,
     record_stopped,
+    start_tiles,
+    tile_request,
 )
 from earlyvote.runtime.trees.kernels.work import Request, WorkArrays
 from earlyvote.support.jit.decorators import deferrable, helper, inlined, kernel
@@ -71,30 +77,31 @@ from earlyvote.support.jit.simd import (
 from earlyvote.support.jit.tables import has_extension
 from earlyvote.support.jit.types import Pointer
 
-_SPLIT_COST, _TREE_COST = 2.8, 40.0  # Per tile, including the lookup of leaf values.
-_MOVE_COST = 128.0  # For moving one value of every row in a tile, a byte at a time.
-_COLUMN_COST, _SEARCH_COST = 16.0, 60.0  # For binning 64 rows.
+# For one tile: a split on bytes, a split on sets, and the lookup of one tree's values for a score.
+_BYTE_SPLIT_COST, _SET_SPLIT_COST = ByProcessor(2.8, 3.8, 15.0), ByProcessor(1.5, 1.7, 3.0)
+_LOOKUP_COST = ByProcessor(40.0, 50.0, 70.0)
+_NARROW_SHARE = 0.35  # What a narrow tile costs, as a share of a whole one.
+_SPLIT_COST, _TREE_COST = 2.8, 40.0  # The kernel's own, rougher costs, for when to move rows.
 _ROUNDED_SHARE = 0.4  # What a member costs with rounded leaves, as a share of its full cost.
 _NARROW = 64  # A tile with at most this many rows runs on this many lanes.
 _STRETCH_BYTES = 1 << 18
-# A limit on the rows that go through the checks together, so that their bytes stay in the cache.
-_BIN_BYTES = 1 << 21
 
 
 class ByteParallel(OnBytes):
     block_rows = range(PAIR, 1 << 14, PAIR)
 
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
-        n_tiles = n_rows // TILE + (n_rows % TILE > 0) * (1 if n_rows % TILE > _NARROW else 0.45)
+        n_tiles = n_rows // TILE + (n_rows % TILE > 0) * (
+            1 if n_rows % TILE > _NARROW else _NARROW_SHARE
+        )
         n_pieces, n_steps = self.member_size
-        per_member = _TREE_COST * n_pieces + _SPLIT_COST * n_steps
-        return n_tiles * job.middle_check * per_member
+        by_sets = n_rows > TILE and self._levels is None
+        splitting = (_SET_SPLIT_COST if by_sets else _BYTE_SPLIT_COST).here * n_steps
+        adding = _LOOKUP_COST.here * n_pieces * self.trees.width
+        return n_tiles * job.middle_check * (splitting + adding)
 
     def binning_cost(self, n_rows: int, job: Job) -> float:
-        if (steps := self.steps(job)) is None:
-            return np.inf
-        per_word = _COLUMN_COST * steps.n_byte_columns + _SEARCH_COST * steps.n_searches
-        return per_word * -(-n_rows // 64)
+        return np.inf if (steps := self.steps(job)) is None else steps.binning.cost(n_rows)
 
     @property
     def function(self) -> Callable[..., int]:
@@ -110,15 +117,9 @@ class ByteParallel(OnBytes):
     def request(self, n_rows: int, job: Job) -> Request:
         steps = self.steps(job)
         assert steps is not None
-        n_rows = min(n_rows, max(_BIN_BYTES // (steps.n_byte_columns or 1) & -PAIR, PAIR))
-        n_rows += -n_rows % (PAIR if n_rows > TILE else TILE)
-        bins = n_rows * steps.n_byte_columns, np.int8
-        sums = n_rows * self.trees.n_scores, self.trees.values.dtype.type
-        bits = n_rows // 64, np.uint64
-        lists = bits, bits, (2 * n_rows + SPARE_PLACES, np.uint32)
-        tiles = bins, sums, (n_rows, np.uint32), (n_rows, np.int32), *lists
+        tiles = tile_request(n_rows, steps.n_byte_columns, self.trees, fewest_tiles=1)
         leaves = (2 * BATCH * PAIR, np.uint8), (TILE, np.uint16)
-        own = *tiles, *leaves, (steps.sets.n_words, np.uint64), (64, np.uint64)
+        own = *tiles, *leaves, (steps.sets.n_words, np.uint64)
         return *own, *binning_request(self.trees.n_features, job.precision)
 
 
@@ -128,8 +129,6 @@ class _Work(NamedTuple):
     wide_leaves: NDArray[np.uint16]
     """(TILE,) One tile's leaves in an oblivious tree with more than 256 of them."""
     sets: NDArray[np.uint64]
-    picked: NDArray[np.uint64]
-    """(64,) For `bin_rows`."""
 
 
 class _Layout(NamedTuple):
@@ -179,15 +178,9 @@ def _score_tiles(
             listed[place] = earliest + place
         n_open, is_rounded = n_rows, may_round
         while n_open:
-            for first in range(0, n_open, 64):
-                if n_open == n_rows:
-                    rows = whole_rows(X, earliest + first, binning_work.padded)
-                else:
-                    rows = picked_rows(X, listed, n_open, first, binning_work.padded)
-                bins = pointer(tiles.bins, offset(first, layout.n_columns))
-                if not bin_rows(rows, binning, bins, binning_work, pointer(work.picked, 0)):
-                    return -1
-            _start_tiles(tiles, n_open, rounded.start if is_rounded else start)
+            if not bin_tiles(X, binning, tiles, n_open, n_open == n_rows, binning_work):
+                return -1
+            start_tiles(tiles, n_open, rounded.start if is_rounded else start)
             _run_rule(layout, tiles, work, n_open, start.shape[1], rule, is_rounded, out)
             # The rows that rounded leaves could not settle go round again, in full precision.
             n_open = 0
@@ -196,26 +189,7 @@ def _score_tiles(
                     listed[n_open] = row
                     n_open += 1
             is_rounded = False
-    n_ties = 0
-    for row in range(len(X)):
-        n_ties += pointer(verdicts, 0)[row] == NEAR_TIE
-    return n_ties
-
-
-@helper
-def _start_tiles(tiles: Tiles, n_rows: int, start: NDArray[np.float64]) -> None:
-    """Set the scores of the rows in the first ``n_rows`` places."""
-    n_scores, listed = start.shape[1], pointer(tiles.rows, 0)
-    for first in range(0, n_rows, TILE):
-        for score in range(n_scores):
-            sums = pointer(tiles.sums, first * n_scores + score * TILE)
-            given, intercept = pointer(start, score), start[0, score]
-            for lane in range(TILE):
-                sums[lane] = intercept
-            for lane in range(min(TILE, n_rows - first) if len(start) > 1 else 0):
-                sums[lane] = given[np.int64(listed[first + lane]) * n_scores]
-    for word in range(n_rows + 63 >> 6):
-        pointer(tiles.gaps, 0)[word] = 0
+    return count_ties(verdicts, len(X))
 
 
 @inlined
@@ -260,11 +234,8 @@ def _run_rule(
             n_open -= record_stopped(tiles, n_places, n_scores, rule, check, out)
             if n_open == 0:
                 break
-            # Close the gaps if moving rows costs less than running the remaining members.
-            moving = _MOVE_COST * (n_columns + n_scores) * n_open / n_places
-            if n_open < n_places and moving < member_cost * (checks[-1] - checks[check]):
-                close_gaps(tiles, n_places, n_columns, n_scores)
-                n_places = n_open
+            to_come = member_cost * (checks[-1] - checks[check])
+            n_places = close_gaps(tiles, n_places, n_open, n_columns, n_scores, to_come)
             begin = end
 
 
@@ -293,7 +264,9 @@ def _add_members(
         pieces = pointer(trees.first_pieces, group * n_members * per_member)
         for tree in range(pieces[first * per_member], pieces[end * per_member], BATCH):
             n_trees = min(BATCH, pieces[end * per_member] - tree)
-            leaf_starts = pointer(trees.leaf_starts, tree)
+            leaf_starts, n_leaves = pointer(trees.leaf_starts, tree), 0
+            for index in range(n_trees):
+                n_leaves = max(n_leaves, leaf_starts[index + 1] - leaf_starts[index])
             if by_sets:
                 steps, starts = pointer(sets.steps, 0), pointer(sets.starts, tree)
                 find_leaves_by_sets(steps, starts, leaf_starts, n_trees, words, leaves)
@@ -302,6 +275,7 @@ def _add_members(
                     trees,
                     tree,
                     tree + n_trees,
+                    n_leaves > MAX_LEAVES,
                     pointer(bins, row * n_columns),
                     pointer(leaves, row),
                 )
@@ -309,9 +283,6 @@ def _add_members(
                     find_leaves_by_bytes(*own, full(64, 0, np.uint32))
                 else:
                     find_leaves_by_bytes(*own, full(16, 0, np.uint32))
-            n_leaves = 0
-            for index in range(n_trees):
-                n_leaves = max(n_leaves, leaf_starts[index + 1] - leaf_starts[index])
             for score in range(width):
                 target = sums[(group * width + score) * TILE :]
                 if is_rounded:
@@ -321,7 +292,15 @@ def _add_members(
                     add_rounded(*values, leaves, n_trees, target, stride, n_rows)
                 else:
                     _add_whole(
-                        trees, tree, n_trees, score, work, pointer(target, 0), stride, n_rows
+                        trees,
+                        tree,
+                        n_trees,
+                        n_leaves,
+                        score,
+                        work,
+                        pointer(target, 0),
+                        stride,
+                        n_rows,
                     )
 
 
@@ -330,6 +309,7 @@ def _add_whole(
     trees: ByteTrees,
     first: int,
     n_trees: int,
+    most_leaves: int,
     score: int,
     work: _Work,
     sums: Pointer[np.floating],
@@ -343,13 +323,17 @@ def _add_whole(
             pointer(sums, row // TILE * tile_stride),
             min(TILE, n_rows - row + 15 & -16),
         )
+        if most_leaves <= MAX_LEAVES and not fits_registers(most_leaves, values.itemsize):
+            batch = pointer(values, 0), pointer(leaf_starts, first), pointer(work.leaves, row)
+            add_singly(target, *batch, PAIR, n_trees, n_lanes)
+            continue
         for tree in range(first, first + n_trees):
             leaves = pointer(work.leaves, (tree - first) * PAIR + row)
             table, n_leaves = (
                 pointer(values, leaf_starts[tree]),
                 leaf_starts[tree + 1] - leaf_starts[tree],
             )
-            if n_leaves <= MAX_LEAVES:
+            if most_leaves <= MAX_LEAVES:
                 slices = pointer(trees.slices[score], trees.slice_starts[tree])
                 add_leaves(
                     target, table, slices, leaves, n_lanes, n_leaves, n_leaves * values.itemsize

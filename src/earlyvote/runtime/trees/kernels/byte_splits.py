@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.runtime.trees.kernels.split_sets import PAIR
 from earlyvote.runtime.trees.kernels.steps import COLUMN, CUT, JUMP, MASK, SHIFT, ByteTrees
 from earlyvote.support.jit.decorators import helper, inlined
@@ -19,20 +18,17 @@ def find_leaves_by_bytes(
     trees: ByteTrees,
     first: int,
     end: int,
+    has_high_bytes: bool,
     bins: Pointer[np.int8],
     leaves: Pointer[np.uint8],
     words: Lanes,
 ) -> None:
     """Find the leaves of trees ``first`` to ``end``, for a tile's ``bins`` (n_byte_columns, TILE).
 
-    ``leaves`` (2, BATCH, PAIR) gets each leaf number's low byte, and its high byte if it has one.
+    ``leaves`` (2, BATCH, PAIR) gets each leaf number's low byte, and its high byte if wanted.
     ``words`` is a vector of 32-bit zeros that sets the SIMD width: one byte of it for each row.
     """
-    steps, starts, leaf_starts = (
-        trees.steps,
-        pointer(trees.starts, 0),
-        pointer(trees.leaf_starts, 0),
-    )
+    steps, starts = trees.steps, pointer(trees.starts, 0)
     for tree in range(first, end):
         own = pointer(leaves, (tree - first) * PAIR)
         if not trees.are_oblivious:
@@ -40,7 +36,7 @@ def find_leaves_by_bytes(
             continue
         middle = starts[2 * tree + 1]
         store(own, 0, _run_levels(steps, middle, starts[2 * tree + 2], bins, words))
-        if leaf_starts[tree + 1] - leaf_starts[tree] > MAX_LEAVES:
+        if has_high_bytes:
             store(own, BATCH * PAIR, _run_levels(steps, starts[2 * tree], middle, bins, words))
 
 

@@ -17,6 +17,7 @@ from earlyvote.runtime.trees.kernels.float_walk import FloatWalk
 from earlyvote.runtime.trees.kernels.kernel import Job, Kernel
 from earlyvote.runtime.trees.kernels.key_walk import KeyWalk
 from earlyvote.runtime.trees.kernels.plain import Plain
+from earlyvote.runtime.trees.kernels.sorted_bytes import SortedBytes
 from earlyvote.runtime.trees.kernels.sweep import Sweep
 from earlyvote.runtime.trees.kernels.tree_parallel import TreeParallel
 from earlyvote.runtime.trees.kernels.treetops import Treetops
@@ -30,6 +31,7 @@ KERNELS: list[type[Kernel]] = [
     BitParallel,
     SortedBits,
     ByteParallel,
+    SortedBytes,
     TreeParallel,
     Sweep,
     Plain,
@@ -70,7 +72,7 @@ class KernelSet:
         return result
 
     def segment(self, first: int, end: int) -> "KernelSet":
-        """Return the kernels for members ``first`` to ``end``. The trees must have one score."""
+        """Return the kernels for members ``first`` to ``end``."""
         if end - first == self.trees.n_members:
             return self
         if (found := self._segments.get((first, end))) is None:

@@ -1,4 +1,6 @@
-"""Shared parts of `supports` and `cost` for the forest kernels. Costs are in nanoseconds."""
+"""Shared parts of the kernels' `supports` and `cost`. Costs are in nanoseconds."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,12 +8,28 @@ from earlyvote.model.trees.ensemble import TreeEnsemble
 from earlyvote.runtime.trees.kernels.kernel import Job, Values
 from earlyvote.runtime.trees.kernels.program import TILE, Program
 from earlyvote.runtime.trees.kernels.tallies import tally_width
+from earlyvote.support.jit.decorators import compiles_for
 
 _CACHED_SPLITS = 10_000  # A tree with this many splits no longer fits in the core's own caches.
 TREE_COST, COLUMN_COST = 4.0, 0.6
 _NODE_COST, _MISS_COST, _CHECK_COST, _LANE_COST = 1.0, 2.0, 10.0, 1.0
 BIN_COLUMN_COST = 0.6
 _SEARCH_COST, _SET_COST = 4.0, 1.5
+
+
+class ByProcessor(NamedTuple):
+    """A cost that depends on the width of the processor's vectors, more than its rivals' do."""
+
+    avx512: float
+    avx2: float
+    other: float
+    """For vectors of 128 bits. It was measured with SSE2."""
+
+    @property
+    def here(self) -> float:
+        if compiles_for("avx512bw"):
+            return self.avx512
+        return self.avx2 if compiles_for("avx2") else self.other
 
 
 def takes_forest(trees: TreeEnsemble, job: Job) -> bool:

@@ -2,7 +2,7 @@
 
 - AVX-512 with VBMI looks up one byte of the values of 64 rows at a time, for up to 256 leaves.
 - Other AVX-512 looks up whole values, in tables of up to 512 bytes.
-- AVX2 looks up one byte of the values of 32 rows at a time, in tables of up to 256 bytes.
+- AVX2 looks up one byte of the values of 32 rows at a time, in small tables.
 - Other processors, and larger tables, load the values one by one.
 
 PQ Fast Scan also keeps its lookup tables in registers (André, Kermarrec and Le Scouarnec, "Cache
@@ -21,7 +21,7 @@ from numba.core.typing import Context
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from earlyvote.support.jit.decorators import inlined
+from earlyvote.support.jit.decorators import helper, inlined
 from earlyvote.support.jit.scratch import aligned_zeros
 from earlyvote.support.jit.simd import (
     I32,
@@ -31,7 +31,11 @@ from earlyvote.support.jit.simd import (
     Memory,
     emit,
     has_feature,
+    least_lane,
+    load,
+    pointer,
     prefetch,
+    view,
     with_literals,
 )
 from earlyvote.support.jit.tables import has_extension, permute, shuffle_bytes, within_part
@@ -78,11 +82,8 @@ def add_leaves(
     ``n_bytes`` is the size of the table, which is read in whole pairs of cache lines. ``slices`` is
     the same table, from `slice_values`.
     """
-    if has_extension("avx2") and not has_extension("avx512f"):
-        if n_bytes <= 256:  # A larger table needs so many shuffles that single loads are faster.
-            _add_parts(scores, slices, leaves, n_rows, n_leaves)
-        else:
-            _add(scores, table, leaves, n_rows, 0)
+    if not has_extension("avx512f"):
+        _add_parts(scores, slices, leaves, n_rows, n_leaves)
     elif n_bytes <= 128:
         _add(scores, table, leaves, n_rows, 1)
     elif has_extension("avx512vbmi") and n_leaves <= _LINE:
@@ -93,10 +94,44 @@ def add_leaves(
         _add_slices(scores, slices, leaves, n_rows, 4)
     elif n_bytes <= 256:
         _add(scores, table, leaves, n_rows, 2)
-    elif n_bytes <= 512:
-        _add(scores, table, leaves, n_rows, 4)
     else:
-        _add(scores, table, leaves, n_rows, 0)
+        _add(scores, table, leaves, n_rows, 4)
+
+
+@inlined
+def fits_registers(n_leaves: int, itemsize: int) -> bool:
+    """Whether `add_leaves` takes such a table. For any other, `add_singly` is quicker."""
+    if has_extension("avx512f"):
+        return bool(has_extension("avx512vbmi") or n_leaves * itemsize <= 512)
+    # The number of shuffles grows with both the table and the width of its values.
+    return bool(has_extension("avx2") and n_leaves * itemsize <= (256 if itemsize == 4 else 128))
+
+
+@helper
+def add_singly(
+    scores: Pointer[np.floating],
+    values: Pointer[np.floating],
+    leaf_starts: Pointer[np.int64],
+    leaves: Pointer[np.uint8],
+    stride: int,
+    n_trees: int,
+    n_rows: int,
+) -> None:
+    """Add the ``values`` of ``leaves`` (n_trees, stride) to ``scores`` (n_rows,), tree by tree.
+
+    The sums of eight rows stay in registers, so a leaf costs just two loads.
+    """
+    for row in range(0, n_rows, 8):
+        low, high = pointer(scores, row), pointer(scores, row + 4)
+        a, b, c, d, e, f, g, h = low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]
+        for tree in range(n_trees):
+            table = pointer(values, leaf_starts[tree])
+            word = least_lane(view(load(leaves, tree * stride + row, 8), np.int64))
+            a, b = a + table[word & 255], b + table[word >> 8 & 255]
+            c, d = c + table[word >> 16 & 255], d + table[word >> 24 & 255]
+            e, f = e + table[word >> 32 & 255], f + table[word >> 40 & 255]
+            g, h = g + table[word >> 48 & 255], h + table[word >> 56 & 255]
+        low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3] = a, b, c, d, e, f, g, h
 
 
 @inlined

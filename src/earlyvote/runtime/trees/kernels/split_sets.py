@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.model.trees.ensemble import TreeEnsemble
+from earlyvote.runtime.trees.kernels.byte_tests import ByteTests
 from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES, leaf_runs
 from earlyvote.runtime.trees.kernels.program import MAX_SETS, WORDS
 from earlyvote.support.jit.decorators import helper, inlined
@@ -62,32 +63,26 @@ NO_SETS = SetTrees(
 )
 
 
-class ByteTests(NamedTuple):
-    """Tests of byte columns. A row goes right at a split if it passes any of the split's tests."""
+class SetTests(NamedTuple):
+    """The splits' tests as operations on sets, parents first. Each split has at least one."""
 
     split: NDArray[np.int64]
-    column: NDArray[np.intp]
-    least_code: NDArray[np.int64]
-    """The smallest code that passes, in a column of codes."""
-    mask: NDArray[np.int64]
-    """The flags of which one must be set, in a column of flags."""
+    high: NDArray[np.int64]
+    """The rows that pass a test are ``set after high | (high & low)``."""
+    low: NDArray[np.int64]
+    columns: NDArray[np.uint16]
+    """This and the next are as in `SetTrees`."""
+    n_words: int
 
 
-def compile_sets(
-    trees: TreeEnsemble,
-    tests: ByteTests,
-    top_codes: NDArray[np.int64],
-    has_flags: NDArray[np.bool_],
-) -> SetTrees:
-    """Compile trees of up to 256 leaves. Return `NO_SETS` if they need too many sets.
-
-    ``top_codes`` and ``has_flags`` (n_byte_columns,) say what each byte column can hold.
-    """
+def compile_set_tests(tests: ByteTests, n_splits: int) -> SetTests | None:
+    """Return None if the tests need too many sets."""
+    top_codes, has_flags = tests.top_codes, tests.has_flags
     forms = np.where(has_flags, FLAG_BITS, np.searchsorted([2, 16], top_codes, "right"))
     first_sets = _PLANES + 8 + np.append(0, _N_SETS[forms].cumsum())
     if first_sets[-1] > MAX_SETS:
-        return NO_SETS
-    form, own, code = forms[tests.column], first_sets[tests.column], tests.least_code
+        return None
+    form, own, code = forms[tests.column], first_sets[tests.column], tests.cut + 129
     high = np.select(
         [form == TWO_DIGITS, form == FLAG_BITS],
         [own + _DIGIT + (code >> 4), own + _DIGIT + 2 * (tests.mask >> 4)],
@@ -98,14 +93,21 @@ def compile_sets(
     high[never_passes], low[never_passes] = _FULL, _EMPTY
 
     # A split without a test sends every row left, but must still write its set.
-    (splits, left), runs = trees.splits(), leaf_runs(trees)
-    untested = np.flatnonzero(np.bincount(tests.split, minlength=len(splits)) == 0)
+    untested = np.flatnonzero(np.bincount(tests.split, minlength=n_splits) == 0)
     owner = np.append(tests.split, untested)
     order = np.argsort(owner, kind="stable")  # Nodes are breadth first, so parents come first.
-    owner = owner[order]
     high = np.append(high, np.full_like(untested, _FULL))[order]
     low = np.append(low, np.full_like(untested, _EMPTY))[order]
+    columns = np.column_stack([forms, first_sets[:-1] * WORDS]).astype(np.uint16)
+    return SetTests(owner[order], high, low, columns, int(first_sets[-1]) * WORDS)
 
+
+def compile_sets(trees: TreeEnsemble, tests: ByteTests) -> SetTrees:
+    """Compile trees of up to 256 leaves. Return `NO_SETS` if they need too many sets."""
+    (splits, left), runs = trees.splits(), leaf_runs(trees)
+    if (on_sets := compile_set_tests(tests, len(splits))) is None:
+        return NO_SETS
+    owner, high, low, columns, n_words = on_sets
     starts = np.searchsorted(splits[owner], trees.starts)
     first_leaf = trees.leaf_starts[:-1].repeat(np.diff(starts))
     first, middle = runs.first[splits[owner]] - first_leaf, runs.first[left[owner] + 1] - first_leaf
@@ -114,9 +116,9 @@ def compile_sets(
     return SetTrees(
         (np.column_stack([middle, end, first, high, low]) * WORDS).astype(np.uint16),
         starts,
-        np.column_stack([forms, first_sets[:-1] * WORDS]).astype(np.uint16),
-        int(first_sets[-1]) * WORDS,
-        int(_SPLITS_TO_REPAY[forms].sum()),
+        columns,
+        n_words,
+        int(_SPLITS_TO_REPAY[columns[:, 0]].sum()),
     )
 
 
@@ -144,7 +146,7 @@ def make_sets(
                 lowest = lowest | (lines[line] & 0x0101010101010101) << line
             store(own, 0, lowest)
             continue
-        turned = _transpose_bits(lines)
+        turned = transpose_bits(lines)
         for bit in range(7):
             store(planes, bit * WORDS, turned[bit])
         store(planes, 7 * WORDS, turned[7] ^ everyone)  # A code is stored less 128.
@@ -219,7 +221,7 @@ def find_leaves_by_sets(
             passes = load(high, WORDS, WORDS) | load(high, 0, WORDS) & load(sets, step[_LOW], WORDS)
             goes_right = load(sets, step[_FIRST], WORDS) & passes
             store(sets, step[_MIDDLE], load(sets, step[_END], WORDS) | goes_right)
-        lines = _transpose_bits(_leaf_planes(sets, n_leaves))
+        lines = transpose_bits(_leaf_planes(sets, n_leaves))
         for line in range(8):
             store(leaves, tree * PAIR + 64 * line, view(lines[line], np.uint8))
 
@@ -256,7 +258,7 @@ def _set(sets: Pointer[np.uint64], number: int) -> Lanes:
 
 
 @inlined
-def _transpose_bits(lines: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
+def transpose_bits(lines: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
     """In each byte of eight vectors, exchange bit ``i`` of vector ``j`` with bit ``j`` of ``i``."""
     a, b, c, d, e, f, g, h = lines
     fours, twos, ones = 0x0F0F0F0F0F0F0F0F, 0x3333333333333333, 0x5555555555555555

@@ -17,9 +17,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.model.trees.ensemble import LEAF, Grouping, TreeEnsemble, round_down
-from earlyvote.runtime.trees.kernels.binning import SEARCH, Codings, choose_coding, pack_codings
-from earlyvote.runtime.trees.kernels.category_flags import BY_CATEGORY, NAN_RIGHT, category_tests
+from earlyvote.model.trees.ensemble import LEAF, Grouping, TreeEnsemble
+from earlyvote.runtime.trees.kernels.byte_tests import ByteBinning, compile_byte_tests
 from earlyvote.runtime.trees.kernels.lookup import slice_values
 from earlyvote.runtime.trees.kernels.oblivious import Levels
 from earlyvote.runtime.trees.kernels.pieces import cut_into_pieces, leaf_runs
@@ -27,35 +26,13 @@ from earlyvote.runtime.trees.kernels.rounded_leaves import RoundedLeaves, round_
 from earlyvote.runtime.trees.kernels.split_sets import (
     NO_SETS,
     PAIR,
-    ByteTests,
     SetTrees,
     compile_sets,
 )
 
 TILE = PAIR // 2
-CODES = 254
-"""The number of thresholds that one byte column can tell apart. The last code is kept for NaN."""
 COLUMN, CUT, JUMP, SHIFT, MASK = range(5)
 """The positions of the fields within a step."""
-
-_BYTE_COLUMN = np.dtype([("kind", np.int32), ("base", np.int32)], align=True)
-_MAX_BYTE_COLUMNS = 1 << 15
-_MAX_CUTS = 2**15
-
-
-class ByteBinning(NamedTuple):
-    """How rows become columns of bytes."""
-
-    codings: Codings
-    first_columns: NDArray[np.intp]
-    """(n_features + 1,) Each feature's first byte column."""
-    byte_columns: NDArray[np.void]
-    """(n_byte_columns,) Each one's ``kind``, and ``base``: its first code, category or byte."""
-    category_floor: float
-    tables: NDArray[np.void]
-    """This and the next are as in `CategoryTests`."""
-    words: NDArray[np.uint64]
-    expects_finite: bool
 
 
 class ByteTrees(NamedTuple):
@@ -85,8 +62,6 @@ class Steps(NamedTuple):
     trees: ByteTrees
     sets: SetTrees
     rounded: RoundedLeaves
-    n_searches: int
-    """The number of features whose coding needs a binary search."""
 
     @property
     def n_byte_columns(self) -> int:
@@ -104,46 +79,9 @@ def compile_steps(
             return None
         trees, first_pieces = cut_up
     splits = trees.splits()[0] if levels is None else levels.splits
-    feature, nan_right = trees.feature[splits], trees.missing_right[splits] & missing
-    threshold: NDArray[np.floating] = trees.threshold[splits]
-    threshold = round_down(threshold) if dtype is np.float32 else threshold.astype(np.float64)
-
-    # Skip infinite thresholds, which no value exceeds. Categorical splits have those too.
-    numeric = np.flatnonzero(threshold < np.inf)
-    numeric = numeric[np.argsort(feature[numeric], kind="stable")]
-    bounds = np.cumsum(np.bincount(feature[numeric], minlength=trees.n_features))
-    codings, rank = [], np.full(len(splits), -1, np.int64)
-    unused = choose_coding(threshold[:0])
-    cuts: NDArray[np.floating]
-    for members in np.split(numeric, bounds[:-1]):
-        if len(members) == 0:
-            codings.append(unused)
-            continue
-        cuts, places = np.unique(threshold[members], return_inverse=True)
-        if len(cuts) > _MAX_CUTS:
-            return None
-        codings.append(choose_coding(cuts, widest_grid=CODES))
-        rank[members] = codings[-1].needed[places] - 1
-
-    flags = category_tests(trees, splits)
-    # A test is (split, kind, base, cut, mask). A row goes right if any test of the split passes.
-    tested = np.flatnonzero(~trees.is_categorical[splits] | nan_right)
-    base = np.maximum(rank, 0) // CODES * CODES
-    cut = np.where(rank >= 0, rank - base, CODES) - 128
-    numbers = np.arange(len(splits), dtype=np.int64)
-    tests = np.array([numbers, nan_right, base, cut, np.full_like(cut, 255)], np.int64)
-    owner, kind, base, cut, mask = np.hstack([tests[:, tested], flags.tests])
-
-    # Tests share a byte column if they have the same feature, kind and base.
-    keys, column = np.unique(
-        (feature[owner].astype(np.int64) * 4 + kind << 32) + base, return_inverse=True
-    )
-    if len(keys) > _MAX_BYTE_COLUMNS:
+    if (tests := compile_byte_tests(trees, splits, dtype, missing)) is None:
         return None
-    first_columns = np.searchsorted(keys >> 34, np.arange(trees.n_features + 1, dtype=np.int64))
-    byte_columns = np.empty(len(keys), _BYTE_COLUMN)
-    byte_columns["kind"], byte_columns["base"] = keys >> 32 & 3, keys & 0xFFFFFFFF
-
+    owner, column, cut, mask = tests[:4]
     moves = _split_moves(trees, owner) if levels is None else _level_moves(trees, levels, owner)
     order, jumps, shifts, starts, leaves = moves
     fields = [cut[order], jumps, shifts]
@@ -151,22 +89,13 @@ def compile_steps(
     repeated = (np.array(fields, np.int64).T & 255) * 0x01010101
     steps = np.ascontiguousarray(np.column_stack([column[order] * TILE, repeated]), np.uint32)
 
-    sets = NO_SETS  # An oblivious tree has so few steps that sets would gain nothing.
-    if levels is None:
-        tops = np.array([coding.needed.max(initial=0) for coding in codings])[keys >> 34]
-        tops = (tops - byte_columns["base"]).clip(0, CODES)
-        tops[byte_columns["kind"] == NAN_RIGHT] = CODES + 1
-        byte_tests = ByteTests(owner, column, cut + 129, mask)
-        sets = compile_sets(trees, byte_tests, tops, byte_columns["kind"] >= BY_CATEGORY)
+    # An oblivious tree has so few steps that sets would gain nothing.
+    sets = compile_sets(trees, tests) if levels is None else NO_SETS
 
     values = np.zeros((trees.width, trees.leaf_starts[-1] + 128), trees.values.dtype)
     values[:, leaves] = trees.leaf_values().T
-    packed = pack_codings(codings)
-    packed = packed._replace(cuts=packed.cuts.astype(dtype))
     return Steps(
-        ByteBinning(
-            packed, first_columns, byte_columns, trees.category_floor, *flags[1:], not missing
-        ),
+        tests.binning,
         ByteTrees(
             steps,
             starts,
@@ -179,7 +108,6 @@ def compile_steps(
         ),
         sets,
         round_leaves(values, trees.leaf_starts, first_pieces, grouping, intercept),
-        sum(coding.kind == SEARCH for coding in codings),
     )
 
 

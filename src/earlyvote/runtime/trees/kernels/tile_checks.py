@@ -1,4 +1,4 @@
-"""Checks in the byte-parallel kernel: testing tiles of scores, and removing the rows that exit.
+"""Tiles of bytes and scores: filling them, testing them at a check, and removing rows that exit.
 
 Tiles have shape (n_tiles, n_columns, TILE). A *place* is a row's position among all the tiles. The
 open rows fill the first places, in any order. A row that exits leaves a *gap*, which is filled only
@@ -11,8 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.model.rules.stop_rule import NEAR_TIE, OPEN, SCORED, RuleArrays
+from earlyvote.model.trees.ensemble import TreeEnsemble
 from earlyvote.runtime.outcome import Outcome
+from earlyvote.runtime.trees.kernels.binning import BinningWork, picked_rows, whole_rows
+from earlyvote.runtime.trees.kernels.byte_columns import bin_rows
+from earlyvote.runtime.trees.kernels.byte_tests import ByteBinning
+from earlyvote.runtime.trees.kernels.split_sets import PAIR
 from earlyvote.runtime.trees.kernels.steps import TILE
+from earlyvote.runtime.trees.kernels.work import Request
 from earlyvote.support.jit.decorators import helper, inlined
 from earlyvote.support.jit.simd import (
     convert,
@@ -31,8 +37,10 @@ from earlyvote.support.jit.simd import (
 )
 from earlyvote.support.jit.types import Pointer
 
-SPARE_PLACES = 16
-"""The number of spare entries that a list of places needs at its end."""
+_SPARE_PLACES = 16  # The number of spare entries that a list of places needs at its end.
+# A limit on the rows that go through the checks together, so that their bytes stay in the cache.
+_BIN_BYTES = 1 << 21
+_MOVE_COST = 128.0  # For moving one value of every row in a tile, a byte at a time.
 
 
 class Tiles(NamedTuple):
@@ -49,7 +57,19 @@ class Tiles(NamedTuple):
     gaps: NDArray[np.uint64]
     """(n_places // 64,) One bit per place, set if its row has exited and has not been replaced."""
     listed: NDArray[np.uint32]
-    """(2 * n_places + SPARE_PLACES,) The places of exiting rows, then of the rows to move there."""
+    """(2 * n_places + _SPARE_PLACES,) The places of exiting rows, then of rows to move there."""
+    picked: NDArray[np.uint64]
+    """(64,) For `bin_rows`."""
+
+
+def tile_request(n_rows: int, n_columns: int, trees: TreeEnsemble, fewest_tiles: int) -> Request:
+    """Return the sizes of the arrays in `Tiles`, for as many of ``n_rows`` as fit in the cache."""
+    n_rows = min(n_rows, max(_BIN_BYTES // (n_columns or 1) & -PAIR, PAIR))
+    n_rows += -n_rows % (PAIR if n_rows > TILE else fewest_tiles * TILE)
+    bins, sums = (n_rows * n_columns, np.int8), (n_rows * trees.n_scores, trees.values.dtype.type)
+    bits = n_rows // 64, np.uint64
+    lists = bits, bits, (2 * n_rows + _SPARE_PLACES, np.uint32)
+    return bins, sums, (n_rows, np.uint32), (n_rows, np.int32), *lists, (64, np.uint64)
 
 
 @inlined
@@ -58,18 +78,65 @@ def offset(place: int, n_columns: int) -> int:
     return (place & -TILE) * n_columns + (place & TILE - 1)
 
 
+@inlined
+def bin_tiles(
+    X: NDArray[np.floating],
+    binning: ByteBinning,
+    tiles: Tiles,
+    n_rows: int,
+    are_adjacent: bool,
+    work: BinningWork,
+) -> bool:
+    """Call `bin_rows` on the rows of X that are listed in the first ``n_rows`` places."""
+    listed = pointer(tiles.rows, 0)
+    for first in range(0, n_rows, 64):
+        if are_adjacent:
+            rows = whole_rows(X, np.int64(listed[first]), work.padded)
+        else:
+            rows = picked_rows(X, listed, n_rows, first, work.padded)
+        bins = pointer(tiles.bins, offset(first, len(binning.byte_columns)))
+        if not bin_rows(rows, binning, bins, work, pointer(tiles.picked, 0)):
+            return False
+    return True
+
+
+@helper
+def start_tiles(tiles: Tiles, n_rows: int, start: NDArray[np.float64]) -> None:
+    """Set the scores of the rows in the first ``n_rows`` places."""
+    n_scores, listed = start.shape[1], pointer(tiles.rows, 0)
+    for first in range(0, n_rows, TILE):
+        for score in range(n_scores):
+            sums = pointer(tiles.sums, first * n_scores + score * TILE)
+            given, intercept = pointer(start, score), start[0, score]
+            for lane in range(TILE):
+                sums[lane] = intercept
+            for lane in range(min(TILE, n_rows - first) if len(start) > 1 else 0):
+                sums[lane] = given[np.int64(listed[first + lane]) * n_scores]
+    for word in range(n_rows + 63 >> 6):
+        pointer(tiles.gaps, 0)[word] = 0
+
+
 @helper
 def record_scores(tiles: Tiles, first: int, n_rows: int, asked: int, out: Outcome) -> None:
     """Fill ``out`` for ``n_rows`` of the tile that begins at ``first``, when there is no rule."""
-    row, n_scores = tiles.rows[first], out.scores.shape[1] if len(out.scores) else 0
-    verdicts, n_members = pointer(out.verdicts, row), pointer(out.n_members, row)
+    rows, n_scores = pointer(tiles.rows, first), out.scores.shape[1] if len(out.scores) else 0
+    verdicts, n_members = pointer(out.verdicts, 0), pointer(out.n_members, 0)
     for lane in range(n_rows):
-        verdicts[lane], n_members[lane] = SCORED, asked
+        row = np.int64(rows[lane])
+        verdicts[row], n_members[row] = SCORED, asked
     for index in range(n_scores):
-        scores = pointer(out.scores, row * n_scores + index)
+        scores = pointer(out.scores, index)
         sums = pointer(tiles.sums, first * n_scores + index * TILE)
         for lane in range(n_rows):
-            scores[lane * n_scores] = sums[lane]
+            scores[np.int64(rows[lane]) * n_scores] = sums[lane]
+
+
+@inlined
+def count_ties(verdicts: NDArray[np.intp], n_rows: int) -> int:
+    n_ties = 0
+    for row in range(n_rows):
+        n_ties += pointer(verdicts, 0)[row] == NEAR_TIE
+    return n_ties
 
 
 @helper
@@ -147,8 +214,15 @@ def record_stopped(
 
 
 @helper
-def close_gaps(tiles: Tiles, n_places: int, n_columns: int, n_scores: int) -> None:
-    """Move the last open rows into the first gaps. Each gap costs at most one move."""
+def close_gaps(
+    tiles: Tiles, n_places: int, n_open: int, n_columns: int, n_scores: int, to_come: float
+) -> int:
+    """Move the last open rows into the first gaps, and return the number of places still in use.
+
+    Move nothing if that would cost more than the remaining members: ``to_come`` for each tile.
+    """
+    if n_open == n_places or _MOVE_COST * (n_columns + n_scores) * n_open / n_places >= to_come:
+        return n_places
     rows, stopped = pointer(tiles.rows, 0), pointer(tiles.listed, 0)
     n_gaps = _list_places(tiles.gaps, True, 0, n_places, stopped)
     movers = pointer(stopped, n_gaps)
@@ -159,6 +233,7 @@ def close_gaps(tiles: Tiles, n_places: int, n_columns: int, n_scores: int) -> No
         _move_row(tiles.sums, n_scores, mover, gap)
     for word in range(n_places + 63 >> 6):
         pointer(tiles.gaps, 0)[word] = 0
+    return n_open
 
 
 @helper
@@ -174,11 +249,11 @@ def _list_places(
         )
         target, count = pointer(places, count), count + count_bits(bits)
         while True:  # Write a fixed number, even if too many, so that most words take one round.
-            for index in range(SPARE_PLACES):
+            for index in range(_SPARE_PLACES):
                 target[index], bits = start + lowest_bit(bits), bits & bits - np.uint64(1)
             if not bits:
                 break
-            target = pointer(target, SPARE_PLACES)
+            target = pointer(target, _SPARE_PLACES)
     return count
 
 

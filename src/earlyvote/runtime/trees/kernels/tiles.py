@@ -18,7 +18,7 @@ from earlyvote.runtime.trees.kernels.binning import (
 from earlyvote.runtime.trees.kernels.packing import pack_word
 from earlyvote.runtime.trees.kernels.program import WORDS
 from earlyvote.support.jit.decorators import helper, inlined
-from earlyvote.support.jit.simd import load, lowest_bit, pointer, store, transpose
+from earlyvote.support.jit.simd import full, load, lowest_bit, pointer, store, transpose
 from earlyvote.support.jit.types import Lanes, Pointer
 
 
@@ -102,3 +102,32 @@ def keep_rows(
         waiting &= waiting - np.uint64(1)
         place += 1
     return pack_word(state, stride, n_planes, word, keep, n_kept)
+
+
+@helper
+def number_ends(ends: Pointer[np.uint64], n_ends: int, planes: Pointer[np.uint64]) -> int:
+    """Fill ``planes`` (n_bits, WORDS) with the number of each row's end, and return n_bits.
+
+    Each pass finds three bits, and merges every eight of ``ends`` (n_ends + 7, WORDS) in place.
+    """
+    n_bits, nothing = 0, full(WORDS, 0, np.uint64)
+    while n_ends > 1:
+        for spare in range(n_ends, n_ends + 7):
+            store(ends, spare * WORDS, nothing)
+        ones = twos = fours = nothing
+        n_ends = n_ends + 7 >> 3
+        for eight in range(n_ends):
+            sets = pointer(ends, 8 * eight * WORDS)
+            second, fourth = load(sets, WORDS, WORDS), load(sets, 3 * WORDS, WORDS)
+            sixth, eighth = load(sets, 5 * WORDS, WORDS), load(sets, 7 * WORDS, WORDS)
+            early = load(sets, 2 * WORDS, WORDS) | fourth
+            late = load(sets, 6 * WORDS, WORDS) | eighth
+            upper = load(sets, 4 * WORDS, WORDS) | sixth | late
+            ones, twos = ones | (second | fourth | sixth | eighth), twos | (early | late)
+            fours = fours | upper
+            store(ends, eight * WORDS, load(sets, 0, WORDS) | second | early | upper)
+        store(planes, n_bits * WORDS, ones)
+        store(planes, (n_bits + 1) * WORDS, twos)
+        store(planes, (n_bits + 2) * WORDS, fours)
+        n_bits += 3
+    return n_bits

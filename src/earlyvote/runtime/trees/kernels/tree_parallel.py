@@ -20,6 +20,7 @@ from earlyvote.inputs.sparse import Entries
 from earlyvote.model.rules.stop_rule import NEAR_TIE, OPEN, RuleArrays, verdict
 from earlyvote.model.trees.ensemble import TreeEnsemble
 from earlyvote.runtime.trees.kernels.byte_columns import OnBytes, bin_row
+from earlyvote.runtime.trees.kernels.byte_tests import ByteBinning
 from earlyvote.runtime.trees.kernels.kernel import Job
 from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.runtime.trees.kernels.steps import (
@@ -29,7 +30,6 @@ from earlyvote.runtime.trees.kernels.steps import (
     MASK,
     SHIFT,
     TILE,
-    ByteBinning,
     Steps,
 )
 from earlyvote.runtime.trees.kernels.work import Request, WorkArrays

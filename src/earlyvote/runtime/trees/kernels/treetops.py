@@ -58,6 +58,7 @@ from earlyvote.runtime.trees.kernels.tiles import (
     keep_rows,
     load_planes,
     make_digit_sets,
+    number_ends,
 )
 from earlyvote.runtime.trees.kernels.work import Request, WorkArrays
 from earlyvote.support.jit.decorators import deferrable, helper, inlined, kernel
@@ -273,7 +274,7 @@ def _find_leaves(
             _run_top(sets, program.steps, starts[tree], starts[tree + 1])
             n_ends = end_starts[tree + 1] - end_starts[tree]
             table = pointer(tops.ends, end_starts[tree])
-            n_bits = _number_ends(pointer(sets, tops.first_end * WORDS), n_ends, end_planes)
+            n_bits = number_ends(pointer(sets, tops.first_end * WORDS), n_ends, end_planes)
             target = pointer(work.leaves, place * group + tile)
             _look_up(end_planes, n_bits, min(TILE, n_rows - tile), table, target, work.end_numbers)
     if tops.levels_left:
@@ -305,35 +306,6 @@ def _split(sets: Pointer[np.uint64], step: Pointer[np.uint16], above: Lanes) -> 
     rows, left, right = load(sets, step[SOURCE], WORDS), step[LEFT], step[RIGHT]
     store(sets, left, rows ^ (rows & above))
     store(sets, right, rows & above)
-
-
-@helper
-def _number_ends(ends: Pointer[np.uint64], n_ends: int, planes: Pointer[np.uint64]) -> int:
-    """Fill ``planes`` (n_bits, WORDS) with the number of each row's end, and return n_bits.
-
-    Each pass finds three bits, and merges every eight of ``ends`` (n_ends + 7, WORDS) in place.
-    """
-    n_bits, nothing = 0, full(WORDS, 0, np.uint64)
-    while n_ends > 1:
-        for spare in range(n_ends, n_ends + 7):
-            store(ends, spare * WORDS, nothing)
-        ones = twos = fours = nothing
-        n_ends = n_ends + 7 >> 3
-        for eight in range(n_ends):
-            sets = pointer(ends, 8 * eight * WORDS)
-            second, fourth = load(sets, WORDS, WORDS), load(sets, 3 * WORDS, WORDS)
-            sixth, eighth = load(sets, 5 * WORDS, WORDS), load(sets, 7 * WORDS, WORDS)
-            early = load(sets, 2 * WORDS, WORDS) | fourth
-            late = load(sets, 6 * WORDS, WORDS) | eighth
-            upper = load(sets, 4 * WORDS, WORDS) | sixth | late
-            ones, twos = ones | (second | fourth | sixth | eighth), twos | (early | late)
-            fours = fours | upper
-            store(ends, eight * WORDS, load(sets, 0, WORDS) | second | early | upper)
-        store(planes, n_bits * WORDS, ones)
-        store(planes, (n_bits + 1) * WORDS, twos)
-        store(planes, (n_bits + 2) * WORDS, fours)
-        n_bits += 3
-    return n_bits
 
 
 @helper

@@ -1,0 +1,81 @@
+"""Reading less: a boosted model's first members settle most rows, and use few of its columns.
+
+A *prefix* is the members up to one of the rule's checks. Its kernels bin only the columns that it
+uses, and only those of CatBoost's counters are looked up. The rows that it leaves open start again
+with a longer prefix, and at last with all the members. A prefix has the rule's own checks, so no
+verdict or member count changes.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from earlyvote.model.rules.stop_rule import StopRule
+from earlyvote.model.trees.ensemble import LEAF, TreeEnsemble
+from earlyvote.runtime.trees.kernels.choice import KernelSet, MakeKernels
+from earlyvote.runtime.trees.kernels.kernel import Job
+
+FEWEST_ROWS = 2048
+"""A smaller batch would leave too few open rows to fill a tile."""
+
+# In nanoseconds for one row: binning a column, computing one, and checking one for NaN.
+_BINNING_COST, _COMPUTING_COST, _CHECKING_COST = 1.2, 2.5, 0.3
+# A prefix must cost at most this share of reading the next one's columns. Even if no row exits, all
+# the prefixes together then cost less than that reading does.
+_LARGEST_SHARE = 0.5
+_PASS_COST = 10.0  # For listing the open rows, and putting their results back.
+
+
+class Prefix(NamedTuple):
+    kernels: KernelSet
+    rule: StopRule
+    """The rule up to the prefix's last check, where a row that stays open gets `NEAR_TIE`."""
+    columns: NDArray[np.int32] | None
+    """The columns that the kernels take, or None for all."""
+
+
+def choose_prefixes(
+    whole: KernelSet, make_kernels: MakeKernels, job: Job, computes_columns: bool
+) -> list[Prefix]:
+    """Return the prefixes that are worth running before the ``whole`` ensemble, shortest first."""
+    trees, rule = whole.trees, job.rule
+    if rule is None or trees.are_alike or trees.has_slopes:
+        return []
+    n_used = _count_columns(trees, rule.checks)
+    reading = n_used * (_BINNING_COST + _COMPUTING_COST * computes_columns)
+    reading += 0.0 if computes_columns else _CHECKING_COST * trees.n_features
+    member_cost = whole.estimate(FEWEST_ROWS, job)[0] / FEWEST_ROWS / job.middle_check
+    cost = reading + member_cost * rule.checks + _PASS_COST
+
+    prefixes, following = [], len(rule.checks) - 1
+    for check in reversed(range(following)):
+        if cost[check] > _LARGEST_SHARE * reading[following]:
+            continue
+        part, columns, following = trees.segment(0, int(rule.checks[check])), None, check
+        if computes_columns:
+            part, columns = part.on_used_columns()
+        prefixes.append(Prefix(KernelSet(part, make_kernels), _up_to(rule, check), columns))
+    return prefixes[::-1]
+
+
+def _count_columns(trees: TreeEnsemble, checks: NDArray[np.int32]) -> NDArray[np.intp]:
+    """Return the number of columns that the members up to each check use."""
+    by_tree = np.arange(trees.n_trees) // trees.grouping.trees_per_member % trees.n_members
+    member, is_split = by_tree.repeat(np.diff(trees.starts)), trees.feature != LEAF
+    first_use = np.full(trees.n_features, trees.n_members)
+    np.minimum.at(first_use, trees.feature[is_split], member[is_split])
+    return np.sort(first_use).searchsorted(checks)
+
+
+def _up_to(rule: StopRule, check: int) -> StopRule:
+    own = slice(check + 1)
+    return replace(
+        rule,
+        order=rule.order[: rule.checks[check]],
+        checks=rule.checks[own],
+        margins=rule.margins[own],
+        enough=rule.enough[own],
+        cuts=None if rule.cuts is None else rule.cuts[own],
+    )
