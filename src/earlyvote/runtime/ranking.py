@@ -27,6 +27,8 @@ from earlyvote.support.pickling import public
 from earlyvote.support.threads import count_threads, run_blocks
 
 _THREAD_ROWS = 4096
+# Rounded leaves must save enough members' time to repay each check, and few rows may be repeated.
+_ROUGH_MEMBERS, _MOST_REPEATED = 64, 0.03
 
 
 @public
@@ -257,8 +259,21 @@ class _Search:
         heap, n_members = np.empty(counts.max()), np.empty(len(rows), np.intp)
         asked, scores = 0, np.empty(0)
         last = self._rows.engine.n_members, tie_gap, -np.inf
-        for check, gap, floor in [*zip(*(part.tolist() for part in drops), strict=True), last]:
-            scores = block.add(asked, check, rows, scores if asked else None)
+        checks = [*zip(*(part.tolist() for part in drops), strict=True), last]
+        # A row that is scored roughly may have to start again, and each group's best rows must.
+        is_rough = (
+            checks[0][0] >= _ROUGH_MEMBERS * len(checks)
+            and (counts + len(checks)).sum() <= _MOST_REPEATED * len(rows)
+            and block.has_rounded_leaves(checks[0][0])
+        )
+        add = block.add_roughly if is_rough else block.add
+        for check, gap, floor in checks:
+            scores = add(asked, check, rows, scores if asked else None)
+            if is_rough:
+                test = gap, floor, block.slack, check == last[0]
+                unsure = _find_unsure(self._sign * scores, starts, counts, *test)
+                if len(unsure):
+                    scores[unsure] = block.add(0, check, rows[unsure], None)
             n_members[rows if asked else slice(None)] = asked = check
             n_open = drop_rows(scores, rows, starts, counts, self._sign, gap, floor, kth, heap)
             rows, scores = rows[:n_open], scores[:n_open]
@@ -266,6 +281,26 @@ class _Search:
                 break
         self._n_members[slice(firsts[0], ends[-1]) if is_one_span else places] = n_members
         return _Finishers(places[rows], scores.copy()), kth
+
+
+def _find_unsure(
+    merits: NDArray[np.float64],
+    starts: NDArray[np.intp],
+    counts: NDArray[np.intp],
+    gap: float,
+    floor: float,
+    slack: float,
+    is_last: bool,
+) -> NDArray[np.intp]:
+    """Return the rows that need exact ``merits`` for `drop_rows` to act as it would on exact ones.
+
+    Each merit may be off by ``slack``, and so may the k-th best. The rows near the k-th best fix
+    its true value, and with it the cut. After the last member, so does every row that may be kept.
+    """
+    kth, sizes = kth_best(merits, starts, counts), np.diff(starts)
+    above_cut = merits - np.maximum(kth - gap, floor).repeat(sizes)
+    is_near = above_cut >= -2 * slack if is_last else abs(above_cut) <= 2 * slack
+    return np.flatnonzero(is_near | (abs(merits - kth.repeat(sizes)) <= 2 * slack))
 
 
 def _join_into_blocks(sizes: NDArray[np.intp], n_threads: int) -> list[tuple[int, int]]:

@@ -66,7 +66,7 @@ from earlyvote.runtime.trees.kernels.tile_checks import (
     tile_request,
 )
 from earlyvote.runtime.trees.kernels.work import Request, WorkArrays
-from earlyvote.support.jit.decorators import deferrable, helper, inlined, kernel
+from earlyvote.support.jit.decorators import compiles_for, deferrable, helper, inlined, kernel
 from earlyvote.support.jit.simd import (
     convert,
     full,
@@ -103,6 +103,10 @@ class ByteParallel(OnBytes):
     def binning_cost(self, n_rows: int, job: Job) -> float:
         return np.inf if (steps := self.steps(job)) is None else steps.binning.cost(n_rows)
 
+    def slack(self, job: Job) -> float:
+        steps = self.steps(job)
+        return float(steps.rounded.slack.max(initial=0)) if steps and compiles_for("avx2") else 0.0
+
     @property
     def function(self) -> Callable[..., int]:
         return _score_tiles
@@ -110,7 +114,8 @@ class ByteParallel(OnBytes):
     def arguments(self, job: Job) -> tuple[object, ...]:
         steps = self.steps(job)
         assert steps is not None
-        rounded = NOT_ROUNDED if job.rule is None or job.start is not None else steps.rounded
+        may_round = job.is_rough or (job.rule is not None and job.start is None)
+        rounded = steps.rounded if may_round else NOT_ROUNDED
         start = job.starting_scores(self.trees)
         return steps.binning, steps.trees, steps.sets, rounded, start, job.arrays
 
@@ -169,7 +174,8 @@ def _score_tiles(
         pointer(tiles.rows, 0),
     )
     # Without a byte shuffle, a rounded value is no quicker to look up than a whole one.
-    may_round = rounded.unit > 0 and len(scores) == 0 and has_extension("avx2")
+    may_round = rounded.unit > 0 and has_extension("avx2")
+    may_round &= len(scores) == 0 or len(rule.margins) == 0  # A row's votes must be exact.
     # One tile of float32 sums saves too little to pay for a second pass over its unsure rows.
     may_round &= len(X) > TILE or trees.values.itemsize == 8
     for earliest in range(0, len(X), len(tiles.rows)):
@@ -229,7 +235,9 @@ def _run_rule(
                     if len(rule.margins):
                         judge_tile(tiles, first, n_scores, rule, check, unit, slack)
                     else:
-                        record_scores(tiles, first, min(TILE, n_places - first), checks[check], out)
+                        record_scores(
+                            tiles, first, min(TILE, n_places - first), unit, checks[check], out
+                        )
         if len(rule.margins):
             n_open -= record_stopped(tiles, n_places, n_scores, rule, check, out)
             if n_open == 0:

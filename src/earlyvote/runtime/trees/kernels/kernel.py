@@ -45,6 +45,8 @@ class Job(NamedTuple):
     values: Values = Values.FINITE
     start: NDArray[np.float64] | None = None
     """(n_rows, n_scores) Scores to continue from, in place of the intercept."""
+    is_rough: bool = False
+    """Whether scores may be off by the kernel's `Kernel.slack`. It needs no rule and no start."""
 
     def refinement(self, n_scores: int) -> Refinement | None:
         return None if self.rule is None else self.rule.refinement(n_scores)
@@ -111,6 +113,10 @@ class Kernel(ABC):
 
         Return infinity if the trees do not fit the layout.
         """
+        return 0.0
+
+    def slack(self, job: Job) -> float:
+        """Return the most by which the kernel's rounded leaves can move a score of a rough job."""
         return 0.0
 
     @abstractmethod

@@ -221,7 +221,7 @@ def _run_rule(
             if len(rule.margins):
                 judge_tile(tiles, first, n_scores, rule, check, 1.0, 0.0)
             else:
-                record_scores(tiles, first, min(TILE, n_places - first), checks[check], out)
+                record_scores(tiles, first, min(TILE, n_places - first), 1.0, checks[check], out)
         if len(rule.margins):
             n_open -= record_stopped(tiles, n_places, n_scores, rule, check, out)
             if n_open == 0:

@@ -117,7 +117,9 @@ def start_tiles(tiles: Tiles, n_rows: int, start: NDArray[np.float64]) -> None:
 
 
 @helper
-def record_scores(tiles: Tiles, first: int, n_rows: int, asked: int, out: Outcome) -> None:
+def record_scores(
+    tiles: Tiles, first: int, n_rows: int, unit: float, asked: int, out: Outcome
+) -> None:
     """Fill ``out`` for ``n_rows`` of the tile that begins at ``first``, when there is no rule."""
     rows, n_scores = pointer(tiles.rows, first), out.scores.shape[1] if len(out.scores) else 0
     verdicts, n_members = pointer(out.verdicts, 0), pointer(out.n_members, 0)
@@ -128,7 +130,7 @@ def record_scores(tiles: Tiles, first: int, n_rows: int, asked: int, out: Outcom
         scores = pointer(out.scores, index)
         sums = pointer(tiles.sums, first * n_scores + index * TILE)
         for lane in range(n_rows):
-            scores[np.int64(rows[lane]) * n_scores] = sums[lane]
+            scores[np.int64(rows[lane]) * n_scores] = sums[lane] * unit
 
 
 @inlined
