@@ -156,7 +156,7 @@ def _is_by_row(value: Any, n_rows: int) -> bool:
     """Return whether an argument of ``fit`` has an entry for each row, as sample weights do."""
     if isinstance(value, list | tuple):  # It may be ragged, as a booster's ``eval_set`` is.
         return len(value) == n_rows
-    return np.shape(value)[:1] == (n_rows,)
+    return bool(np.shape(value)[:1] == (n_rows,))
 
 
 def _has_predict_proba(wrapper: "EarlyVoteClassifier") -> bool:

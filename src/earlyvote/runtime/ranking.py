@@ -263,6 +263,7 @@ class _Search:
         # A row that is scored roughly may have to start again, and each group's best rows must.
         is_rough = (
             checks[0][0] >= _ROUGH_MEMBERS * len(checks)
+            and min(gap for _, gap, _ in checks) < np.inf
             and (counts + len(checks)).sum() <= _MOST_REPEATED * len(rows)
             and block.has_rounded_leaves(checks[0][0])
         )

@@ -3,6 +3,7 @@
 import functools
 import pickle
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,9 @@ from sklearn.preprocessing import OneHotEncoder
 
 import earlyvote as ev
 from earlyvote.calibration.bounds import mean_upper_bound
+from earlyvote.runtime import ranking
+from earlyvote.runtime.trees.kernels import rounded_leaves
+from earlyvote.support.jit.decorators import compiles_for
 from tests.importers.numbers.support import reloaded
 from tests.runtime.scores.models import NAMES, best_rows, draw, fitted, score
 
@@ -46,6 +50,28 @@ def test_the_exact_search_is_the_originals_sort_with_its_ties(name, largest):
         assert best.indices.tolist() == best_rows(scores, 7, groups, largest)
         assert_array_equal(best.scores, scores[best.indices], strict=True)
         assert set(best.n_members[best.indices]) == {fast.rule_.n_members}
+
+
+@pytest.mark.skipif(not compiles_for("avx2"), reason="Rounded leaves need AVX2.")
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("name", ["lightgbm", "probability"])
+def test_rounded_leaves_change_no_row_score_or_count(name, largest, monkeypatch):
+    """The leaves are rounded very coarsely here, so that many rows are too near a cut to tell."""
+    monkeypatch.setattr(rounded_leaves, "_LARGEST_SPAN", 500)
+    monkeypatch.setattr(rounded_leaves, "_LEAST_SPAN", 1)
+    fast, rows, groups = reloaded(calibrated(name, largest)), POOL[-20_000:], HUNDREDS[:20_000]
+    for k in (5, 4):  # The rule is calibrated for five rows, and exact for any other number.
+        monkeypatch.setattr(ranking, "_MOST_REPEATED", 0.0)
+        expected = fast.top_k(rows, k, groups)
+        monkeypatch.setattr(ranking, "_MOST_REPEATED", 1.0)
+        monkeypatch.setattr(ranking, "_ROUGH_MEMBERS", 0)
+        with mock.patch.object(
+            ranking, "_find_unsure", side_effect=ranking._find_unsure
+        ) as finding:
+            found = fast.top_k(rows, k, groups)
+        assert finding.called
+        for field, wanted in vars(expected).items():
+            assert_array_equal(getattr(found, field), wanted, strict=True)
 
 
 def test_the_exact_search_drops_rows_that_cannot_catch_up():

@@ -2,10 +2,19 @@ import gzip
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from catboost import CatBoostClassifier
 from numpy.testing import assert_allclose
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
 
+import earlyvote as ev
 from earlyvote.tools.tables import decoding
+
+QUIET = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
 
 
 def as_lines(frame):
@@ -32,6 +41,19 @@ def test_lines_go_in_and_come_out(run, files, people, pipeline, save, monkeypatc
     )
     assert [answer["prediction"] for answer in answers] == pipeline.predict(people).tolist()
     assert_allclose([a["probability_007"] for a in answers], pipeline.predict_proba(people)[:, 1])
+
+
+def test_a_null_is_not_an_empty_text(run):
+    rows = pd.DataFrame({"note": ["", "late", "missing"] * 20})
+    filler = SimpleImputer(missing_values=None, strategy="constant", fill_value="missing")
+    model = make_pipeline(filler, OneHotEncoder(), DecisionTreeClassifier())
+    ev.accelerate(model.fit(rows.astype(object), [0, 1, 2] * 20)).save("filled.ev")
+    ev.accelerate(CatBoostClassifier(3, **QUIET).fit(rows, [0, 1, 2] * 20, ["note"])).save("cat.ev")
+    Path("rows.jsonl").write_text('{"note": "late"}\n{"note": null}\n')
+    assert run("predict filled.ev rows.jsonl").out.split()[1:] == ["1", "2"]
+    done = run("predict cat.ev rows.jsonl")
+    assert (done.code, done.out) == (1, "")
+    assert "is missing" in done.err
 
 
 def test_fit_takes_keys_that_are_absent_and_numbers_that_change_their_type(run, monkeypatch):

@@ -127,6 +127,12 @@ class MembersEngine(Engine):
             return self._ballots.read(member, ask_on_host(member, batch), count_items(batch))
         return self._ballots.read(member, member.ask(batch), count_items(batch))
 
+    def _batch(self, block: RowsLike, rows: NDArray[np.intp]) -> RowsLike:
+        batch = pick_items(block, rows)
+        # scikit-learn's bagging gives its members arrays in column order, which suits many of them.
+        is_bagged = self.ensemble.bagged and type(batch) is np.ndarray
+        return np.asfortranarray(batch) if is_bagged else batch
+
     def _add_votes(
         self,
         block: RowsLike,
@@ -137,7 +143,7 @@ class MembersEngine(Engine):
         weights = self._weights
         for start in range(0, len(rows), self._batch_size):
             part = rows[start : start + self._batch_size]
-            batch = pick_items(block, part)
+            batch = self._batch(block, part)
             for index in members.tolist():
                 votes = self._votes(self.ensemble.members[index], batch)
                 weight = 1.0 if weights is None else weights[index]
@@ -152,7 +158,7 @@ class MembersEngine(Engine):
         size = min(self._batch_size, max(_STACK_CELLS // (len(ensemble.members) * n_classes), 1))
         scores = np.empty((len(rows), n_classes))
         for start in range(0, len(rows), size):
-            batch = pick_items(block, rows[start : start + size])
+            batch = self._batch(block, rows[start : start + size])
             votes = (self._votes(member, batch) for member in ensemble.members)
             stack = np.asarray(
                 [v[:, None] == np.arange(n_classes) if v.ndim == 1 else v for v in votes],

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.runtime.neighbours.index import LARGEST_VALUE, NeighbourIndex
-from earlyvote.support.jit.decorators import kernel
+from earlyvote.support.jit.decorators import inlined, kernel
+from earlyvote.support.jit.simd import pointer
+from earlyvote.support.jit.types import Pointer
 
 _ROUNDING = 2.0**-24  # The largest relative error of rounding to float32.
 _UNDERFLOW = 2.0**-63  # The square of a smaller difference may underflow to zero.
@@ -113,10 +115,8 @@ def _measure(
     share = (width + 8) * _ROUNDING
     for query in range(len(queries)):
         for listed in range(length):
-            row, square = rows[query, listed], 0.0
-            for column in range(width):
-                gap = queries[query, column] - X[row, column]
-                square += gap * gap
+            row = rows[query, listed]
+            square = _square(pointer(queries, query * width), pointer(X, row * width), width)
             place = listed
             while place > 0 and squares[query, place - 1] > square:
                 rows[query, place] = rows[query, place - 1]
@@ -125,3 +125,15 @@ def _measure(
             rows[query, place], squares[query, place] = row, square
         least = math.sqrt(squares[query, length - 1]) * (1 - 2 * share) - 2 * shifts[query]
         floors[query] = np.inf if length == len(X) else least * least if least > 0 else 0.0
+
+
+@inlined
+def _square(query: Pointer[np.float64], row: Pointer[np.floating], width: int) -> float:
+    """Return the squared distance. Four sums run together, as one would wait for each addition."""
+    a = b = c = d = 0.0
+    for at in range(0, width & -4, 4):
+        a, b = a + (query[at] - row[at]) ** 2, b + (query[at + 1] - row[at + 1]) ** 2
+        c, d = c + (query[at + 2] - row[at + 2]) ** 2, d + (query[at + 3] - row[at + 3]) ** 2
+    for at in range(width & -4, width):
+        a += (query[at] - row[at]) ** 2
+    return float(a + b + c + d)

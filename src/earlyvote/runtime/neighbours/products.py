@@ -13,7 +13,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.runtime.neighbours.shortlist import LANES, NOBODY, candidate, offer
+from earlyvote.runtime.neighbours.shortlist import LANES, LONGEST_SORTED, NOBODY, candidate, offer
 from earlyvote.support.jit.decorators import inlined, kernel
 from earlyvote.support.jit.simd import load, lowest_bit, pointer, to_bits
 from earlyvote.support.jit.types import Pointer
@@ -42,7 +42,10 @@ class ProductSearch:
             centred = part - self._centre
             np.matmul(centred, self._minus_twice.T, out=scores[: len(part)])
             errors = share * (np.einsum("ij,ij->i", centred, centred) + self._largest_norm)
-            _rank(scores, self._norms, errors, part, self._X, best[start:], np.empty(best.shape[1]))
+            lowest = np.full((len(part), k := best.shape[1]), np.inf)
+            if k > LONGEST_SORTED:  # A partition is quicker than a long heap.
+                lowest = np.partition(scores[: len(part)] + self._norms, k - 1)[:, :k].astype(float)
+            _rank(scores, self._norms, errors, part, self._X, best[start:], lowest)
 
     @staticmethod
     def cost(n_rows: int, n_columns: int, k: int) -> float:
@@ -59,7 +62,7 @@ def _rank(
     queries: NDArray[np.float32],
     X: NDArray[np.float32],
     best: NDArray[np.int64],
-    lowest: NDArray[np.float64],
+    all_lowest: NDArray[np.float64],
 ) -> None:
     """Shortlist rows by their approximate distances, and rank the shortlist by exact distances.
 
@@ -78,15 +81,16 @@ def _rank(
     X : ndarray of shape (n_rows, n_features)
     best : ndarray of shape (n_queries or more, k)
         Receives candidates, as `offer` keeps them.
-    lowest : ndarray of shape (k,)
-        Working memory for the smallest approximate distances.
+    all_lowest : ndarray of shape (n_queries, k)
+        The smallest approximate distances, the k-th last. If infinite, the first pass runs.
     """
     width, k = X.shape[1], best.shape[1]
     for query in range(len(queries)):
         products, found = pointer(scores, query * len(norms)), pointer(best, query * k)
         for place in range(k):
-            lowest[place], found[place] = np.inf, NOBODY
-        for exactly in (False, True):
+            found[place] = NOBODY
+        lowest = all_lowest[query]
+        for exactly in range(int(lowest[k - 1] < np.inf), 2):
             slack = 2 * errors[query] * exactly
             for first in range(0, len(norms), LANES):
                 rough = load(products, first, LANES) + load(norms, first, LANES)

@@ -63,7 +63,11 @@ def _as_arrow(cells: list[Any]) -> pa.Array:
             return pa.array(cells)
     except (OverflowError, pa.ArrowInvalid):
         pass  # An integer is too large for Arrow. As text, it keeps all its digits.
-    texts = (
-        "" if c is None or c != c else c if isinstance(c, str) else json.dumps(c) for c in cells
-    )
-    return pa.array([text.encode(errors="replace") for text in texts], pa.string())
+    return pa.array(list(map(_as_text, cells)), pa.string())
+
+
+def _as_text(cell: Any) -> bytes | None:
+    """A null stays one, as in Parquet: a model may treat it differently from an empty text."""
+    if cell is None or cell != cell:
+        return None
+    return (cell if isinstance(cell, str) else json.dumps(cell)).encode(errors="replace")

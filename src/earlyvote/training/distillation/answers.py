@@ -99,9 +99,9 @@ def ask_once(
     new = np.sort([*{key: row for row, key in enumerate(keys) if key not in known}.values()])
     report(len(keys) - len(new))
     stage, size = original.stage, _CHUNK_ROWS
-    if isinstance(stage, OpaqueClassifier) and stage.batch_size and not stage.adapter:
+    if isinstance(stage, OpaqueClassifier) and original.batch_size:
         n_batches = 1 if type(stage.model) is Pipeline else count_threads(n_jobs, size)
-        size = min(stage.batch_size * n_batches, size)  # Each answer is kept as soon as it can be.
+        size = min(original.batch_size * n_batches, size)  # So that answers are kept promptly.
     for start in range(0, len(new), size):
         rows = new[start : start + size]
         labels, scores = _ask(original, copy.deepcopy(pick_items(X, rows)), n_jobs)

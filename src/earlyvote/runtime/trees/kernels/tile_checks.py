@@ -91,7 +91,7 @@ def bin_tiles(
     listed = pointer(tiles.rows, 0)
     for first in range(0, n_rows, 64):
         if are_adjacent:
-            rows = whole_rows(X, np.int64(listed[first]), work.padded)
+            rows = whole_rows(X, int(np.int64(listed[first])), work.padded)
         else:
             rows = picked_rows(X, listed, n_rows, first, work.padded)
         bins = pointer(tiles.bins, offset(first, len(binning.byte_columns)))
