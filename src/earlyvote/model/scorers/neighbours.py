@@ -91,7 +91,9 @@ class FittedNeighbours:
         from sklearn.utils import check_array
 
         # Convert as scikit-learn does, since the rows' dtype decides how it computes distances.
-        queries, model = check_array(X, accept_sparse="csr", ensure_all_finite=False), self._model
+        queries: Any = X
+        if not (type(X) is np.ndarray and X.dtype in (np.float32, np.float64)):
+            queries = check_array(X, accept_sparse="csr", ensure_all_finite=False)
         if queries.dtype == object:
             # scikit-learn leaves a frame of categories as objects, and then takes the route for a
             # dtype unlike the training rows'. It would convert an array of objects to plain
@@ -111,8 +113,29 @@ class FittedNeighbours:
             whole_rows = cells.view(f"V{cells[0].nbytes}").ravel()
             _, firsts, places = np.unique(whole_rows, return_index=True, return_inverse=True)
             asked = rows[firsts]
+        if (self.weights, method) == ("uniform", "predict_proba") and self.algorithm != "brute":
+            return np.asarray(self._count_votes(queries[asked])[places])
+        model = self._model
         with one_thread():
             return np.asarray(getattr(model, method)(queries[asked])[places])
+
+    def _count_votes(self, queries: Any) -> NDArray[np.float64]:
+        """Ask the classifier's tree alone, since the classifier's checks take far longer."""
+        votes = np.zeros((len(queries), self._n_classes))
+        nearest = self._tree.query(queries, self.k, return_distance=False)
+        np.add.at(votes, (np.arange(len(queries))[:, None], self.labels[nearest]), 1)
+        return votes / self.k
+
+    @cached_property
+    def _n_classes(self) -> int:
+        return int(self.labels.max()) + 1
+
+    @cached_property
+    def _tree(self) -> Any:
+        from sklearn.neighbors import BallTree, KDTree
+
+        kind = KDTree if self.algorithm == "kd_tree" else BallTree
+        return kind(self.X, self.leaf_size, metric=self.metric)
 
     def _products_are_exact(self, queries: Any) -> bool:
         """Whether all products are of whole numbers, and small enough to be exact."""

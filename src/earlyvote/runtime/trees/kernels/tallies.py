@@ -3,11 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyvote.model.rules.stop_rule import SCORED, Refinement, RuleArrays, verdict
+from earlyvote.model.rules.pairwise import NEVER
+from earlyvote.model.rules.stop_rule import SCORED, Refinement, RuleArrays, StopRule, verdict
 from earlyvote.model.trees.ensemble import TreeEnsemble
 from earlyvote.support.jit.decorators import inlined
 from earlyvote.support.jit.scratch import aligned_zeros
 from earlyvote.support.jit.simd import (
+    convert,
     full,
     greatest_lane,
     load,
@@ -20,6 +22,7 @@ from earlyvote.support.jit.simd import (
 )
 from earlyvote.support.jit.types import Lanes, Pointer
 
+_UNIT = 2.0**-12  # The share of a vote that a rounded leaf counts in. See `rounded_leaves`.
 _NEGATED_PLACES = -np.arange(8.0)  # Negated, so that a maximum picks the first tied class.
 
 
@@ -36,6 +39,43 @@ def padded_values(trees: TreeEnsemble) -> NDArray[np.float64]:
     values = aligned_zeros((0 if trees.whole_votes else len(trees.values), width), np.float64)
     values[:, : trees.n_scores] = trees.values[: len(values)]
     return values.ravel()
+
+
+def rounded_votes(trees: TreeEnsemble) -> NDArray[np.uint16]:
+    """`padded_values` in whole units. Only votes among many classes are wide enough to gain."""
+    width = tally_width(trees.n_scores)
+    gains = trees.are_votes and not trees.whole_votes and width >= 16
+    units = aligned_zeros((len(trees.values) if gains else 0, width), np.uint16)
+    units[:, : trees.n_scores] = np.rint(trees.values[: len(units)] / _UNIT)
+    return units.ravel()
+
+
+def tests_only_leads(rule: StopRule, n_scores: int) -> bool:
+    """Whether a verdict depends on the leader's margin alone, as `could_differ` assumes."""
+    return rule.is_a_table(n_scores) and rule.cuts is None and bool((rule.enough == NEVER).all())
+
+
+@inlined
+def add_rounded_votes(
+    leaves: Pointer[np.uint32],
+    stride: int,
+    end: int,
+    units: NDArray[np.uint16],
+    width: int,
+    tally: Pointer[np.float64],
+) -> None:
+    """`add_votes` from `rounded_votes`, for up to 15 trees, whose sum then fits in 16 bits."""
+    for lane in range(0, width, 16):
+        total = _sum(full(16, 0, np.uint16), leaves, stride, end, pointer(units, lane), width)
+        store(tally, lane, load(tally, lane, 16) + convert(total, np.float64) * _UNIT)
+
+
+@inlined
+def could_differ(pair: Pointer[np.float64], check: int, rule: RuleArrays) -> bool:
+    """Whether the true votes could get another verdict than `judge` just gave the rounded ones."""
+    # Each tree moves each of the two tallies by half a unit at most. The factor covers float64.
+    lead, slack = pair[0] - pair[1], 1.001 * _UNIT * rule.checks[check]
+    return bool(abs(lead - rule.margins[check]) <= slack or rule.margins[check] < lead <= slack)
 
 
 @inlined
@@ -87,7 +127,7 @@ def _sum(
     leaves: Pointer[np.uint32],
     stride: int,
     end: int,
-    values: Pointer[np.float64],
+    values: Pointer[np.number],
     width: int,
 ) -> Lanes:
     """Return ``total`` plus the leaf values, for as many scores as ``total`` has lanes."""

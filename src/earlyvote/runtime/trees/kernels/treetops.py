@@ -51,7 +51,15 @@ from earlyvote.runtime.trees.kernels.program import (
     Tops,
     compile_tops,
 )
-from earlyvote.runtime.trees.kernels.tallies import add_votes, judge, start_tally
+from earlyvote.runtime.trees.kernels.tallies import (
+    add_rounded_votes,
+    add_votes,
+    could_differ,
+    judge,
+    rounded_votes,
+    start_tally,
+    tests_only_leads,
+)
 from earlyvote.runtime.trees.kernels.tiles import (
     at_least,
     bin_block,
@@ -67,7 +75,8 @@ from earlyvote.support.jit.simd import from_bits, full, load, pointer, prefetch,
 from earlyvote.support.jit.types import Lanes, Pointer
 
 _END_BITS = (MAX_ENDS - 1).bit_length()
-_TREES_AT_ONCE = 12
+_TREES_AT_ONCE = 12  # `add_rounded_votes` takes up to 15.
+_NOT_ROUNDED = np.empty(0, np.uint16)
 _MOST_WALKING_ROWS, _KEY_BYTES = 64 * TILE, 1 << 22
 _SPLIT_COST, _ROW_COST = 2.5, 2.0
 _CACHED_ENDS = 700  # With more ends than this, their sets do not fit the L1 cache.
@@ -107,6 +116,10 @@ class Treetops(Kernel):
         """The number of rows at which running a tile costs the same as walking each row."""
         return self._top_size.tile_cost / path_cost(self.trees)
 
+    @cached_property
+    def _units(self) -> NDArray[np.uint16]:
+        return rounded_votes(self.trees)
+
     def supports(self, job: Job) -> bool:
         return takes_forest(self.trees, job)
 
@@ -136,8 +149,13 @@ class Treetops(Kernel):
         group = min(group, n_rows + -n_rows % TILE) if tops.levels_left else TILE
         memory = reserve(*_request(tops, trees, n_rows, group), *binning_request(n_features))
         start, refinement = job.starting_tallies, job.refinement(trees.n_scores)
+        may_round = job.start is None and len(out.scores) == 0
+        may_round = (
+            may_round and job.rule is not None and tests_only_leads(job.rule, trees.n_scores)
+        )
+        layout = tops, trees, self._units if may_round else _NOT_ROUNDED
         rule = job.arrays, refinement
-        return _run_tops, (X, tops, trees, start, *rule, group, self.fewest_rows, out, memory)
+        return _run_tops, (X, *layout, start, *rule, group, self.fewest_rows, out, memory)
 
 
 class _Work(NamedTuple):
@@ -187,6 +205,7 @@ def _run_tops(
     X: NDArray[np.float32],
     tops: Tops,
     trees: KeyTrees,
+    units: NDArray[np.uint16],
     start_scores: NDArray[np.float64],
     rule: RuleArrays,
     refinement: Refinement | None,
@@ -198,7 +217,8 @@ def _run_tops(
     """Run the rule on X (n_rows, n_features), and fill ``out``. Some rows may stay `OPEN`.
 
     ``start_scores`` is as `start_tally` takes it. Rows are processed ``group`` at a time, which is
-    a whole number of tiles. ``memory`` holds a `_Work`, then a `BinningWork`.
+    a whole number of tiles. ``memory`` holds a `_Work`, then a `BinningWork`. Given ``units``, from
+    `rounded_votes`, a row stays open if its verdict could depend on their rounding.
     """
     work, binning_work = _Work(*memory[:_N_WORK]), BinningWork(*memory[_N_WORK:])
     verdicts, n_members, scores = out
@@ -230,7 +250,10 @@ def _run_tops(
                 for index in range(n_rows):
                     leaves = pointer(work.leaves, index)
                     tally = pointer(tallies, listed[index] * width)
-                    add_votes(leaves, group, n_trees * group, trees.values, width, tally)
+                    if len(units):
+                        add_rounded_votes(leaves, group, n_trees * group, units, width, tally)
+                    else:
+                        add_votes(leaves, group, n_trees * group, trees.values, width, tally)
 
             for start in range(first, first + n_rows, 64):
                 keep, pair = np.uint64(0), pointer(tallies, len(tallies) - 2)
@@ -239,6 +262,9 @@ def _run_tops(
                     tally = pointer(tallies, row * width)
                     verdicts[row] = judge(tally, n_scores, check, rule, refinement, pair)
                     n_members[row] = checks[check]
+                    if len(units) and could_differ(pair, check, rule):
+                        verdicts[row] = OPEN
+                        continue
                     keep |= np.uint64(verdicts[row] == OPEN) << np.uint64(lane)
                     for index in range(n_scores if len(scores) else 0):
                         scores[row, index] = tally[index]
