@@ -35,6 +35,7 @@ from xgboost import XGBClassifier
 import earlyvote as ev
 from benchmarks import data, report
 from benchmarks.timing import median_seconds, one_by_one
+from earlyvote.support.jit.background import waiting_for_kernels
 
 TREES = ["forest", "histogram", "XGBoost", "LightGBM", "CatBoost"]
 BATCHES, TRAINING_ROWS = [1, 16, 256, 8192], 4000
@@ -166,7 +167,8 @@ def measure(case: Case, rounds: int) -> Iterator[Cell]:
             "ours": one_by_one(getattr(fast, method), batches),
             "theirs": one_by_one(partial(getattr(model, method), **options), batches),
         }
-        calls["ours"]()
+        with waiting_for_kernels():
+            calls["ours"]()
         seconds = median_seconds(calls, rounds, description, turn=0.004, rest=0)
         yield Cell(seconds["theirs"] / seconds["ours"], size, method, description, changed)
 

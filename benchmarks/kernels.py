@@ -31,6 +31,7 @@ NAMES = {
     "Treetops": "treetops",
     "Sweep": "sweep",
     "ByteParallel": "byte-parallel",
+    "SortedBytes": "sorted bytes",
     "TreeParallel": "tree-parallel",
     "Plain": "plain",
 }
@@ -39,6 +40,7 @@ MODELS = {
     "forest of depth 10": RandomForestClassifier(max_depth=10, random_state=0),
     "LightGBM": LGBMClassifier(n_estimators=300, verbose=-1),
     "LightGBM with linear leaves": LGBMClassifier(linear_tree=True, verbose=-1),
+    "LightGBM of 1,024 leaves": LGBMClassifier(num_leaves=1024, min_child_samples=5, verbose=-1),
     "XGBoost": XGBClassifier(),
     "XGBoost of depth 16": XGBClassifier(max_depth=16, min_child_weight=0, learning_rate=0.05),
 }
@@ -71,6 +73,7 @@ CASES = [
     Case(TEXTS, "forest", 4000, "predict"),
     Case("magic", "LightGBM", 20_000, "predict_proba"),
     Case("satellite", "XGBoost", 20_000, "predict"),
+    Case("adult", "LightGBM of 1,024 leaves", 20_000, "predict_proba"),
     Case("magic", "LightGBM", 1, "predict_proba"),
     Case("satellite", "XGBoost", 8, "predict_proba"),
 ]

@@ -103,7 +103,7 @@ def measure_catboost(group: str, name: str, given) -> Iterator[tuple[str, dict]]
         model = kind(**_CATBOOST, cat_features=tuple(categories) or None)
         fitted = data.fit_once(model, pick(train), task, train, given.out)
         options, method = {}, "predict_proba" if is_classifier and not by_label else "predict"
-        if by_label:
+        if "calibrated" in group:
             held_out = np.setdiff1d(np.arange(len(task.y)), train)
             held_out = np.random.default_rng(0).permutation(held_out)
             size = min(len(held_out) // 2, 10_000)
@@ -153,7 +153,12 @@ def summarise(group: str, results: dict[str, dict]) -> str:
 
 
 def main() -> None:
-    groups = [*GROUPS, "CatBoost's scores", "CatBoost's calibrated labels"]
+    groups = [
+        *GROUPS,
+        "CatBoost's scores",
+        "CatBoost's exact labels",
+        "CatBoost's calibrated labels",
+    ]
     parser = data.make_parser(__doc__, ["housing", "flights", *CLASSIFICATION])
     parser.add_argument(
         "--groups", nargs="+", type=int, default=range(len(groups)), help=str(groups)

@@ -1,5 +1,6 @@
 """Time boosted classifiers with large trees, thousands of categories, and small batches."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 
@@ -15,25 +16,17 @@ ANSWERS = {"labels": "predict", "probabilities": "predict_proba"}
 _LEAFY = {"n_estimators": 100, "min_child_samples": 5}
 LARGE = [
     *(("XGBoost", {"n_estimators": 500, "max_depth": depth}) for depth in (8, 10, 12)),
-    *(("LightGBM", {**_LEAFY, "num_leaves": leaves}) for leaves in (256, 257, 1024)),
+    *(("LightGBM", {**_LEAFY, "num_leaves": leaves}) for leaves in (256, 1024)),
 ]
-CATEGORIES = [100, 1000, 3000, 10_000]
-BATCHES = [1, 2, 4, 8, 16, 32, 64, 128, 256, 1024]
-SMALL = [
-    ("adult", "LightGBM", {}),
-    ("adult", "XGBoost", {}),
-    ("magic", "LightGBM", {}),
-    ("magic", "XGBoost", {}),
-    ("satellite", "LightGBM", {}),
-    ("satellite", "XGBoost", {}),
-    ("adult", "LightGBM", {**_LEAFY, "num_leaves": 256}),
-]
+CATEGORIES = [100, 10_000]
+BATCHES = [1, 4, 16, 64, 256, 1024]
+SMALL = list(itertools.product(["adult", "satellite"], LIBRARIES))
 
 
 def describe(library: str, settings: dict) -> str:
     if "num_leaves" in settings:
         return f"{library}, {settings['num_leaves']:,} leaves"
-    return f"{library}, depth {settings['max_depth']}" if settings else library
+    return f"{library}, depth {settings['max_depth']}"
 
 
 def on_batch(name: str, model, peers: TreePeers, X, codes, y, given) -> list[str]:
@@ -85,9 +78,9 @@ def many_categories(given) -> Iterator[list[str]]:
 
 
 def small_batches(given) -> Iterator[list[str]]:
-    for name, library, settings in SMALL:
+    for name, library in SMALL:
         split = data.split_numbers(name, given.data_dir)
-        model, X = model_for(library, split, given, **settings), data.draw_rows(split, 8192)[0]
+        model, X = model_for(library, split, given), data.draw_rows(split, 8192)[0]
         peers, fast = TreePeers(model, split[::2], given), ev.accelerate(model, n_jobs=1)
         for answer, method in ANSWERS.items():
             engines, cells = {**peers.giving(answer), "ours": getattr(fast, method)}, []
@@ -97,7 +90,7 @@ def small_batches(given) -> Iterator[list[str]]:
                 seconds = median_seconds(calls, given.rounds, name, turn=0.015, rest=0)
                 ours = seconds.pop("ours")
                 cells.append(f"{min(seconds.values()) / ours:.1f}x ({ours * 1e6:.1f})")
-            yield [f"{name}, {describe(library, settings)}: {answer}", *cells]
+            yield [f"{name}, {library}: {answer}", *cells]
 
 
 def main() -> None:
