@@ -16,8 +16,6 @@ BENCHMARKS = [
         "costs",
         "verification",
         "kernels",
-        "limits",
-        "vectors",
         "pipelines",
         "text_pipelines",
         "text",
@@ -26,7 +24,7 @@ BENCHMARKS = [
         "explanations",
         "fitted_neighbours",
     ),
-    *("members", "neighbours", "cascades", "relief", "command_line", "clusters", "queries"),
+    *("members", "neighbours", "cascades", "command_line", "clusters", "queries"),
     "export",
     *(
         "calibration",

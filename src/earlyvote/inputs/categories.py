@@ -45,10 +45,13 @@ class Categories:
 
         ``kind`` is the kind of the `Column` that holds the values.
         """
-        return np.array([self.code_of(value, kind) for value in values], np.intp)
+        return np.array([self._find(value, kind) for value in values], np.intp)
 
     def code_of(self, value: Hashable, kind: str) -> int:
         """Like `look_up`, for one value."""
+        return self._find(value, kind)
+
+    def _find(self, value: Hashable, kind: str) -> int:
         if (code := self._codes.get(value)) is not None:
             return code
         if is_missing(value):

@@ -217,12 +217,13 @@ def test_equal_rows_reach_the_original_once(monkeypatch, algorithm):
     random = np.random.default_rng(0)
     X, y = random.integers(0, 3, (900, 2)).astype(float), random.integers(0, 2, 900)
     model = KNeighborsClassifier(algorithm=algorithm).fit(X, y)
-    fast, sizes, real = ev.accelerate(model), [], KNeighborsClassifier.predict_proba
+    owner, name = FittedNeighbours, "_count_votes"  # It asks scikit-learn's tree.
+    if algorithm == "brute":
+        owner, name = KNeighborsClassifier, "predict_proba"
+    fast, sizes, real = ev.accelerate(model), [], getattr(owner, name)
     with threadpool_limits(1):
         expected = model.predict_proba(X)
-    monkeypatch.setattr(
-        KNeighborsClassifier, "predict_proba", lambda own, X: sizes.append(len(X)) or real(own, X)
-    )
+    monkeypatch.setattr(owner, name, lambda own, X: sizes.append(len(X)) or real(own, X))
     assert_array_equal(fast.predict_proba(X), expected)
     assert sizes == [9]
 

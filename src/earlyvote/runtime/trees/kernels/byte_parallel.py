@@ -45,6 +45,7 @@ from earlyvote.runtime.trees.kernels.lookup import (
 from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.runtime.trees.kernels.rounded_leaves import NOT_ROUNDED, RoundedLeaves, add_rounded
 from earlyvote.runtime.trees.kernels.split_sets import (
+    NO_SETS,
     PAIR,
     SetTrees,
     find_leaves_by_sets,
@@ -91,17 +92,22 @@ class ByteParallel(OnBytes):
     block_rows = range(PAIR, 1 << 14, PAIR)
 
     def cost(self, n_rows: int, job: Job, entries: Entries | None = None) -> float:
-        n_tiles = n_rows // TILE + (n_rows % TILE > 0) * (
-            1 if n_rows % TILE > _NARROW else _NARROW_SHARE
-        )
+        return self._trees_cost(n_rows, job, has_sets=self._levels is None)
+
+    def _trees_cost(self, n_rows: int, job: Job, has_sets: bool) -> float:
+        n_tiles, n_left = divmod(n_rows, TILE)
+        last_tile = 1.0 if n_left > _NARROW else _NARROW_SHARE * (n_left > 0)
         n_pieces, n_steps = self.member_size
-        by_sets = n_rows > TILE and self._levels is None
-        splitting = (_SET_SPLIT_COST if by_sets else _BYTE_SPLIT_COST).here * n_steps
+        splitting = (_SET_SPLIT_COST if has_sets and n_rows > TILE else _BYTE_SPLIT_COST).here
         adding = _LOOKUP_COST.here * n_pieces * self.trees.width
-        return n_tiles * job.middle_check * (splitting + adding)
+        return (n_tiles + last_tile) * job.middle_check * (splitting * n_steps + adding)
 
     def binning_cost(self, n_rows: int, job: Job) -> float:
-        return np.inf if (steps := self.steps(job)) is None else steps.binning.cost(n_rows)
+        if (steps := self.steps(job)) is None:
+            return np.inf
+        # Only the layout shows whether the trees have too many thresholds for sets.
+        left_out = self._trees_cost(n_rows, job, steps.sets is not NO_SETS) - self.cost(n_rows, job)
+        return steps.binning.cost(n_rows) + left_out
 
     def slack(self, job: Job) -> float:
         steps = self.steps(job)

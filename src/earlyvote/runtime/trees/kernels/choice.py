@@ -40,6 +40,9 @@ KERNELS: list[type[Kernel]] = [
 _DENSE_CELLS = 1 << 21  # Sparse rows are made dense this many cells at a time.
 _DENSE_CELL_COST = 0.2
 _MOST_REMEMBERED = 256
+# A layout takes time and memory to build. Once a kernel beats the walk, another is laid out only if
+# it may cost less than this share.
+_WORTH_A_LAYOUT = 0.6
 
 Result = TypeVar("Result")
 Block = NDArray[Any] | Entries
@@ -90,15 +93,14 @@ class KernelSet:
         return self._remembered(self._compare, n_rows, job)
 
     def _compare(self, n_rows: int, job: Job) -> Kernel:
-        walk = self.walk(job)
-        walking, costs = walk.cost(n_rows, job), self._costs(n_rows, job)
-        # A layout takes time and memory to build, so take the first kernel that beats the walk.
+        best, costs = self.walk(job), self._costs(n_rows, job)
+        least = worth_trying = best.cost(n_rows, job)
         for kernel in sorted(costs, key=costs.__getitem__):
-            if costs[kernel] >= walking:
+            if costs[kernel] >= worth_trying:
                 break
-            if costs[kernel] + kernel.binning_cost(n_rows, job) < walking:
-                return kernel
-        return walk
+            if (total := costs[kernel] + kernel.binning_cost(n_rows, job)) < least:
+                best, least, worth_trying = kernel, total, _WORTH_A_LAYOUT * total
+        return best
 
     def _costs(self, n_rows: int, job: Job, entries: Entries | None = None) -> dict[Kernel, float]:
         is_sparse = entries is not None
