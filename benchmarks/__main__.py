@@ -1,6 +1,7 @@
-"""Run every benchmark on this machine, one after another."""
+"""Run the benchmarks on this machine, one after another: all, some, or just the README's."""
 
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -38,15 +39,27 @@ BENCHMARKS = [
     ),
 ]
 
+# The README's figures, on all their data sets, models and rows. Only the peers that are fastest on
+# some model take part, since compiling for the others takes most of a full run's time.
+HEADLINE = {
+    "forests": "--compile-up-to 100000 --peers 'own library' 'ONNX Runtime' oneDAL TL2cgen",
+    "boosting": "--rounds 3 --peers 'own library' lignum",
+    "regressors": "--groups 4 --peers 'own library' lignum",
+    "pipelines": "",
+}
+
 
 def main() -> None:
     parser = data.make_parser(__doc__)
     parser.add_argument("--lleaves", type=Path, metavar="PYTHON", help="see benchmarks.boosting")
     parser.add_argument("--only", nargs="+", default=BENCHMARKS, choices=BENCHMARKS, metavar="NAME")
+    parser.add_argument("--headline", action="store_true", help="only the README's figures")
     given, failed = parser.parse_args(), []
     shared = ["--out", given.out, *(["--data-dir", given.data_dir] if given.data_dir else [])]
-    for name in given.only:
+    for name in HEADLINE if given.headline else given.only:
         options, began = [*shared], time.monotonic()
+        if given.headline:
+            options += shlex.split(HEADLINE[name])
         if given.lleaves and name in BESIDE_TREE_PEERS:
             options += ["--lleaves", given.lleaves]
         # Run each in its own process, so that none inherits another's threads or memory.

@@ -53,7 +53,7 @@ def measure(name: str, library: str, split: data.Split, given) -> dict:
     calls["CatBoost"] = partial(rival.predict_proba, Pool(X), thread_count=1)
     calls["probabilities"], calls["reading"] = partial(exact.predict_proba, X), X.max
     calls["probabilities"]()
-    seconds = median_seconds(calls, given.rounds, name, rest=0)
+    seconds = median_seconds(calls, given.rounds, name, rest=0, peers=PEERS)
     nanoseconds = {key: value * 1e9 / given.rows for key, value in seconds.items()}
     fastest = min(nanoseconds.get(peer, np.inf) for peer in PEERS)
     return {

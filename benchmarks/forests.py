@@ -71,17 +71,20 @@ def measure(name: str, split: data.Split, given) -> Result:
 
     labels = {key: predict(real) for key, predict in engines.items()}
     engines["confidence 0.99", 1](X)
-    calls = {key: partial(engines[key], X) for key in sorted(engines)}
-    seconds = median_seconds(calls, rounds, name)
+    seconds = {}
+    for threads in (1, 2):
+        calls = {key: partial(engines[key], X) for key in engines if key[1] == threads}
+        seconds |= median_seconds(calls, rounds, name, peers=[(peer, threads) for peer in PEERS])
 
     shares = {**peers.giving("probabilities"), "every tree": ev.accelerate(forest).predict_proba}
     shares["every tree"](X)
-    taken = median_seconds({key: partial(shares[key], X) for key in shares}, rounds, name)
+    rivals = sorted(peers.giving("labels"), key=lambda peer: seconds[peer, 1])[:2]
+    calls = {key: partial(shares[key], X) for key in [*rivals, "every tree"]}
+    taken = median_seconds(calls, rounds, name, peers=PEERS)
 
     repeats = data.draw_rows(split, n_rows)[0]
-    rivals = sorted(peers.giving("labels"), key=lambda peer: seconds[peer, 1])[:2]
     calls = {key: partial(engines[key, 1], repeats) for key in [*rivals, "confidence 0.99"]}
-    on_repeats = median_seconds(calls, rounds, name)
+    on_repeats = median_seconds(calls, rounds, name, peers=PEERS)
 
     ran = [engine for engine in ENGINES if (engine, 1) in engines]
     return Result(

@@ -39,12 +39,11 @@ GROUPS = {
 
 def compare(name: str, batches: dict, requests: dict, truth, given) -> dict:
     """Time the engines. ``batches`` holds calls on all rows, and ``requests`` calls on one row."""
-    found = {key: np.asarray(call()) for key, call in batches.items()}
+    own, ours = (np.asarray(batches[key]()) for key in ("own library", "earlyvote"))
     for call in requests.values():
         call()
-    batch = median_seconds(batches, given.rounds, name, rest=0)
+    batch = median_seconds(batches, given.rounds, name, rest=0, peers=PEERS)
     single = median_seconds(requests, given.rounds, name, turn=0.03, rest=0)
-    own, ours = found["own library"], found["earlyvote"]
     peers = [key for key in batches if key != "earlyvote"]
     is_label = own.dtype.kind != "f"
     return {

@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -12,6 +12,7 @@ from tqdm import tqdm
 from earlyvote.support.jit.background import waiting_for_kernels
 
 Key = TypeVar("Key", bound=Hashable)
+_FAR_BEHIND = 2
 # A program to time from its start. Fill in the loading module, the file and the column count.
 FIRST_LABEL = "import {0}; {0}.load('{1}').predict([[0.0] * {2}])"
 
@@ -29,14 +30,19 @@ def median_seconds(
     label: str,
     turn: float = 0.15,
     rest: float = 0.1,
+    peers: Collection[Key] = (),
 ) -> dict[Key, float]:
     """Return each call's median seconds. Warm the calls up beforehand.
 
     The calls take turns, each for ``turn`` seconds or at least one call. Zero rounds return NaN,
-    for a run that only fits and compiles.
+    for a run that only fits and compiles. Any of the ``peers`` that is far behind the fastest of them
+    gets no more turns.
     """
     times: dict[Key, list[float]] = {key: [] for key in calls}
     for key in tqdm([*calls] * rounds, desc=label, leave=False, disable=None):
+        fastest = min((min(times[peer]) for peer in peers if times.get(peer)), default=math.inf)
+        if key in peers and times[key] and min(times[key]) > _FAR_BEHIND * fastest:
+            continue
         time.sleep(rest)  # The previous call's idle threads may still be spinning.
         taken, end = [], time.perf_counter() + turn
         while (began := time.perf_counter()) < end or not taken:
