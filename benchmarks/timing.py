@@ -35,8 +35,8 @@ def median_seconds(
     """Return each call's median seconds. Warm the calls up beforehand.
 
     The calls take turns, each for ``turn`` seconds or at least one call. Zero rounds return NaN,
-    for a run that only fits and compiles. Any of the ``peers`` that is far behind the fastest of them
-    gets no more turns.
+    for a run that only fits and compiles. Any of the ``peers`` that is far behind the fastest of
+    them gets no more turns.
     """
     times: dict[Key, list[float]] = {key: [] for key in calls}
     for key in tqdm([*calls] * rounds, desc=label, leave=False, disable=None):
