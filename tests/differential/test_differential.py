@@ -64,6 +64,8 @@ def test_nothing_that_was_answered_rightly_is_refused(quick):
 
 @pytest.mark.parametrize("seed", KEPT_SEEDS)
 def test_a_seed_that_once_differed(seed):
+    if seed in (72465, 173309) and np.__version__.startswith("1."):
+        pytest.skip("Under NumPy 1, the oracle's clean form changes the original's own answer.")
     (outcome,) = outcomes.run([seed])
     assert not (check := outcome.first(WRONG, CRASHED)), describe(outcome, check)
 

@@ -220,6 +220,8 @@ class Impute(_FindsGaps):
         if is_sparse(X) or self.loses_none:
             raise NotFusableError
         dtype, spellings = self._read(X).dtype, self._spellings(X)
+        if len(self._find_overflows(np.arange(len(self.fills)), dtype)):
+            raise NotFusableError  # The reference refuses the rows that need such a fill.
         if self.reads == "floats":  # Nulls become NaN, and text is left to the reference.
             columns = [f if holds_numbers(f) else f.then(Operation(Op.ADD)) for f in columns]
             spellings = [_Spell(ALL_NAN, "float")] * len(columns)
