@@ -42,7 +42,7 @@ BENCHMARKS = [
 # The README's figures, on all their data sets, models and rows. Only the peers that are fastest on
 # some model take part, since compiling for the others takes most of a full run's time.
 HEADLINE = {
-    "forests": "--compile-up-to 100000 --peers 'own library' 'ONNX Runtime' oneDAL TL2cgen",
+    "forests": "--peers 'own library' 'ONNX Runtime' oneDAL",
     "boosting": "--rounds 3 --peers 'own library' lignum",
     "regressors": "--groups 4 --peers 'own library' lignum",
     "pipelines": "",
