@@ -158,7 +158,7 @@ def other_cases(name: str) -> Iterator[Case]:
 
 def measure(case: Case, rounds: int) -> Iterator[Cell]:
     description, model, fast, X = case
-    changed = np.mean(fast.predict(X) != model.predict(X).ravel())
+    changed = np.mean(fast.predict(X).ravel() != model.predict(X).ravel())
     options = {"thread_count": 1} if isinstance(model, CatBoostClassifier) else {}
     methods = [name for name in ("predict", "predict_proba") if hasattr(model, name)]
     for size, method in itertools.product(BATCHES, methods):
