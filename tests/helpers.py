@@ -138,6 +138,22 @@ def replay(forest, X, rule):
     return asked, tallies[asked - 1, np.arange(len(X))]
 
 
+def replay_with_drops(rule, tallies, on_tie):
+    """Each row's class and member count, from its ``tallies`` (n_checks, n_rows, n_classes)."""
+    limits = np.full(tallies.shape[::2], np.inf) if rule.max_deficits is None else rule.max_deficits
+    steps, found = list(zip(rule.checks, rule.margins.tolist(), limits.tolist(), strict=True)), []
+    for row in tallies.transpose(1, 0, 2).astype(float).tolist():
+        alive, answer = range(tallies.shape[2]), (on_tie, rule.checks[-1])
+        for scores, (asked, margin, limit) in zip(row, steps, strict=True):
+            leader, second, *_ = sorted(alive, key=scores.__getitem__, reverse=True)
+            if scores[leader] - scores[second] > margin:
+                answer = leader, asked
+                break
+            alive = [each for each in alive if scores[leader] - scores[each] <= limit[each]]
+        found.append(answer)
+    return np.array(found).T
+
+
 def blobs(n_rows=900, n_features=8, n_classes=3, seed=0, noise=0.05):
     return make_classification(
         n_rows,
@@ -240,3 +256,23 @@ def edge_rows(fast, X, specials=(), seed=0):
             chosen = np.flatnonzero(random.random(len(rows)) < share * bool(len(pool)))
             rows[chosen, column] = random.choice(pool, len(chosen)) if len(pool) else 0
     return rows
+
+
+@functools.cache
+def confused_pair():
+    """A model of five classes, a predictor whose rule drops some, and fresh rows.
+
+    Classes 0 and 1 are common and overlap. The others lie far away, and class 4 is rare.
+    """
+    from lightgbm import LGBMClassifier
+
+    random = np.random.default_rng(0)
+    y = random.choice(5, 16_000, p=[0.4, 0.4, 0.1, 0.09, 0.01])
+    centres = np.array([[0, 0, 0], [0, 0.5, 0], [3, 3, 0], [3, -3, 0], [3, 0, 6]])
+    X = centres[y] + random.normal(size=(len(y), 3)) * [0.3, 1, 1]
+    model = LGBMClassifier(
+        n_estimators=40, num_leaves=8, learning_rate=0.2, reg_lambda=1, verbose=-1
+    )
+    model.fit(X[:4000], y[:4000])
+    options = {"max_disagreement": 0.01, "calibration": X[4000:10_000], "random_state": 0}
+    return model, ev.accelerate(model, **options), X[10_000:]

@@ -32,6 +32,7 @@ from sklearn.preprocessing import (
 
 import earlyvote as ev
 from tests.exporting.helpers import ODD_NAME, customers, exported
+from tests.helpers import confused_pair
 
 RANDOM = np.random.default_rng(0)
 X, ROWS = RANDOM.normal(size=(600, 4)), RANDOM.normal(size=(5000, 4))
@@ -94,6 +95,15 @@ def test_models_of_numbers(name, tmp_path):
     assert_same(package, model, ROWS)
     if hasattr(package, "decide"):
         np.testing.assert_array_equal(package.decide(ROWS)[1], fast.decide(ROWS).n_members)
+
+
+def test_a_rule_that_drops_classes(tmp_path):
+    _, fast, rows = confused_pair()
+    package = exported(fast, tmp_path / "dropping")
+    for some in (rows[:1], rows[:20], rows):
+        labels, n_members = package.decide(some)
+        np.testing.assert_array_equal(labels, fast.predict(some))
+        np.testing.assert_array_equal(n_members, fast.decide(some).n_members)
 
 
 def test_a_forest_under_the_bayesian_rule_with_nan(tmp_path):

@@ -11,6 +11,7 @@ search has the error rate of a single test.
 import inspect
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -118,7 +119,8 @@ def fit_and_test(
     if budget.guards_classes and len(scarce):
         stand_ins = make_stand_ins(runner, rows, gates, scarce, options.random, n_jobs)
     traces = gates.trace(runner.engine.running_scores(rows, gates.base, n_jobs))
-    test = RowTest(traces, labels, classes, budget, stand_ins, change_weight=change_weight)
+    replay = partial(gates.replay, traces, runner.engine, rows, n_jobs)
+    test = RowTest(traces, labels, classes, budget, stand_ins, (), change_weight, replay)
     boundaries = (np.minimum(gates.origins + leads, gates.limits) for leads in family)
     if (limits := last_to_pass(boundaries, test.passes)) is None:
         return None, len(testing)

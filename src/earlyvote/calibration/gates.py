@@ -8,17 +8,26 @@ the gate's *limit*. Every row stops at the last check, so that check has no gate
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.model.rules.ensemble_info import EnsembleInfo
 from earlyvote.model.rules.stop_rule import StopRule
+from earlyvote.runtime.engine import Engine
+from earlyvote.support.aliases import RowsLike
 
 # At each check, the gate above the cuts comes before the gate below them.
 _SIDES = np.array([1.0, -1.0])
 _MOST_ZONES = 4
+
+
+class Replay(Protocol):
+    """Some rows, on which any candidate can be tried without running the model again."""
+
+    def early_labels(self, limits: NDArray[np.float64], full: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Return each row's class index under ``limits``. ``full`` holds the full model's."""
 
 
 class Traces(NamedTuple):
@@ -73,6 +82,17 @@ class Gates(ABC):
                 scores = np.where(np.count_nonzero(tally, axis=1) <= most_voted, scores, -np.inf)
             parts.append((scores, answers.astype(np.int32)))
         return Traces(*map(np.vstack, zip(*parts, strict=True)))
+
+    def replay(
+        self,
+        traces: Traces,
+        engine: Engine,
+        X: RowsLike,
+        n_jobs: int | None,
+        rows: NDArray[np.bool_],
+    ) -> Replay:
+        """Return the replay of some ``rows`` of ``X``, whose ``traces`` are known."""
+        return traces.pick(rows)
 
     @abstractmethod
     def shortfall(self, scores: NDArray[Any], label: int) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from earlyvote.calibration.bounds import ratio_upper_bound, upper_bound
 from earlyvote.calibration.budget import Budget
-from earlyvote.calibration.gates import Traces
+from earlyvote.calibration.gates import Replay, Traces
 from earlyvote.calibration.guards import ClassCounts, allowed_changes, allowed_stand_ins
 from earlyvote.calibration.stand_ins import StandIns
 from earlyvote.model.rules.rule import BOUNDED_ROWS, ClassChanges, Rule
@@ -47,6 +47,7 @@ class RowTest:
 
     ``full`` (n_rows,) holds the full model's class indices. ``exempt`` lists small classes that the
     caller protects in another way. The bounds count each changed label ``change_weight`` times.
+    ``replay`` takes the place of ``traces.pick``: see `Gates.replay`.
     """
 
     def __init__(
@@ -58,17 +59,18 @@ class RowTest:
         stand_ins: StandIns | None = None,
         exempt: Iterable[int] = (),
         change_weight: float = 1.0,
+        replay: Callable[[NDArray[np.bool_]], Replay] | None = None,
     ) -> None:
         self._classes, self._budget, self._stand_ins = classes, budget, stand_ins
         self._sizes, self._weight = np.bincount(full, minlength=len(classes)), change_weight
         may_change = (traces.answers != full).any(axis=0)
-        self._traces, self._full = traces.pick(may_change), full[may_change]
+        self._replay, self._full = (replay or traces.pick)(may_change), full[may_change]
         self._allowed = allowed_changes(self._sizes, budget)
         for counts in self._allowed:
             counts[list(exempt)] = len(full)
 
     def count(self, limits: Limits) -> ClassCounts:
-        early = self._traces.early_labels(limits, self._full)
+        early = self._replay.early_labels(limits, self._full)
         return ClassCounts.between(early, self._full, len(self._classes))
 
     def _weighted(self, counts: ClassCounts) -> ClassCounts:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.calibration.budget import Budget
+from earlyvote.calibration.dropping import drop_if_it_pays
 from earlyvote.calibration.families import learned_family
 from earlyvote.calibration.gates import BandGates, Gates, Traces, make_gates
 from earlyvote.calibration.guards import find_rare, find_scarce
@@ -27,6 +28,8 @@ _TRACE_CELLS = 1 << 20
 _ENOUGH_ROWS = 12
 """A rare class with fewer learning rows is topped up with stand-ins. A gate that could only predict
 such a class is never used."""
+_ROWS_TO_DROP = 2 * _ENOUGH_ROWS
+"""A guarded class with fewer learning rows is never dropped: too few test rows would show it."""
 
 
 class Family(NamedTuple):
@@ -103,7 +106,12 @@ def shape_family(
     family = learned_family(
         leads, wrong, gates.asked, info.n_members, importance, budget.disagreement
     )
-    return Family(gates, [np.maximum(each, least_leads) for each in family])
+    family = [np.maximum(each, least_leads) for each in family]
+    if info.can_drop_classes:
+        may_drop = (sizes >= _ROWS_TO_DROP) | (not budget.guards_classes)
+        every_check = np.array([*tallies, engine.scores(X, n_jobs)])
+        gates = drop_if_it_pays(gates, may_drop, every_check, family, budget.disagreement)
+    return Family(gates, family)
 
 
 def _too_few_to_shape(sizes: NDArray[np.intp], budget: Budget) -> NDArray[np.intp]:

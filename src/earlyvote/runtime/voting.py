@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from earlyvote.model.rules.contenders import too_far_behind
 from earlyvote.model.rules.pairwise import NEVER
 from earlyvote.model.rules.stop_rule import NEAR_TIE, OPEN, SCORED, Refinement, RuleArrays, verdict
 from earlyvote.runtime.outcome import Outcome
@@ -30,9 +31,13 @@ def run_vote(
     """
     rows, asked = np.arange(len(out.verdicts), dtype=np.intp), 0
     tallies = np.full((len(rows), n_classes), start)
+    contending, is_dropped = tallies, np.zeros(tallies.shape, bool)
     for check, end in enumerate(rule.checks.tolist()):
         add_votes(rule.order[asked:end], rows, tallies)
-        n_open = settle(tallies, rows, check, rule, refinement, out.verdicts, out.n_members)
+        if len(rule.max_deficits):
+            contending = np.where(is_dropped, -np.inf, tallies)
+            is_dropped[rows] |= too_far_behind(contending[rows], rule.max_deficits[check])
+        n_open = settle(contending, rows, check, rule, refinement, out.verdicts, out.n_members)
         if n_open == 0:
             break
         rows, asked = rows[:n_open], end

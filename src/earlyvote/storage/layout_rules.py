@@ -43,6 +43,9 @@ _BOUNDARY = Record(
     # `ceilings` has one entry for each class. A learned stage does not answer a row for which it
     # gives a class that probability or more.
     ceilings=Added(Maybe(DOUBLES), None),
+    # A row that does not stop drops class c if its score is more than `max_deficits`[k, c] behind
+    # top. Later checks ignore that class.
+    max_deficits=Added(Maybe(Array("float64", ndim=2)), None),
     threshold=Maybe(THRESHOLD),
 )
 

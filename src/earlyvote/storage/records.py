@@ -229,6 +229,10 @@ def _rule_fits(rule: Rule, model: Model) -> bool:
         checks = rule.ranking.drops.checks
         if not model.head.has_score or (checks >= rule.n_members).any():
             return False
+    if stop.max_deficits is not None:
+        info = model.info if model.can_stop else None
+        if not (info and info.can_drop_classes and stop.max_deficits.shape[1] == info.n_classes):
+            return False
     if not model.can_stop and threshold is None:  # No kernel will read the rule.
         return len(stop.checks) == 1
     head = model.class_head

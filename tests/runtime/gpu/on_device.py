@@ -7,6 +7,7 @@ import pickle
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 
 import lightgbm as lgb
@@ -32,7 +33,7 @@ import earlyvote as ev
 from earlyvote.runtime.trees.cuda import kernel, nodes, runner
 from earlyvote.runtime.trees.cuda.device import Device
 from earlyvote.runtime.trees.cuda.toolkit import IS_SIMULATED
-from tests.helpers import blobs, edge_rows, engine_of
+from tests.helpers import blobs, confused_pair, edge_rows, engine_of
 from tests.importers.boosting.data import ODD, shop, table
 from tests.runtime.gpu import libraries
 
@@ -127,6 +128,21 @@ def test_calibrated_rules():
         model.set_params(random_state=0, n_jobs=1).fit(X[:200], y[:200])
         fast = ev.accelerate(model, max_disagreement=0.05, calibration=X[200:])
         assert same_decision(fast, X[-N:]).n_members.min() < 15
+
+
+def test_dropped_classes_stay_dropped_from_launch_to_launch(launches):
+    _, fast, X = confused_pair()
+    rule = fast.rule_.boundary
+    margins = np.append(rule.margins[:-1] / 4, rule.margins[-1])
+    bold = replace(rule, margins=margins, max_deficits=np.tile(margins[:, None], 5))
+    dropping, keeping = (
+        ev.Predictor(fast._model, replace(fast.rule_, boundary=each))
+        for each in (bold, replace(bold, max_deficits=None))
+    )
+    differs = dropping.decide(X).n_members != keeping.decide(X).n_members
+    assert differs.any()
+    same_decision(dropping, X[np.argsort(~differs, kind="stable")[:N]])
+    assert len(launches) > 2
 
 
 def test_eq2_itself_stops_rows_that_its_table_cannot():

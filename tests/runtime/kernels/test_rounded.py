@@ -116,6 +116,24 @@ def test_verdicts_on_and_beside_a_boundary(kind, dtype, seed, most_leaves, shape
     assert_array_equal(out.scores, sums[n_members, np.arange(n_rows)])
 
 
+def test_more_trees_between_two_checks_than_16_bits_can_add():
+    """Each leaf's high byte is near 255, so a total would overflow soon after 256 trees."""
+    random = np.random.default_rng(0)
+    children, zeros = (np.array([1, -1, -1]), np.array([2, -1, -1])), np.zeros(3, int)
+    values = np.column_stack([-random.random(700) / 100, np.ones(700)])
+    stumps = [LinkedTree(*children, zeros, zeros, zeros > 0, pair[:, None]) for pair in values]
+    trees = build_ensemble(stumps, 1, len(stumps), np.zeros(1), aggregation="boosting")
+    X = random.integers(2, size=(600, 1)).astype(np.float64)
+    X.flags.writeable = False
+    kernel, job = (
+        ByteParallel(trees),
+        Job(RuleArrays.asking(0, 700), None, np.float64, is_rough=True),
+    )
+    out = Outcome.empty(len(X), 1, with_scores=True)
+    assert kernel.run(X, job, out)
+    assert abs(out.scores - values.sum(axis=0)[X.astype(int)]).max() <= kernel.slack(job) + 1e-9
+
+
 def test_a_tile_whose_rows_all_reach_different_leaves():
     """Each tree is complete, with a level for each bit of a row's number, so every slot is used."""
     depth, n_trees, random = 11, 9, np.random.default_rng(0)
@@ -161,7 +179,7 @@ def test_the_slack_bounds_every_sum_and_is_not_far_above_them(dtype, offset):
     intercept = np.array([offset], dtype)
     trees = build_ensemble(stumps, 1, len(stumps), intercept, aggregation="boosting")
     rounded = ByteParallel(trees).steps(Job(None, None, dtype)).rounded
-    units = rounded.tables[0, :, :, :2].astype(int).transpose(0, 2, 1) @ [1, 256]
+    units = rounded.tables[0, :, :2, :2].astype(int).transpose(0, 2, 1) @ [1, 256]
     units += np.diff(rounded.floors[0])[:, None]
     true, total, errors = intercept[0], int(rounded.start[0, 0]), []
     for pair, rounded_pair in zip(values, units.tolist(), strict=True):

@@ -29,6 +29,11 @@ class EnsembleInfo(ABC):
         return False
 
     @property
+    def can_drop_classes(self) -> bool:
+        """Whether a rule may have ``max_deficits``."""
+        return False
+
+    @property
     def least_calibrated_step(self) -> int:
         """The fewest members to ask before each check of a calibrated rule."""
         return 1

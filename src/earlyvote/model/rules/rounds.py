@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from earlyvote.model.heads.bands import BandHead
 from earlyvote.model.heads.classes import SumHead
+from earlyvote.model.rules.contenders import MOST_CLASSES
 from earlyvote.model.rules.ensemble_info import EnsembleInfo, sum_to_come
 from earlyvote.model.rules.pairwise import NEVER
 from earlyvote.model.rules.stop_rule import StopRule
@@ -27,6 +28,11 @@ class RoundInfo(EnsembleInfo):
     @property
     def has_bands(self) -> bool:
         return isinstance(self.head, BandHead)
+
+    @property
+    def can_drop_classes(self) -> bool:
+        is_boosted = not self.sums.are_alike
+        return is_boosted and 2 < self.n_classes == self.sums.lows.shape[1] <= MOST_CLASSES
 
     @property
     def least_calibrated_step(self) -> int:

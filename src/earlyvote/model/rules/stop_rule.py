@@ -22,7 +22,7 @@ SCORED = 0
 """There is no rule, and the row's scores are complete."""
 
 _MEMO_SIZE = 1 << 18
-_NO_CUTS = np.empty((0, 2))
+_NO_CUTS, _NO_DEFICITS = np.empty((0, 2)), np.empty((0, 1))
 
 
 class RuleArrays(NamedTuple):
@@ -35,6 +35,8 @@ class RuleArrays(NamedTuple):
     enough: NDArray[np.int32] = np.empty((0, 1), np.int32)
     max_voted: int = NEVER
     cuts: NDArray[np.float64] = _NO_CUTS
+    max_deficits: NDArray[np.float64] = _NO_DEFICITS
+    """Empty unless the rule drops classes. It is then tested by `contenders.verdict_among`."""
 
     @classmethod
     def asking(cls, first: int, end: int) -> "RuleArrays":
@@ -77,6 +79,10 @@ class StopRule:
     between classes or bands. A row then stops if, for every edge ``e``, its last score is below
     ``cuts[k, 2e]`` or above ``cuts[k, 2e + 1]``.
 
+    A rule for boosted trees may have ``max_deficits`` (n_checks, n_classes). A row that does not
+    stop then drops each class ``c`` that is more than ``max_deficits[k, c]`` behind ``top``. Later
+    checks ignore that class.
+
     The rule of a distilled first stage may also have ``ceilings``, one for each class. The stage
     passes on any row where its probability for some class reaches that class's ceiling.
     """
@@ -90,6 +96,7 @@ class StopRule:
     budget: float = 0.0
     cuts: NDArray[np.float64] | None = None
     ceilings: NDArray[np.float64] | None = None
+    max_deficits: NDArray[np.float64] | None = None
     _memo: list[NDArray[np.uint64]] = field(default_factory=list, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -103,8 +110,14 @@ class StopRule:
             and self.margins.shape == (n_checks,)
             and all(table.shape == (n_checks, max(self.enough.shape[-1], 1)) for table in tables)
             and (self.cuts is None or self.cuts.shape == (n_checks, 2 * max(self.n_edges, 1)))
+            and (self.max_deficits is None or self._keeps_two_classes(self.max_deficits))
         ):
             raise ValueError("The stopping rule is damaged: its arrays do not fit together.")
+
+    def _keeps_two_classes(self, max_deficits: NDArray[np.float64]) -> bool:
+        """Whether a row always stops before it would drop its runner-up."""
+        fits = max_deficits.ndim == 2 and len(max_deficits) == len(self.checks)
+        return fits and bool((max_deficits >= self.margins[:, None]).all())
 
     @property
     def n_edges(self) -> int:
@@ -123,8 +136,11 @@ class StopRule:
             np.ascontiguousarray(array, np.int32)
             for array in (self.order, self.checks, self.enough)
         )
-        margins, cuts = (np.ascontiguousarray(array, np.float64) for array in (self.margins, cuts))
-        return RuleArrays(order, checks, margins, enough, self.max_voted, cuts)
+        deficits = _NO_DEFICITS if self.max_deficits is None else self.max_deficits
+        margins, cuts, deficits = (
+            np.ascontiguousarray(array, np.float64) for array in (self.margins, cuts, deficits)
+        )
+        return RuleArrays(order, checks, margins, enough, self.max_voted, cuts, deficits)
 
     def refinement(self, n_classes: int) -> Refinement | None:
         """Return a new `Refinement`, which serves one thread, or None if the rule needs none.
@@ -139,10 +155,19 @@ class StopRule:
         return Refinement(self.too_few_below, self.budget, self._memo[0], *work)
 
     def with_checks(self, kept: NDArray[np.intp]) -> "StopRule":
-        """Return the rule with only the ``kept`` checks. It must not have ``too_few_below``."""
-        checks, margins, enough = self.checks[kept], self.margins[kept], self.enough[kept]
-        cuts = None if self.cuts is None else self.cuts[kept]
-        return replace(self, checks=checks, margins=margins, enough=enough, cuts=cuts)
+        """Return the rule with only the ``kept`` checks, and the members up to the last of them.
+
+        The rule must not have ``too_few_below``.
+        """
+        return replace(
+            self,
+            order=self.order[: self.checks[kept[-1]]],
+            checks=self.checks[kept],
+            margins=self.margins[kept],
+            enough=self.enough[kept],
+            cuts=None if self.cuts is None else self.cuts[kept],
+            max_deficits=None if self.max_deficits is None else self.max_deficits[kept],
+        )
 
     def is_a_table(self, n_classes: int) -> bool:
         """Return whether `whole_votes_needed` describes the whole rule."""

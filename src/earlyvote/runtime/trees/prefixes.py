@@ -6,7 +6,6 @@ with a longer prefix, and at last with all the members. A prefix has the rule's 
 verdict or member count changes.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -53,10 +52,11 @@ def choose_prefixes(
     for check in reversed(range(following)):
         if cost[check] > _LARGEST_SHARE * reading[following]:
             continue
-        part, columns, following = trees.segment(0, int(rule.checks[check])), None, check
+        kernels, columns, following = whole.segment(0, int(rule.checks[check])), None, check
         if computes_columns:
-            part, columns = part.on_used_columns()
-        prefixes.append(Prefix(KernelSet(part, make_kernels), _up_to(rule, check), columns))
+            narrow, columns = kernels.trees.on_used_columns()
+            kernels = KernelSet(narrow, make_kernels)
+        prefixes.append(Prefix(kernels, rule.with_checks(np.arange(check + 1)), columns))
     return prefixes[::-1]
 
 
@@ -67,15 +67,3 @@ def _count_columns(trees: TreeEnsemble, checks: NDArray[np.int32]) -> NDArray[np
     first_use = np.full(trees.n_features, trees.n_members)
     np.minimum.at(first_use, trees.feature[is_split], member[is_split])
     return np.sort(first_use).searchsorted(checks)
-
-
-def _up_to(rule: StopRule, check: int) -> StopRule:
-    own = slice(check + 1)
-    return replace(
-        rule,
-        order=rule.order[: rule.checks[check]],
-        checks=rule.checks[own],
-        margins=rule.margins[own],
-        enough=rule.enough[own],
-        cuts=None if rule.cuts is None else rule.cuts[own],
-    )

@@ -220,7 +220,12 @@ def transpose(
     def body(e: Emitter) -> None:
         rows = [e.load(0, e.builder.mul(e.scalar(1), I64(row)), n) for row in range(n)]
         step = 1
-        while step < n:  # Swap the off-diagonal blocks of side `step`.
+        # Within 128 bits, one instruction interleaves two halves. log n such rounds transpose.
+        while step < n and n * source.dtype.bitwidth == 128:
+            halves = [[at + lane // 2 + lane % 2 * n for lane in range(n)] for at in (0, n // 2)]
+            pairs = zip(rows[: n // 2], rows[n // 2 :], strict=True)
+            rows, step = [e.shuffle(*pair, half) for pair in pairs for half in halves], 2 * step
+        while step < n:  # Otherwise, swap the off-diagonal blocks of side `step`.
             upper = [n + lane - step if lane & step else lane for lane in range(n)]
             lower = [n + lane if lane & step else lane + step for lane in range(n)]
             for row in (row for row in range(n) if not row & step):
@@ -279,6 +284,15 @@ def view(_: Context, vector: Vector, dtype: types.DTypeSpec) -> Definition:
     return result(vector, dtype), emit(
         lambda e: e.builder.bitcast(e.values[0], e.context.get_value_type(result))
     )
+
+
+@intrinsic
+def interleave(_: Context, even: Vector, odd: Vector) -> Definition:
+    """Return a vector of twice the length, whose lanes come from the two in turn."""
+    n = even.lanes
+    picks = [lane // 2 + lane % 2 * n for lane in range(2 * n)]
+    result = Vector(even.dtype, 2 * n)
+    return result(even, even), emit(lambda e: e.shuffle(e.values[0], e.values[1], picks))
 
 
 @intrinsic

@@ -139,3 +139,16 @@ def pick_byte_pairs(
         return e.context.make_tuple(e.builder, result, _pick_in_tables(e, [I64(0), e.scalar(3)]))
 
     return result(table, indices, size, stride), emit(body)
+
+
+@intrinsic
+def pick_in_part(_: Context, table: Memory, first: types.Integer, indices: Vector) -> Definition:
+    """Return ``table[first + indices % 16]``, or 0 where an index is negative. It needs AVX2."""
+    result = Vector(table.dtype, indices.lanes)
+
+    def body(e: Emitter) -> ir.Value:
+        if not has_feature(e, "avx2"):
+            return e.context.get_value_type(result)(None)
+        return shuffle_bytes(e, e.load(0, e.scalar(1), 16), e.values[2])
+
+    return result(table, first, indices), emit(body)

@@ -81,6 +81,7 @@ class CudaKernel(Kernel):
             verdicts=device.empty((n_rows,), np.int64),
             n_members=device.empty((n_rows,), np.int64),
             scores=device.empty((n_rows, trees.n_scores), self._sum_type),
+            contenders=device.empty((n_rows if len(job.arrays.max_deficits) else 1,), np.int64),
             open_rows=device.empty((2, n_rows), np.int32),
             n_open=device.upload(np.array([n_rows] + [0] * len(launches), np.int32)),
         )

@@ -14,13 +14,15 @@ from typing import NamedTuple
 import numpy as np
 from numba import cuda
 
+from earlyvote.model.rules.contenders import EVERY_CLASS, verdict_among
 from earlyvote.model.rules.stop_rule import OPEN, RuleArrays, verdict
 from earlyvote.runtime.trees.cuda.arrays import DeviceArray
 from earlyvote.runtime.trees.cuda.indexing import split_cell
 from earlyvote.runtime.trees.cuda.nodes import Nodes, find_leaf
 
-# The early-exit test is the same function as on the CPU, compiled for the GPU.
+# The early-exit tests are the same functions as on the CPU, compiled for the GPU.
 _verdict = cuda.jit(device=True)(verdict.py_func)  # type: ignore[attr-defined]
+_verdict_among = cuda.jit(device=True)(verdict_among.py_func)  # type: ignore[attr-defined]
 
 
 class OrderedTrees(NamedTuple):
@@ -49,6 +51,8 @@ class DeviceOutcome(NamedTuple):
     """(n_rows,)"""
     scores: DeviceArray
     """(n_rows, n_scores) In the dtype that the scores are added in."""
+    contenders: DeviceArray
+    """(n_rows,) If the rule drops classes, those that each open row still has. Otherwise (1,)."""
     open_rows: DeviceArray
     """(2, n_rows) Launch ``k`` reads list ``k % 2``, and writes the other list.
 
@@ -152,6 +156,8 @@ def _follow_rule(
     """
     checks, found = trees.rule.checks, OPEN
     asked = np.int64(checks[launch.first_check - 1] if launch.first_check else 0)
+    drops_classes, n_scores = len(trees.rule.max_deficits) > 0, len(trees.intercept)
+    contenders = np.int64(out.contenders[row] if drops_classes and launch.number else EVERY_CLASS)
     for check in range(launch.first_check, launch.end_check):
         while asked < checks[check]:
             for tree in range(trees.roots.shape[1]):
@@ -162,7 +168,11 @@ def _follow_rule(
                     for index in range(trees.values.shape[1]):
                         row_scores[trees.first_scores[tree] + index] += trees.values[leaf, index]
             asked += 1
-        found = _verdict(row_scores, len(trees.intercept), check, trees.rule, None)
+        if drops_classes:
+            found, contenders = _verdict_among(row_scores, n_scores, check, trees.rule, contenders)
+            out.contenders[row] = contenders
+        else:
+            found = _verdict(row_scores, n_scores, check, trees.rule, None)
         if found != OPEN:
             break
     out.verdicts[row], out.n_members[row] = found, asked

@@ -32,7 +32,11 @@ from earlyvote.runtime.trees.kernels.binning import (
     binning_request,
 )
 from earlyvote.runtime.trees.kernels.byte_columns import OnBytes
-from earlyvote.runtime.trees.kernels.byte_splits import BATCH, find_leaves_by_bytes
+from earlyvote.runtime.trees.kernels.byte_splits import (
+    BATCH,
+    find_leaves_by_bytes,
+    find_leaves_by_levels,
+)
 from earlyvote.runtime.trees.kernels.byte_tests import ByteBinning
 from earlyvote.runtime.trees.kernels.costs import ByProcessor
 from earlyvote.runtime.trees.kernels.kernel import Job
@@ -43,7 +47,14 @@ from earlyvote.runtime.trees.kernels.lookup import (
     fits_registers,
 )
 from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
-from earlyvote.runtime.trees.kernels.rounded_leaves import NOT_ROUNDED, RoundedLeaves, add_rounded
+from earlyvote.runtime.trees.kernels.regrouping import finish_check, wanted_scores
+from earlyvote.runtime.trees.kernels.rounded_leaves import (
+    MOST_TREES,
+    NOT_ROUNDED,
+    RoundedLeaves,
+    add_rounded,
+    move_totals,
+)
 from earlyvote.runtime.trees.kernels.split_sets import (
     NO_SETS,
     PAIR,
@@ -58,11 +69,10 @@ from earlyvote.runtime.trees.kernels.steps import (
 from earlyvote.runtime.trees.kernels.tile_checks import (
     Tiles,
     bin_tiles,
-    close_gaps,
     count_ties,
+    has_any,
     judge_tile,
     record_scores,
-    record_stopped,
     start_tiles,
     tile_request,
 )
@@ -83,7 +93,7 @@ _BYTE_SPLIT_COST, _SET_SPLIT_COST = ByProcessor(2.8, 3.8, 15.0), ByProcessor(1.5
 _LOOKUP_COST = ByProcessor(40.0, 50.0, 70.0)
 _NARROW_SHARE = 0.35  # What a narrow tile costs, as a share of a whole one.
 _SPLIT_COST, _TREE_COST = 2.8, 40.0  # The kernel's own, rougher costs, for when to move rows.
-_ROUNDED_SHARE = 0.4  # What a member costs with rounded leaves, as a share of its full cost.
+_ROUNDED_SHARE = 0.6  # What a member costs with rounded leaves, as a share of its full cost.
 _NARROW = 64  # A tile with at most this many rows runs on this many lanes.
 _STRETCH_BYTES = 1 << 18
 
@@ -130,7 +140,12 @@ class ByteParallel(OnBytes):
         assert steps is not None
         tiles = tile_request(n_rows, steps.n_byte_columns, self.trees, fewest_tiles=1)
         leaves = (2 * BATCH * PAIR, np.uint8), (TILE, np.uint16)
-        own = *tiles, *leaves, (steps.sets.n_words, np.uint64)
+        own = (
+            *tiles,
+            *leaves,
+            (2 * PAIR * self.trees.width, np.uint16),
+            (steps.sets.n_words, np.uint64),
+        )
         return *own, *binning_request(self.trees.n_features, job.precision)
 
 
@@ -139,6 +154,8 @@ class _Work(NamedTuple):
     """(2 * BATCH * PAIR,) The leaves that a pair of tiles reaches in a batch of trees."""
     wide_leaves: NDArray[np.uint16]
     """(TILE,) One tile's leaves in an oblivious tree with more than 256 of them."""
+    totals: NDArray[np.uint16]
+    """(width * 2 * PAIR,) For `add_rounded`. They are zero between its runs."""
     sets: NDArray[np.uint64]
 
 
@@ -184,6 +201,8 @@ def _score_tiles(
     may_round &= len(scores) == 0 or len(rule.margins) == 0  # A row's votes must be exact.
     # One tile of float32 sums saves too little to pay for a second pass over its unsure rows.
     may_round &= len(X) > TILE or trees.values.itemsize == 8
+    for index in range(len(work.totals) * may_round):
+        pointer(work.totals, 0)[index] = 0
     for earliest in range(0, len(X), len(tiles.rows)):
         n_rows = min(len(tiles.rows), len(X) - earliest)
         for place in range(n_rows):
@@ -225,7 +244,8 @@ def _run_rule(
     stretch = room * trees.grouping.n_members // n_bytes + 1
     n_lookups = (len(trees.leaf_starts) - 1) * trees.grouping.width
     all_cost = _SPLIT_COST * len(trees.steps) + _TREE_COST * n_lookups
-    member_cost = all_cost / trees.grouping.n_members * (_ROUNDED_SHARE if is_rounded else 1.0)
+    member_cost = all_cost / trees.grouping.n_members / TILE
+    member_cost *= _ROUNDED_SHARE if is_rounded else 1.0
     n_open = n_places = n_rows
     begin = rule.order[0]
     for check in range(len(checks)):
@@ -236,7 +256,8 @@ def _run_rule(
             for pair in range(0, n_places, PAIR):
                 n_used = min(PAIR, n_places - pair)
                 bins, sums = pointer(tiles.bins, pair * n_columns), tiles.sums[pair * n_scores :]
-                _add_members(layout, member, stop, bins, sums, n_used, work, is_rounded)
+                wanted = wanted_scores(tiles, pair, n_places, rule, out)
+                _add_members(layout, member, stop, bins, sums, n_used, wanted, work, is_rounded)
                 for first in range(pair, pair + n_used if stop == end else 0, TILE):
                     if len(rule.margins):
                         judge_tile(tiles, first, n_scores, rule, check, unit, slack)
@@ -245,11 +266,10 @@ def _run_rule(
                             tiles, first, min(TILE, n_places - first), unit, checks[check], out
                         )
         if len(rule.margins):
-            n_open -= record_stopped(tiles, n_places, n_scores, rule, check, out)
+            sizes = n_places, n_open, n_columns, n_scores
+            n_places, n_open = finish_check(tiles, *sizes, rule, check, member_cost, out)
             if n_open == 0:
                 break
-            to_come = member_cost * (checks[-1] - checks[check])
-            n_places = close_gaps(tiles, n_places, n_open, n_columns, n_scores, to_come)
             begin = end
 
 
@@ -261,12 +281,14 @@ def _add_members(
     bins: Pointer[np.int8],
     sums: NDArray[np.floating],
     n_rows: int,
+    wanted: int,
     work: _Work,
     is_rounded: bool,
 ) -> None:
     """Add members ``first`` to ``end`` to the ``sums`` (2, n_scores, TILE) of a pair of tiles.
 
     ``bins`` (2, n_byte_columns, TILE) holds their rows, of which the first ``n_rows`` are in use.
+    Only the ``wanted`` scores are added to.
     """
     trees, sets, rounded, n_columns = layout
     n_groups, n_members, per_member, width = trees.grouping
@@ -275,9 +297,12 @@ def _add_members(
     if by_sets:
         make_sets(sets.columns, bins, words)
     for group in range(n_groups):
+        if not has_any(wanted, group * width, width):
+            continue
         pieces = pointer(trees.first_pieces, group * n_members * per_member)
-        for tree in range(pieces[first * per_member], pieces[end * per_member], BATCH):
-            n_trees = min(BATCH, pieces[end * per_member] - tree)
+        earliest, last = pieces[first * per_member], pieces[end * per_member]
+        for tree in range(earliest, last, BATCH):
+            n_trees = min(BATCH, last - tree)
             leaf_starts, n_leaves = pointer(trees.leaf_starts, tree), 0
             for index in range(n_trees):
                 n_leaves = max(n_leaves, leaf_starts[index + 1] - leaf_starts[index])
@@ -285,25 +310,26 @@ def _add_members(
                 steps, starts = pointer(sets.steps, 0), pointer(sets.starts, tree)
                 find_leaves_by_sets(steps, starts, leaf_starts, n_trees, words, leaves)
             for row in range(0, 0 if by_sets else n_rows, TILE):
-                own = (
-                    trees,
-                    tree,
-                    tree + n_trees,
-                    n_leaves > MAX_LEAVES,
-                    pointer(bins, row * n_columns),
-                    pointer(leaves, row),
-                )
-                if n_rows - row > _NARROW:
-                    find_leaves_by_bytes(*own, full(64, 0, np.uint32))
+                batch, n_left = (trees, tree, tree + n_trees), min(TILE, n_rows - row)
+                tile = pointer(bins, row * n_columns), pointer(leaves, row)
+                if trees.are_oblivious:
+                    find_leaves_by_levels(*batch, 1 + (n_leaves > MAX_LEAVES), *tile, n_left)
+                elif n_left > _NARROW:
+                    find_leaves_by_bytes(*batch, *tile, full(64, 0, np.uint32))
                 else:
-                    find_leaves_by_bytes(*own, full(16, 0, np.uint32))
+                    find_leaves_by_bytes(*batch, *tile, full(16, 0, np.uint32))
             for score in range(width):
+                if not has_any(wanted, group * width + score, 1):
+                    continue
                 target = sums[(group * width + score) * TILE :]
                 if is_rounded:
                     n_places, floors = rounded.tables.shape[3], rounded.floors[score]
-                    table = pointer(rounded.tables[score], 2 * tree * n_places)
-                    values = table, n_places, n_leaves, floors[tree + n_trees] - floors[tree]
-                    add_rounded(*values, leaves, n_trees, target, stride, n_rows)
+                    table = pointer(rounded.tables[score], 4 * tree * n_places)
+                    totals, done = pointer(work.totals, score * 2 * PAIR), tree + n_trees
+                    add_rounded(table, n_places, n_leaves, leaves, n_trees, totals, n_rows)
+                    if done == last or (done - earliest) % MOST_TREES == 0:
+                        since = tree - (tree - earliest) % MOST_TREES
+                        move_totals(totals, floors[done] - floors[since], target, stride, n_rows)
                 else:
                     _add_whole(
                         trees,

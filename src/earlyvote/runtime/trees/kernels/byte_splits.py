@@ -6,7 +6,16 @@ from numpy.typing import NDArray
 from earlyvote.runtime.trees.kernels.split_sets import PAIR
 from earlyvote.runtime.trees.kernels.steps import COLUMN, CUT, JUMP, MASK, SHIFT, ByteTrees
 from earlyvote.support.jit.decorators import helper, inlined
-from earlyvote.support.jit.simd import load_like, maximum, pointer, select, spread, store, view
+from earlyvote.support.jit.simd import (
+    full,
+    load_like,
+    maximum,
+    pointer,
+    select,
+    spread,
+    store,
+    view,
+)
 from earlyvote.support.jit.types import Lanes, Pointer
 
 BATCH = 16
@@ -18,26 +27,45 @@ def find_leaves_by_bytes(
     trees: ByteTrees,
     first: int,
     end: int,
-    has_high_bytes: bool,
     bins: Pointer[np.int8],
     leaves: Pointer[np.uint8],
     words: Lanes,
 ) -> None:
     """Find the leaves of trees ``first`` to ``end``, for a tile's ``bins`` (n_byte_columns, TILE).
 
-    ``leaves`` (2, BATCH, PAIR) gets each leaf number's low byte, and its high byte if wanted.
-    ``words`` is a vector of 32-bit zeros that sets the SIMD width: one byte of it for each row.
+    They go to ``leaves`` (BATCH, PAIR). ``words`` is a vector of 32-bit words that sets the SIMD
+    width: one byte of it for each row.
     """
-    steps, starts = trees.steps, pointer(trees.starts, 0)
+    steps, starts, zeros = trees.steps, pointer(trees.starts, 0), spread(0, words)
     for tree in range(first, end):
-        own = pointer(leaves, (tree - first) * PAIR)
-        if not trees.are_oblivious:
-            store(own, 0, _run_splits(steps, starts[tree], starts[tree + 1], bins, words))
-            continue
-        middle = starts[2 * tree + 1]
-        store(own, 0, _run_levels(steps, middle, starts[2 * tree + 2], bins, words))
-        if has_high_bytes:
-            store(own, BATCH * PAIR, _run_levels(steps, starts[2 * tree], middle, bins, words))
+        found = _run_splits(steps, starts[tree], starts[tree + 1], bins, zeros)
+        store(leaves, (tree - first) * PAIR, found)
+
+
+@helper
+def find_leaves_by_levels(
+    trees: ByteTrees,
+    first: int,
+    end: int,
+    n_bytes: int,
+    bins: Pointer[np.int8],
+    leaves: Pointer[np.uint8],
+    n_rows: int,
+) -> None:
+    """`find_leaves_by_bytes` for oblivious trees, and a tile's first ``n_rows``.
+
+    ``leaves`` (n_bytes, BATCH, PAIR) gets each leaf number's low byte, and its high byte if wanted.
+    """
+    zeros = full(32, 0, np.uint32)  # More rows at a time would not fit in AVX2's registers.
+    for byte in range(n_bytes):
+        starts = pointer(trees.starts, 1 - byte)
+        for row in range(0, n_rows, 128):
+            codes, own = pointer(bins, row), pointer(leaves, byte * BATCH * PAIR + row)
+            for tree in range(first, end):
+                found = _run_levels(
+                    trees.steps, starts[2 * tree], starts[2 * tree + 1], codes, zeros
+                )
+                store(own, (tree - first) * PAIR, found)
 
 
 @inlined
@@ -64,12 +92,15 @@ def _run_levels(
 ) -> Lanes:
     """Run an oblivious tree's ``steps[first:end]``. Return one byte of each row's leaf number."""
     leaf: Lanes = view(words, np.uint8)
-    for index in range(first, end):
-        step = pointer(steps, steps.shape[1] * index)
-        codes = _codes(bins, step, words)
-        if steps.shape[1] > MASK:
-            codes = codes & view(spread(step[MASK], words), np.int8)
-        leaf = leaf | _jumps(codes, step, words)
+    if steps.shape[1] == 4:
+        for index in range(first, end):
+            step = pointer(steps, 4 * index)
+            leaf = leaf | _jumps(_codes(bins, step, words), step, words)
+    else:
+        for index in range(first, end):
+            step = pointer(steps, 5 * index)
+            flags = _codes(bins, step, words) & view(spread(step[MASK], words), np.int8)
+            leaf = leaf | _jumps(flags, step, words)
     return leaf
 
 

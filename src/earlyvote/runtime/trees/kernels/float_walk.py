@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.inputs.sparse import Entries
+from earlyvote.model.rules.contenders import EVERY_CLASS, verdict_among
 from earlyvote.model.rules.stop_rule import NEAR_TIE, OPEN, Refinement, RuleArrays, verdict
 from earlyvote.model.trees.ensemble import Slopes
 from earlyvote.runtime.trees.kernels.costs import node_cost, takes_forest
@@ -47,6 +48,8 @@ class _Work(NamedTuple):
     """(batch * n_keys,)"""
     live: NDArray[np.uint32]
     """(batch,) The positions within the batch of the rows that are still open."""
+    contenders: NDArray[np.int32]
+    """(batch,)"""
     at: NDArray[np.uint32]
     """(n_slots,) This and the next two are the arguments of `descend`."""
     first_keys: NDArray[np.uint32]
@@ -86,7 +89,7 @@ class FloatWalk(OneCall):
         batch = min(n_rows, _MOST_ROWS, max(_KEY_BYTES // (8 * n_keys), 8))
         sums = batch * self.trees.n_scores, self.trees.values.dtype.type
         keys, live = (batch * n_keys, np.uint64), (batch, np.uint32)
-        return sums, keys, live, _PER_SLOT, _PER_SLOT, _PER_SLOT
+        return sums, keys, live, (batch, np.int32), _PER_SLOT, _PER_SLOT, _PER_SLOT
 
 
 @deferrable()
@@ -120,7 +123,7 @@ def _walk_floats(
         n_rows = n_live = min(len(work.live), len(X) - first)
         cells = pointer(X, first * n_features)
         for row in range(n_rows):
-            live[row] = row
+            live[row], work.contenders[row] = row, EVERY_CLASS
             keys = pointer(work.keys, row * len(trees.sources))
             fill_wide_keys(pointer(cells, row * n_features), trees, keys)
             for index in range(n_scores):
@@ -134,7 +137,11 @@ def _walk_floats(
             asked, still = checks[check], 0
             for index in range(n_live):
                 live[still] = row = live[index]
-                found = verdict(pointer(sums, row * n_scores), n_scores, check, rule, refinement)
+                own = pointer(sums, row * n_scores), n_scores, check, rule
+                if len(rule.max_deficits):
+                    found, work.contenders[row] = verdict_among(*own, work.contenders[row])
+                else:
+                    found = verdict(*own, refinement)
                 verdicts[first + row], n_members[first + row] = found, asked
                 still += found == OPEN
                 n_ties += found == NEAR_TIE

@@ -20,11 +20,23 @@ from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.runtime.trees.kernels.split_sets import PAIR
 from earlyvote.support.jit.decorators import helper, inlined
 from earlyvote.support.jit.scratch import aligned_zeros
-from earlyvote.support.jit.simd import convert, full, load_like, pointer, store, view
-from earlyvote.support.jit.tables import has_extension, pick_byte_pairs
+from earlyvote.support.jit.simd import (
+    convert,
+    full,
+    interleave,
+    load,
+    load_like,
+    maximum,
+    pointer,
+    store,
+    view,
+)
+from earlyvote.support.jit.tables import has_extension, pick_byte_pairs, pick_in_part
 from earlyvote.support.jit.types import Lanes, Pointer
 
-_LINE = 64
+_LINE, _PART, _HALF = 64, 16, 128  # AVX2 looks up in a part of 16 bytes.
+MOST_TREES = 256
+"""The bytes of this many trees can be added up in 16 bits."""
 _LEAST_SPAN, _LARGEST_SPAN = 64, 2**16 - 2  # From a tree's least leaf to its greatest, in units.
 
 
@@ -32,7 +44,10 @@ class RoundedLeaves(NamedTuple):
     """Leaf values in units. As in `ByteTrees`, a "tree" is a piece."""
 
     tables: NDArray[np.uint8]
-    """(width, n_trees, 2, n_places) The low and high byte of each leaf, less its tree's least."""
+    """(width, n_trees, 4, n_places) The low and high byte of each leaf, less its tree's least.
+
+    Then come the same two tables as `_differences`.
+    """
     floors: NDArray[np.int64]
     """(width, n_trees + 1) The running total of the trees' least leaves."""
     start: NDArray[np.float64]
@@ -95,11 +110,24 @@ def round_leaves(
     tree = np.arange(len(n_leaves)).repeat(n_leaves)
     above, leaf = (units - least[:, tree]).astype(np.uint16), np.arange(len(tree)) - firsts[tree]
     n_places = int(n_leaves.max() + -n_leaves.max() % _LINE)
-    tables = aligned_zeros((width, len(n_leaves), 2, n_places), np.uint8)
+    tables = aligned_zeros((width, len(n_leaves), 4, n_places), np.uint8)
     tables[:, tree, 0, leaf], tables[:, tree, 1, leaf] = above & 255, above >> 8
+    tables[:, :, 2:] = _differences(tables[:, :, :2])
     floors = np.zeros((width, len(n_leaves) + 1), np.int64)
     floors[:, 1:] = least.astype(np.int64).cumsum(axis=1)
     return RoundedLeaves(tables, floors, start_units[None], slack, unit)
+
+
+def _differences(tables: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return each byte XOR the one a part earlier, starting afresh at the second half of a table.
+
+    A leaf's byte is then the XOR of its place in all the parts up to its own. That takes fewer
+    instructions than picking the one right part.
+    """
+    differences = tables.copy()
+    differences[..., _PART:] ^= tables[..., :-_PART]
+    differences[..., _HALF : _HALF + _PART] = tables[..., _HALF : _HALF + _PART]
+    return differences
 
 
 @helper
@@ -107,60 +135,103 @@ def add_rounded(
     table: Pointer[np.uint8],
     n_places: int,
     n_leaves: int,
-    floor: int,
     leaves: Pointer[np.uint8],
     n_trees: int,
-    sums: NDArray[np.floating],
-    tile_stride: int,
+    totals: Pointer[np.uint16],
     n_rows: int,
 ) -> None:
-    """Add the units of ``leaves`` (n_trees, PAIR) to one score of a pair of tiles.
+    """Add the bytes of ``leaves`` (n_trees, PAIR) to the ``totals`` (2 * PAIR,) of one score.
 
-    ``table`` (n_trees, 2, n_places) and ``floor`` belong to these trees, of which there are at most
-    256, with up to ``n_leaves`` each. The second tile's scores start at ``sums[tile_stride]``.
+    ``table`` (n_trees, 4, n_places) belongs to these trees, which have up to ``n_leaves`` each.
     """
-    trees = table, n_places, n_leaves, leaves, n_trees
-    for row in range(0, n_rows, 64):
-        target = row // (PAIR // 2) * tile_stride + row % (PAIR // 2)
-        if has_extension("avx512vbmi"):
-            _add_units(_sum_units(*trees, row, full(64, 0, np.uint8)) + floor, sums, target)
-        else:  # Wider vectors would not fit in AVX2's registers.
-            for half in range(0, 64, 32):
-                units = _sum_units(*trees, row + half, full(32, 0, np.uint8))
-                _add_units(units + floor, sums, target + half)
+    batch = leaves, n_trees, totals, n_rows
+    if has_extension("avx512vbmi"):
+        _add_bytes(table, n_places, n_leaves, *batch, full(64, 0, np.uint8))
+    elif n_leaves <= 2 * _PART:  # The usual sizes are constants, so that their loops unroll.
+        _add_bytes(table, n_places, 2 * _PART, *batch, full(32, 0, np.uint8))
+    elif n_leaves <= 4 * _PART:
+        _add_bytes(table, n_places, 4 * _PART, *batch, full(32, 0, np.uint8))
+    else:
+        _add_bytes(table, n_places, n_leaves, *batch, full(32, 0, np.uint8))
 
 
 @inlined
-def _sum_units(
+def _add_bytes(
     table: Pointer[np.uint8],
     n_places: int,
     n_leaves: int,
     leaves: Pointer[np.uint8],
     n_trees: int,
-    row: int,
+    totals: Pointer[np.uint16],
+    n_rows: int,
     zeros: Lanes,
-) -> Lanes:
-    """Return the int32 totals of as many rows as ``zeros`` has bytes, starting at ``row``."""
+) -> None:
+    """`add_rounded`, for as many rows at a time as ``zeros`` has bytes."""
     # A 16-bit lane holds the bytes of an even and an odd row. Adding whole lanes, and the odd rows'
     # bytes again on their own, is enough to recover both totals. So nothing is widened in the loop.
-    low_both = low_odd = high_both = high_odd = view(zeros, np.uint16)
-    for tree in range(n_trees):
-        reached = load_like(leaves, tree * PAIR + row, zeros)
-        picked = pick_byte_pairs(pointer(table, 2 * tree * n_places), reached, n_leaves, n_places)
-        low, high = view(picked[0], np.uint16), view(picked[1], np.uint16)
-        low_both, low_odd = low_both + low, low_odd + (low >> 8)
-        high_both, high_odd = high_both + high, high_odd + (high >> 8)
-    return _by_row(low_both, low_odd) + (_by_row(high_both, high_odd) << 8)
+    like, quarter = view(zeros, np.uint16), PAIR // 2
+    for row in range(0, n_rows, 64 if has_extension("avx512vbmi") else 32):
+        own = pointer(totals, row // 2)
+        low_both, low_odd = load_like(own, 0, like), load_like(own, quarter, like)
+        high_both, high_odd = load_like(own, 2 * quarter, like), load_like(own, 3 * quarter, like)
+        for tree in range(n_trees):
+            reached = load_like(leaves, tree * PAIR + row, zeros)
+            picked = _pick(pointer(table, 4 * tree * n_places), reached, n_leaves, n_places)
+            low, high = view(picked[0], np.uint16), view(picked[1], np.uint16)
+            low_both, low_odd = low_both + low, low_odd + (low >> 8)
+            high_both, high_odd = high_both + high, high_odd + (high >> 8)
+        store(own, 0, low_both)
+        store(own, quarter, low_odd)
+        store(own, 2 * quarter, high_both)
+        store(own, 3 * quarter, high_odd)
 
 
 @inlined
-def _by_row(both: Lanes, odd: Lanes) -> Lanes:
-    pairs = convert(both - (odd << 8), np.uint32) | convert(odd, np.uint32) << 16
-    totals: Lanes = convert(view(pairs, np.uint16), np.int32)
-    return totals
+def _pick(
+    table: Pointer[np.uint8], reached: Lanes, n_leaves: int, n_places: int
+) -> tuple[Lanes, Lanes]:
+    """Return the low and high bytes of the leaves that are ``reached`` in one tree."""
+    if has_extension("avx512vbmi"):
+        low, high = pick_byte_pairs(table, reached, n_leaves, n_places)
+        return low, high
+    lows, highs = pointer(table, 2 * n_places), pointer(table, 3 * n_places)
+    low = high = reached ^ reached
+    for half in range(0, n_leaves, _HALF):
+        # An index is negative in the other half, and once the parts have passed it.
+        index = reached ^ half
+        if n_leaves > _HALF:  # Counting down from -1 cannot wrap around.
+            index = view(maximum(view(index, np.int8), -1), np.uint8)
+        for first in range(half, min(half + _HALF, n_leaves), _PART):
+            low = low ^ pick_in_part(lows, first, index)
+            high, index = high ^ pick_in_part(highs, first, index), index - _PART
+    return low, high
+
+
+@helper
+def move_totals(
+    totals: Pointer[np.uint16],
+    floor: int,
+    sums: NDArray[np.floating],
+    tile_stride: int,
+    n_rows: int,
+) -> None:
+    """Add the ``totals`` of up to `MOST_TREES` and their ``floor`` to one score, and clear them.
+
+    The second tile's scores start at ``sums[tile_stride]``.
+    """
+    quarter = PAIR // 2
+    for row in range(0, n_rows + -n_rows % 64, 32):
+        own = pointer(totals, row // 2)
+        units = _by_row(own, quarter) + (_by_row(pointer(own, 2 * quarter), quarter) << 8) + floor
+        added, target = convert(units, sums.dtype), row // quarter * tile_stride + row % quarter
+        store(sums, target, load_like(sums, target, added) + added)
 
 
 @inlined
-def _add_units(units: Lanes, sums: NDArray[np.floating], first: int) -> None:
-    added = convert(units, sums.dtype)
-    store(sums, first, load_like(sums, first, added) + added)
+def _by_row(totals: Pointer[np.uint16], odd_offset: int) -> Lanes:
+    """Return the totals of one byte for 32 rows, and clear them."""
+    both, odd = load(totals, 0, 16), load(totals, odd_offset, 16)
+    store(totals, 0, full(16, 0, np.uint16))
+    store(totals, odd_offset, full(16, 0, np.uint16))
+    by_row: Lanes = convert(interleave(both - (odd << 8), odd), np.int32)
+    return by_row

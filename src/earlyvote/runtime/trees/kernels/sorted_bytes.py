@@ -33,6 +33,7 @@ from earlyvote.runtime.trees.kernels.costs import ByProcessor, splits_per_tree
 from earlyvote.runtime.trees.kernels.kernel import Job, OneCall, Values
 from earlyvote.runtime.trees.kernels.lookup import add_wide_leaves
 from earlyvote.runtime.trees.kernels.program import WORDS
+from earlyvote.runtime.trees.kernels.regrouping import finish_check, wanted_scores
 from earlyvote.runtime.trees.kernels.sorting import (
     SORT_COST,
     SORTING_EXPONENT,
@@ -41,6 +42,7 @@ from earlyvote.runtime.trees.kernels.sorting import (
 from earlyvote.runtime.trees.kernels.split_sets import (
     PAIR,
     compile_set_tests,
+    load_set,
     make_sets,
     transpose_bits,
 )
@@ -48,11 +50,10 @@ from earlyvote.runtime.trees.kernels.steps import TILE
 from earlyvote.runtime.trees.kernels.tile_checks import (
     Tiles,
     bin_tiles,
-    close_gaps,
     count_ties,
+    has_any,
     judge_tile,
     record_scores,
-    record_stopped,
     start_tiles,
     tile_request,
 )
@@ -62,12 +63,11 @@ from earlyvote.support.jit.decorators import deferrable, helper, inlined, kernel
 from earlyvote.support.jit.simd import (
     convert,
     full,
-    load,
     pointer,
     store,
     view,
 )
-from earlyvote.support.jit.types import Lanes, Pointer
+from earlyvote.support.jit.types import Pointer
 
 _ENDS = PAIR + 13  # The slots for a tree's ends, with room for `number_ends` to round up.
 _STRETCH_TESTS = 1 << 13  # This many tests go over all the tiles while they are in the cache.
@@ -216,28 +216,37 @@ def _run_rule(
                     trees.columns, pointer(tiles.bins, pair * n_columns), pointer(work.sets, 0)
                 )
                 sums = pointer(tiles.sums, pair * n_scores)
-                _add_members(trees, member, min(member + stretch, end), sums, work, paths)
+                wanted = wanted_scores(tiles, pair, n_places, rule, out)
+                _add_members(trees, member, min(member + stretch, end), sums, wanted, work, paths)
         for first in range(0, n_places, TILE):
             if len(rule.margins):
                 judge_tile(tiles, first, n_scores, rule, check, 1.0, 0.0)
             else:
                 record_scores(tiles, first, min(TILE, n_places - first), 1.0, checks[check], out)
         if len(rule.margins):
-            n_open -= record_stopped(tiles, n_places, n_scores, rule, check, out)
+            sizes = n_places, n_open, n_columns, n_scores
+            n_places, n_open = finish_check(tiles, *sizes, rule, check, member_tests / TILE, out)
             if n_open == 0:
                 break
-            to_come = float(member_tests * (checks[-1] - checks[check]))
-            n_places, begin = close_gaps(tiles, n_places, n_open, n_columns, n_scores, to_come), end
+            begin = end
 
 
 @helper
 def _add_members(
-    trees: _Trees, first: int, end: int, sums: Pointer[np.floating], work: _Work, paths: BranchWork
+    trees: _Trees,
+    first: int,
+    end: int,
+    sums: Pointer[np.floating],
+    wanted: int,
+    work: _Work,
+    paths: BranchWork,
 ) -> None:
     """Add members ``first`` to ``end`` to the ``sums`` (2, n_scores, TILE) of a pair of tiles."""
     n_groups, n_members, per_member, width = trees.grouping
     values, table = pointer(trees.values, 0), pointer(work.table, 0)
     for group in range(n_groups):
+        if not has_any(wanted, group * width, width):
+            continue
         last = (group * n_members + end) * per_member
         for earliest in range((group * n_members + first) * per_member, last, TREES_AT_ONCE):
             n_trees = min(TREES_AT_ONCE, last - earliest)
@@ -265,16 +274,10 @@ def _number_rows(ends: Pointer[np.uint64], n_ends: int, work: _Work) -> None:
         store(planes, bit * WORDS, full(WORDS, 0, np.uint64))
     lines = transpose_bits(
         (
-            *(_plane(planes, 0), _plane(planes, 1), _plane(planes, 2), _plane(planes, 3)),
-            *(_plane(planes, 4), _plane(planes, 5), _plane(planes, 6), _plane(planes, 7)),
+            *(load_set(planes, 0), load_set(planes, 1), load_set(planes, 2), load_set(planes, 3)),
+            *(load_set(planes, 4), load_set(planes, 5), load_set(planes, 6), load_set(planes, 7)),
         )
     )
     for line in range(8):
-        low, high = view(lines[line], np.uint8), view(_plane(planes, 8) >> line, np.uint8) & 1
+        low, high = view(lines[line], np.uint8), view(load_set(planes, 8) >> line, np.uint8) & 1
         store(work.numbers, 64 * line, convert(high, np.uint16) << 8 | convert(low, np.uint16))
-
-
-@inlined
-def _plane(planes: Pointer[np.uint64], bit: int) -> Lanes:
-    rows: Lanes = load(planes, bit * WORDS, WORDS)
-    return rows

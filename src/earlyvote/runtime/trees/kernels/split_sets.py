@@ -235,24 +235,29 @@ def _leaf_planes(beyond: Pointer[np.uint64], n_leaves: int) -> tuple[Lanes, ...]
     bit_3 = empty - 1  # This cancels leaf 0, which every row is at or beyond.
     for first in range(0, n_leaves * WORDS, 8 * WORDS):
         group = pointer(beyond, first)
-        by_1 = by_1 ^ _set(group, 1) ^ _set(group, 3) ^ _set(group, 5) ^ _set(group, 7)
-        by_2 = by_2 ^ _set(group, 2) ^ _set(group, 6)
-        by_4, bit_3 = by_4 ^ _set(group, 4), bit_3 ^ _set(group, 0)
+        by_1 = (
+            by_1 ^ load_set(group, 1) ^ load_set(group, 3) ^ load_set(group, 5) ^ load_set(group, 7)
+        )
+        by_2 = by_2 ^ load_set(group, 2) ^ load_set(group, 6)
+        by_4, bit_3 = by_4 ^ load_set(group, 4), bit_3 ^ load_set(group, 0)
     bit_2 = bit_3 ^ by_4
     bit_1 = bit_2 ^ by_2
-    by_16 = _set(beyond, min(16, n_leaves)) ^ _set(beyond, min(48, n_leaves))
-    by_32 = _set(beyond, min(32, n_leaves))
+    by_16 = load_set(beyond, min(16, n_leaves)) ^ load_set(beyond, min(48, n_leaves))
+    by_32 = load_set(beyond, min(32, n_leaves))
     for first in range(64, n_leaves, 64):
-        by_16 = by_16 ^ _set(beyond, min(first + 16, n_leaves))
-        by_16 = by_16 ^ _set(beyond, min(first + 48, n_leaves))
-        by_32, bit_6 = by_32 ^ _set(beyond, min(first + 32, n_leaves)), bit_6 ^ _set(beyond, first)
-        bit_7 = _set(beyond, min(128, n_leaves))
+        by_16 = by_16 ^ load_set(beyond, min(first + 16, n_leaves))
+        by_16 = by_16 ^ load_set(beyond, min(first + 48, n_leaves))
+        by_32, bit_6 = (
+            by_32 ^ load_set(beyond, min(first + 32, n_leaves)),
+            bit_6 ^ load_set(beyond, first),
+        )
+        bit_7 = load_set(beyond, min(128, n_leaves))
     bit_5 = bit_6 ^ by_32
     return bit_1 ^ by_1, bit_1, bit_2, bit_3, bit_5 ^ by_16, bit_5, bit_6, bit_7
 
 
 @inlined
-def _set(sets: Pointer[np.uint64], number: int) -> Lanes:
+def load_set(sets: Pointer[np.uint64], number: int) -> Lanes:
     rows: Lanes = load(sets, number * WORDS, WORDS)
     return rows
 

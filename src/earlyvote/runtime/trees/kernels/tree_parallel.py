@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.inputs.sparse import Entries
+from earlyvote.model.rules.contenders import EVERY_CLASS, verdict_among
 from earlyvote.model.rules.stop_rule import NEAR_TIE, OPEN, RuleArrays, verdict
 from earlyvote.model.trees.ensemble import TreeEnsemble
 from earlyvote.runtime.trees.kernels.byte_columns import OnBytes, bin_row
@@ -170,6 +171,7 @@ def _score_bundles(
             for index in range(n_scores):
                 sums[index] = pointer(start, min(row, len(start) - 1) * n_scores)[index]
             lane, leaves = first_lanes[0], pointer(work.leaves, (row - first) * n_lanes)
+            contenders = EVERY_CLASS
             for check in range(len(checks)):
                 end = first_lanes[pointer(checks, 0)[check]]
                 while bundle * _LANES < end:  # The first row to need it runs it for the group.
@@ -179,7 +181,11 @@ def _score_bundles(
                         _run_for_group(bundles, bundle, n_columns, work)
                     bundle += 1
                 _add_lanes(bundles, leaves, lane, end, n_scores, sums)
-                found, lane = verdict(sums, n_scores, check, rule, None), end
+                if len(rule.max_deficits):
+                    found, contenders = verdict_among(sums, n_scores, check, rule, contenders)
+                else:
+                    found = verdict(sums, n_scores, check, rule, None)
+                lane = end
                 if found != OPEN:
                     verdicts[row], n_members[row] = found, checks[check]
                     n_ties += found == NEAR_TIE
