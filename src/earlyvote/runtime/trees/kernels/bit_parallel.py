@@ -25,6 +25,15 @@ from earlyvote.inputs.sparse import Entries
 from earlyvote.model.trees.ensemble import LEAF
 from earlyvote.runtime.outcome import Outcome
 from earlyvote.runtime.trees.kernels.binning import BinningWork, binning_request
+from earlyvote.runtime.trees.kernels.bit_tallies import (
+    BEST_WORDS,
+    N_NUMBERS,
+    Counts,
+    WholeVoteRule,
+    bit_length,
+    find_best_two,
+    settle_word,
+)
 from earlyvote.runtime.trees.kernels.branches import (
     Branches,
     BranchWork,
@@ -65,17 +74,10 @@ from earlyvote.runtime.trees.kernels.work import Request, WorkArrays
 from earlyvote.support.jit.decorators import deferrable, helper, kernel
 from earlyvote.support.jit.scratch import scratch
 from earlyvote.support.jit.simd import (
-    convert,
-    from_bits,
     full,
     load,
-    lowest_bit,
-    maximum,
-    minimum,
     pointer,
-    select,
     store,
-    to_bits,
     transpose,
 )
 from earlyvote.support.jit.types import Lanes, Pointer
@@ -86,7 +88,6 @@ _BRANCH_COST = 6.0
 # Without a rule, there is one check and every row exits. The table needs a column for each count
 # that the runner-up can have, which is at most half the votes.
 _NONE_NEEDED = np.zeros((1, MAX_TREES // 2 + 1), np.int32)
-_LEADER, _TOP, _SECOND, _TALLIES = range(0, 4 * 64, 64)  # Offsets into `_Work.ranking`.
 
 
 class BitParallel(Kernel):
@@ -137,7 +138,7 @@ class BitParallel(Kernel):
         assert self.program is not None
         program, n_scores, arrays = self.program, self.trees.n_scores, job.arrays
         needed = _NONE_NEEDED if job.rule is None else job.rule.whole_votes_needed
-        rule = _WholeVoteRule(arrays.order, arrays.checks, needed, len(arrays.cuts) > 0)
+        rule = WholeVoteRule(arrays.order, arrays.checks, needed, len(arrays.cuts) > 0)
         sorting = branch_request(len(X), program.n_tallies)
         memory = reserve(*_request(program, len(X)), *sorting, *binning_request(X.shape[1]))
         arguments = X, program, self.branches, n_scores, rule, self.fewest_rows, out, memory
@@ -186,15 +187,6 @@ class SortedBits(BitParallel):
         return super().cost(n_rows, job) + n_rows * sorting
 
 
-class _WholeVoteRule(NamedTuple):
-    order: NDArray[np.int32]
-    checks: NDArray[np.int32]
-    needed: NDArray[np.int32]
-    """(n_checks, n_members // 2 + 1) The leader's votes needed to exit, by the runner-up's."""
-    are_cuts: bool
-    """If true, ``needed`` is (n_checks, 2) instead: lower and upper cuts on the second score."""
-
-
 class _Work(NamedTuple):
     state: NDArray[np.uint64]
     """(n_words * n_planes,) The open rows' codes and counters: see `tiles`."""
@@ -202,8 +194,9 @@ class _Work(NamedTuple):
     """(n_sets * WORDS,)"""
     open_rows: NDArray[np.int32]
     """(n_rows,)"""
-    ranking: NDArray[np.int16]
-    """((3 + n_tallies) * 64,) For 64 rows: the leader, the top two counts, then every tally."""
+    best: NDArray[np.uint64]
+    """This and the next are for `bit_tallies`."""
+    numbers: NDArray[np.int16]
 
 
 _N_WORK, _N_BOTH = len(_Work._fields), len(_Work._fields) + len(BranchWork._fields)
@@ -216,7 +209,8 @@ def _request(program: Program, n_rows: int) -> Request:
         (n_rows // 64 * program.n_planes, np.uint64),
         (program.n_sets * WORDS, np.uint64),
         (n_rows, np.int32),
-        (_TALLIES + program.n_tallies * 64, np.int16),
+        (BEST_WORDS, np.uint64),
+        (N_NUMBERS, np.int16),
     )
 
 
@@ -227,7 +221,7 @@ def _count_tiles(
     program: Program,
     branches: Branches | None,
     n_scores: int,
-    rule: _WholeVoteRule,
+    rule: WholeVoteRule,
     fewest_rows: float,
     out: Outcome,
     memory: WorkArrays,
@@ -241,7 +235,8 @@ def _count_tiles(
     binning_work = BinningWork(*memory[_N_BOTH:])
     steps, starts, stride = program.steps, program.starts, program.n_planes
     n_tallies, n_sinks, n_code_planes = program.n_tallies, program.n_sinks, program.n_code_planes
-    order, checks, state, ranking = rule.order, rule.checks, work.state, work.ranking
+    order, checks, state = rule.order, rule.checks, work.state
+    best, numbers = pointer(work.best, 0), pointer(work.numbers, 0)
     sets, rows = pointer(work.sets, 0), pointer(work.open_rows, 0)
     planes = pointer(sets, (n_sinks + 2) * WORDS)
     counters = pointer(planes, n_code_planes * WORDS)
@@ -259,8 +254,7 @@ def _count_tiles(
         # Leave the last few rows to the walk, if that is cheaper even though it starts over.
         if n_open * len(order) <= fewest_rows * (len(order) - asked):
             return
-        needed = pointer(rule.needed, check * rule.needed.shape[1])
-        n_bits = _bit_length(checks[check])
+        n_bits = bit_length(checks[check])
         n_live, n_kept = n_code_planes + n_bits * n_tallies, 0
         for first in range(0, n_open, TILE):
             tile = pointer(state, (first >> 6) * stride)
@@ -271,7 +265,7 @@ def _count_tiles(
             if branches is None:
                 for place in range(asked, checks[check]):
                     _run_tree(sets, steps, starts[order[place]], starts[order[place] + 1], n_sinks)
-                    _count_votes(sets, n_sinks, counters, n_tallies, _bit_length(place + 1))
+                    _count_votes(sets, n_sinks, counters, n_tallies, bit_length(place + 1))
             else:
                 members, n_rows = order[asked : checks[check]], min(TILE, n_open - first)
                 counting = counters, n_tallies, n_bits
@@ -280,24 +274,14 @@ def _count_tiles(
                 square = pointer(planes, plane * WORDS)
                 transpose(square, WORDS, pointer(tile, plane), stride, WORDS)
 
+            counts = Counts(n_bits, n_tallies, n_scores)
+            find_best_two(counters, counts, best)
             for start in range(first, min(first + TILE, n_open), 64):
-                counts, n_rows = pointer(counters, (start - first) >> 6), min(64, n_open - start)
-                _rank_tallies(counts, n_scores, n_tallies, n_bits, ranking)
-                stops, listed = _test(ranking, needed, rule.are_cuts, n_rows), pointer(rows, start)
-                keep = _settle(
-                    ranking, n_scores, n_tallies, stops, checks[check], listed, n_rows, out
-                )
+                word, listed = (start - first) >> 6, (pointer(rows, start), min(64, n_open - start))
+                tallies = pointer(counters, word), counts, pointer(best, word)
+                keep = settle_word(*tallies, rule, check, *listed, numbers, out)
                 n_kept = keep_rows(state, stride, n_live, rows, start >> 6, keep, n_kept)
         n_open, asked, n_stored = n_kept, checks[check], n_live
-
-
-@helper
-def _bit_length(number: int) -> int:
-    """`int.bit_length` for a positive number."""
-    n_bits = 1
-    while number >> n_bits:
-        n_bits += 1
-    return n_bits
 
 
 @helper
@@ -350,76 +334,3 @@ def _count_votes(
             digit = load(counters, place, WORDS)
             store(counters, place, digit ^ carry)
             carry = carry & digit
-
-
-@helper
-def _rank_tallies(
-    counters: Pointer[np.uint64],
-    n_scores: int,
-    n_tallies: int,
-    n_bits: int,
-    ranking: NDArray[np.int16],
-) -> None:
-    """Fill ``ranking`` for 64 rows, from the first word of each set in ``counters``."""
-    leader = top = second = full(64, 0, np.int16)
-    for tally in range(n_tallies):
-        votes = full(64, 0, np.int16)
-        for bit in range(n_bits - 1, -1, -1):
-            digit = from_bits(counters[(bit * n_tallies + tally) * WORDS])
-            votes = votes + votes + select(digit, full(64, 1, np.int16), 0)
-        store(ranking, _TALLIES + tally * 64, votes)
-        if tally < n_scores:
-            leader = select(votes > top, tally, leader)
-            second, top = maximum(second, minimum(votes, top)), maximum(votes, top)
-    store(ranking, _LEADER, leader)
-    store(ranking, _TOP, top)
-    store(ranking, _SECOND, second)
-
-
-@helper
-def _test(
-    ranking: NDArray[np.int16], needed: Pointer[np.int32], are_cuts: bool, n_rows: int
-) -> np.uint64:
-    """Return a mask of the rows in ``ranking`` that exit at this check.
-
-    ``needed`` is the check's row of `_WholeVoteRule.needed`. If the rule has cuts, also replace
-    each row's leader with 1 if the row is above the upper cut, or else 0.
-    """
-    if are_cuts:
-        votes, low, high = load(ranking, _TALLIES + 64, 64), needed[0], needed[1]
-        store(ranking, _LEADER, convert(votes > high, np.int16))
-        return np.uint64(to_bits((votes > high) | (votes < low)))
-    ranked, stops = pointer(ranking, 0), np.uint64(0)
-    for lane in range(n_rows - 1, -1, -1):
-        stops = stops + stops + np.uint64(ranked[_TOP + lane] >= needed[ranked[_SECOND + lane]])
-    return stops
-
-
-@helper
-def _settle(
-    ranking: NDArray[np.int16],
-    n_scores: int,
-    n_tallies: int,
-    stops: np.uint64,
-    asked: int,
-    rows: Pointer[np.int32],
-    n_rows: int,
-    out: Outcome,
-) -> np.uint64:
-    """Record which of ``rows`` (n_rows,) exit, and return a mask of the rows that continue.
-
-    A row that has reached an impure leaf does neither, and is left to the walk.
-    """
-    verdicts, n_members, scores = pointer(out.verdicts, 0), pointer(out.n_members, 0), out.scores
-    present = ~np.uint64(0) >> np.uint64(64 - n_rows)
-    if n_tallies > n_scores:
-        present &= to_bits(load(ranking, _TALLIES + n_scores * 64, 64) == 0)
-    ranked, waiting = pointer(ranking, 0), stops & present
-    while waiting:
-        lane = lowest_bit(waiting)
-        waiting &= waiting - np.uint64(1)
-        verdicts[rows[lane]], n_members[rows[lane]] = ranked[_LEADER + lane], asked
-        if len(scores):
-            for tally in range(n_scores):
-                scores[rows[lane], tally] = ranked[_TALLIES + tally * 64 + lane]
-    return present & ~stops
