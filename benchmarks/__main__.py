@@ -17,6 +17,7 @@ BENCHMARKS = [
         "costs",
         "verification",
         "kernels",
+        "skipping",
         "pipelines",
         "text_pipelines",
         "text",

@@ -150,3 +150,9 @@ def test_holding_out_rows_cuts_the_weights_and_keeps_a_validation_set():
     model = ev.EarlyVoteClassifier(booster, max_disagreement=0.2)
     model.fit(X, y, sample_weight=[1.0] * len(y), eval_set=[(X[:50], y[:50])])
     assert list(model.estimator_.evals_result_) == ["valid_0"]
+
+
+def test_n_jobs_takes_effect_without_another_fit():
+    fitted = ev.EarlyVoteClassifier(FOREST, n_jobs=1).fit(X, y)
+    assert fitted.set_params(n_jobs=2).predictor_.n_jobs == 2
+    assert fitted.set_params(confidence=0.9).predictor_.n_jobs == 2

@@ -87,6 +87,19 @@ class Wrapper(Versioned, MetaEstimatorMixin, BaseEstimator):
         """
         self._fitted().save(path, allow_skops=allow_skops)
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. As in a forest, ``n_jobs`` takes effect without another fit.
+
+        Parameters
+        ----------
+        **params
+            As for any scikit-learn estimator.
+        """
+        super().set_params(**params)
+        if "n_jobs" in params and hasattr(self, "predictor_"):
+            self.predictor_.n_jobs = self.n_jobs
+        return self
+
     @property
     def rule_(self) -> Rule:
         """The early-exit rule. Print it to read its promise."""

@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.model.model import Model
 from earlyvote.model.rules.stop_rule import StopRule
-from earlyvote.runtime.engine import DirectCall, Engine
+from earlyvote.runtime.engine import Engine
 from earlyvote.runtime.outcome import Outcome
 from earlyvote.support.aliases import RowsLike
+from earlyvote.support.memo import Memo
 from earlyvote.support.pickling import public
-
-_MOST_RULES = 8  # A report tries many.
 
 
 @public
@@ -45,17 +44,6 @@ class Decision:
     stage: NDArray[np.intp] | None = None
 
 
-class _DirectCalls(dict[StopRule | None, DirectCall | None]):
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-
-    def __missing__(self, rule: StopRule | None) -> DirectCall | None:
-        if len(self) >= _MOST_RULES:
-            self.clear()
-        call = self[rule] = self._engine.direct_call(rule)
-        return call
-
-
 class Runner:
     """Runs a model's scorer and head. Its steps, if it has any, must have been applied already.
 
@@ -67,7 +55,7 @@ class Runner:
 
     def __init__(self, model: Model, engine: Engine) -> None:
         self.model, self.engine, self._responses = model, engine, model.head.methods
-        self.direct_calls = _DirectCalls(engine)
+        self.direct_calls = Memo(engine.direct_call)
 
     def __str__(self) -> str:
         scorer, head = self.model.scorer, type(self.model.head).__name__

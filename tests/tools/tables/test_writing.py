@@ -3,6 +3,7 @@ import csv
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -63,3 +64,33 @@ def test_floats_are_written_as_python_prints_them(tmp_path, dtype):
         write(columns)
     rows = zip(*(column.to_pylist() for column in columns), strict=True)
     assert path.read_text().split()[1:] == [f"{'' if a is None else a},{b}" for a, b in rows]
+
+
+def write_parquet(path, *chunks):
+    with open_output(str(path), ["id"], raw=False) as write:
+        for cells in chunks:
+            write([pa.array(cells, None if any(cells) else pa.string())])
+    return pyarrow.parquet.read_table(path)["id"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "written"),
+    [
+        ([1], [None], None),
+        (["a"], [2], "2"),
+        ([None], [2], "2"),
+        ([0.5], [2], 2.0),
+        ([1], [2.0], 2),
+    ],
+)
+def test_a_later_chunk_takes_the_parquet_files_type(first, later, written, tmp_path):
+    assert write_parquet(tmp_path / "out.parquet", first, later) == [*first, written]
+
+
+@pytest.mark.parametrize(
+    ("first", "later"), [([1], ["007"]), ([1], [0.5]), ([1], [True]), ([0.5], [2**53 + 1])]
+)
+def test_an_id_is_never_changed_to_fit_a_parquet_file(first, later, tmp_path):
+    with pytest.raises(ValueError, match=r"'id' begins as .* write \.jsonl or \.csv"):
+        write_parquet(tmp_path / "out.parquet", first, later)
+    assert not list(tmp_path.iterdir())

@@ -121,13 +121,13 @@ class FittedNeighbours:
 
     def _count_votes(self, queries: Any) -> NDArray[np.float64]:
         """Ask the classifier's tree alone, since the classifier's checks take far longer."""
-        votes = np.zeros((len(queries), self._n_classes))
+        votes = np.zeros((len(queries), self.n_classes))
         nearest = self._tree.query(queries, self.k, return_distance=False)
         np.add.at(votes, (np.arange(len(queries))[:, None], self.labels[nearest]), 1)
         return votes / self.k
 
     @cached_property
-    def _n_classes(self) -> int:
+    def n_classes(self) -> int:
         return int(self.labels.max()) + 1
 
     @cached_property
@@ -183,7 +183,7 @@ class NeighbourScorer(Scorer):
 
     @property
     def n_scores(self) -> int:
-        return int(self.fitted.labels.max()) + 1
+        return self.fitted.n_classes
 
     @property
     def can_stop(self) -> bool:

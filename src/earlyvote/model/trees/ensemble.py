@@ -374,10 +374,14 @@ class TreeEnsemble(Splits):
         values = np.ascontiguousarray(self.values[:, -1:])
         return replace(self, intercept=self.intercept[-1:], values=values, are_votes=False)
 
+    @property
+    def tree_members(self) -> NDArray[np.intp]:
+        """(n_trees,) The member that each tree belongs to."""
+        return np.arange(self.n_trees) // self.grouping.trees_per_member % self.n_members
+
     def segment(self, first: int, end: int) -> Self:
         """Return members ``first`` to ``end``, of trees without linear leaves or votes."""
-        _, n_members, per_member, _ = self.grouping
-        member = np.arange(self.n_trees) // per_member % n_members
+        member = self.tree_members
         is_kept, sizes = (first <= member) & (member < end), np.diff(self.starts)
         nodes = np.flatnonzero(is_kept.repeat(sizes))
 

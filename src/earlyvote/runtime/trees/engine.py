@@ -20,6 +20,7 @@ from earlyvote.runtime.trees.kernels.kernel import Job, OneCall, Values
 from earlyvote.runtime.trees.offsets import read_offsets
 from earlyvote.runtime.trees.prefixes import FEWEST_ROWS, Prefix, choose_prefixes
 from earlyvote.support.aliases import RowsLike
+from earlyvote.support.memo import Memo
 from earlyvote.support.threads import count_threads, run_blocks, split_rows
 
 _THREAD_NANOSECONDS = 100_000  # The work that a thread must have to be worth waking.
@@ -30,7 +31,6 @@ _DIRECT_ROWS = range(16, 1025)  # The range in which `DirectCall.most_rows` is c
 _DIRECT_CELLS = 1 << 16
 # Limits on a block that goes through prefixes. It is large, so that its open rows still fill tiles.
 _HELD_ROWS, _HELD_CELLS = 1 << 15, 1 << 22
-_MOST_RULES = 8  # A report tries many.
 
 
 class TreeEngine(Engine):
@@ -43,7 +43,7 @@ class TreeEngine(Engine):
         self.schema, self.trees, self._make_kernels = scorer.schema, scorer.trees, make_kernels
         self.kernels = KernelSet(self.trees, make_kernels)
         self._every_member = RuleArrays.asking(0, self.n_members)
-        self._chosen_prefixes: dict[tuple[StopRule | None, bool], list[Prefix]] = {}
+        self._chosen_prefixes = Memo(self._choose_prefixes)
 
     @cached_property
     def _sparse(self) -> tuple[KernelSet, UsedColumns]:
@@ -108,13 +108,12 @@ class TreeEngine(Engine):
     def _prefixes(self, rows: Rows, job: Job) -> list[Prefix]:
         if rows.n_rows < FEWEST_ROWS or isinstance(rows, SparseRows):
             return []
-        key = job.rule, rows.computes_columns
-        if (found := self._chosen_prefixes.get(key)) is None:
-            if len(self._chosen_prefixes) >= _MOST_RULES:
-                self._chosen_prefixes.clear()
-            found = choose_prefixes(self.kernels, self._make_kernels, job, rows.computes_columns)
-            self._chosen_prefixes[key] = found
-        return found
+        return self._chosen_prefixes[job.rule, rows.precision, rows.computes_columns]
+
+    def _choose_prefixes(self, key: tuple[StopRule | None, type, bool]) -> list[Prefix]:
+        rule, precision, computes_columns = key
+        job = self.job(rule, precision)
+        return choose_prefixes(self.kernels, self._make_kernels, job, computes_columns)
 
     def job(self, rule: StopRule | None, precision: type) -> Job:
         return Job(self._every_member if rule is None else rule.arrays, rule, precision)

@@ -62,8 +62,7 @@ def choose_prefixes(
 
 def _count_columns(trees: TreeEnsemble, checks: NDArray[np.int32]) -> NDArray[np.intp]:
     """Return the number of columns that the members up to each check use."""
-    by_tree = np.arange(trees.n_trees) // trees.grouping.trees_per_member % trees.n_members
-    member, is_split = by_tree.repeat(np.diff(trees.starts)), trees.feature != LEAF
+    member, is_split = trees.tree_members.repeat(np.diff(trees.starts)), trees.feature != LEAF
     first_use = np.full(trees.n_features, trees.n_members)
     np.minimum.at(first_use, trees.feature[is_split], member[is_split])
     return np.sort(first_use).searchsorted(checks)

@@ -69,9 +69,27 @@ def _parquet_writer(file: Any, names: list[str], stack: contextlib.ExitStack) ->
             coded = [name for name in names if _suits_dictionary(table[name])]
             writer = pyarrow.parquet.ParquetWriter(file, table.schema, use_dictionary=coded)
             stack.enter_context(writer)
+        if table.schema != writer.schema:
+            table = pa.table(
+                list(map(_with_type, table.columns, writer.schema)), writer.schema.names
+            )
         writer.write_table(table)
 
     return write
+
+
+def _with_type(column: Any, field: Any) -> Any:
+    """Convert to the type that the first chunk set. In JSON Lines, an ID's type can change."""
+    if column.null_count == len(column):
+        return pa.nulls(len(column), field.type)
+    are_numbers = {column.type, field.type} <= {pa.int64(), pa.float64()}
+    if column.type == field.type or field.type == pa.string() or are_numbers:
+        with contextlib.suppress(pa.ArrowInvalid):  # Arrow refuses to change a number's value.
+            return column.cast(field.type)
+    raise ValueError(
+        f"The column {field.name!r} begins as {field.type}, and later holds {column.type}. A "
+        "Parquet column has one type: write .jsonl or .csv, or give the column one type."
+    )
 
 
 def _suits_dictionary(column: Any) -> bool:

@@ -1,6 +1,7 @@
 """The host side of the GPU kernel: upload the trees, and divide the segments among launches."""
 
 from itertools import pairwise
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +43,8 @@ class CudaKernel(Kernel):
         is_counted = trees.whole_votes and trees.n_trees <= 2**24
         self._sum_type = np.dtype(np.float32) if is_counted else trees.values.dtype
         self._nodes: dict[type, Nodes] = {}
-        self._ordered: dict[StopRule | None, OrderedTrees] = {}
+        self._ordered = WeakKeyDictionary[StopRule, OrderedTrees]()  # Freed with their rule.
+        self._no_rule = StopRule.never_stopping(trees.n_members)
         n_rows = max(_HOST_BLOCK_BYTES // (8 * trees.n_features + 16 * trees.n_scores + 32), 1)
         self.block_rows = range(n_rows, n_rows)
 
@@ -74,8 +76,8 @@ class CudaKernel(Kernel):
         n_rows, trees, rule = len(X), self.trees, job.rule
         if job.precision not in self._nodes:
             self._nodes[job.precision] = pack_nodes(self._narrow, job.precision, device.keep)
-        if rule not in self._ordered:
-            self._ordered[rule] = self._order_trees(device, job.arrays)
+        if (ordered := self._ordered.get(key := rule or self._no_rule)) is None:
+            ordered = self._ordered[key] = self._order_trees(device, job.arrays)
         launches = plan_launches(job, n_rows, trees.n_trees // trees.n_members)
         out = DeviceOutcome(
             verdicts=device.empty((n_rows,), np.int64),
@@ -88,7 +90,7 @@ class CudaKernel(Kernel):
         tile, tile_bytes = self._plan_tile(np.dtype(job.precision).itemsize)
         needs_host = rule is not None and rule.too_few_below is not None
         for launch in launches:
-            given = X, self._nodes[job.precision], self._ordered[rule], out, launch
+            given = X, self._nodes[job.precision], ordered, out, launch
             if tile_bytes <= _SHARED_BYTES:
                 device.launch(run_in_shared_memory, n_rows, *given, tile, shared_bytes=tile_bytes)
             else:

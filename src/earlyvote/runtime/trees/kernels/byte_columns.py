@@ -28,7 +28,7 @@ from earlyvote.runtime.trees.kernels.category_flags import (
     flag_by_split,
     flags_of,
 )
-from earlyvote.runtime.trees.kernels.kernel import Job, OneCall, Values
+from earlyvote.runtime.trees.kernels.kernel import Job, OneCall
 from earlyvote.runtime.trees.kernels.oblivious import Levels, find_levels
 from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.runtime.trees.kernels.steps import TILE, Steps, compile_steps
@@ -72,8 +72,7 @@ class OnBytes(OneCall):
 
     def steps(self, job: Job) -> Steps | None:
         made = _STEPS.setdefault(self.trees, {})
-        key = job.precision, job.values is not Values.FINITE
-        if key not in made:
+        if (key := job.binning_key) not in made:
             made.setdefault(key, compile_steps(self.trees, *key, self._levels))
         return made[key]
 

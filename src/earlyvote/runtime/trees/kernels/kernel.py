@@ -59,6 +59,11 @@ class Job(NamedTuple):
         return trees.intercept.astype(np.float64)[None] if self.start is None else self.start
 
     @property
+    def binning_key(self) -> tuple[type, bool]:
+        """All that binning depends on: the rows' dtype, and whether they may hold NaN."""
+        return self.precision, self.values is not Values.FINITE
+
+    @property
     def starting_tallies(self) -> NDArray[np.float64]:
         """A forest's initial tallies: (n_rows, n_scores), or an empty array if they are zero."""
         return _NO_START if self.start is None else self.start

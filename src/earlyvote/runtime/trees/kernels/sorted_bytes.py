@@ -30,7 +30,7 @@ from earlyvote.runtime.trees.kernels.branches import (
 from earlyvote.runtime.trees.kernels.byte_columns import runs_on_bytes
 from earlyvote.runtime.trees.kernels.byte_tests import ByteBinning, compile_byte_tests
 from earlyvote.runtime.trees.kernels.costs import ByProcessor, splits_per_tree
-from earlyvote.runtime.trees.kernels.kernel import Job, OneCall, Values
+from earlyvote.runtime.trees.kernels.kernel import Job, OneCall
 from earlyvote.runtime.trees.kernels.lookup import add_wide_leaves
 from earlyvote.runtime.trees.kernels.program import WORDS
 from earlyvote.runtime.trees.kernels.regrouping import finish_check, wanted_scores
@@ -68,6 +68,7 @@ from earlyvote.support.jit.simd import (
     view,
 )
 from earlyvote.support.jit.types import Pointer
+from earlyvote.support.memo import Memo
 
 _ENDS = PAIR + 13  # The slots for a tree's ends, with room for `number_ends` to round up.
 _STRETCH_TESTS = 1 << 13  # This many tests go over all the tiles while they are in the cache.
@@ -107,13 +108,12 @@ class SortedBytes(OneCall):
 
     def __init__(self, trees: TreeEnsemble) -> None:
         super().__init__(trees)
-        self._layouts: dict[tuple[type, bool], tuple[ByteBinning, _Trees] | None] = {}
+        self._layouts = Memo[tuple[type, bool], tuple[ByteBinning, _Trees] | None](
+            lambda key: _link(trees, *key)
+        )
 
     def _layout(self, job: Job) -> tuple[ByteBinning, _Trees] | None:
-        key = job.precision, job.values is not Values.FINITE
-        if key not in self._layouts:
-            self._layouts[key] = _link(self.trees, *key)
-        return self._layouts[key]
+        return self._layouts[job.binning_key]
 
     def supports(self, job: Job) -> bool:
         return runs_on_bytes(self.trees) and splits_per_tree(self.trees) >= self.fewest_splits
