@@ -17,7 +17,7 @@ BENCHMARKS = [
         "costs",
         "verification",
         "kernels",
-        "skipping",
+        "dropping",
         "pipelines",
         "text_pipelines",
         "text",

@@ -1,5 +1,6 @@
 """Calibrated rules that drop classes, beside LightGBM's own partial scores."""
 
+import json
 import pickle
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from earlyvote.calibration.gates import make_gates
 from earlyvote.calibration.shaping import base_boundary
 from earlyvote.model.rules.choose import RuleOptions
 from earlyvote.predictor import Predictor, compiled_of
-from tests.helpers import confused_pair, replay_with_drops
+from tests.helpers import ROOT, confused_pair, replay_with_drops
 
 pytest.importorskip("lightgbm")
 
@@ -77,3 +78,12 @@ def test_drops_that_do_not_fit_the_model_are_refused(tmp_path):
     damaged = Predictor(fast._model, replace(rule, boundary=narrow))
     with pytest.raises(ValueError, match="would not load: its rule does not fit"):
         damaged.save(tmp_path / "model.ev")
+
+
+def test_a_stored_rule_still_drops_its_classes():
+    """Its limits were made far bolder, so that drops change what these rows get."""
+    folder = ROOT / "tests/fixtures/dropping"
+    recorded = json.loads((folder / "answers.json").read_text())
+    decision = ev.load(folder / "bold.ev").decide(recorded["rows"])
+    assert decision.labels.tolist() == recorded["labels"]
+    assert decision.n_members.tolist() == recorded["n_members"]

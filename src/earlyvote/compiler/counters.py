@@ -16,7 +16,7 @@ from earlyvote.inputs.names import match_names
 from earlyvote.inputs.readers.base import Reader, ReadFew
 from earlyvote.inputs.readers.requests import RequestReader
 from earlyvote.inputs.requests import picker
-from earlyvote.inputs.rows import HeldRows, Rows
+from earlyvote.inputs.rows import ComputedRows, Rows
 from earlyvote.inputs.schema import Schema
 from earlyvote.model.steps.counters import Counters, Gathered
 from earlyvote.runtime.counters import CounterTables
@@ -55,11 +55,10 @@ class CounterProgram:
         return _TableFeed(self, reader, cells, has_signature)
 
 
-class _CountedRows(HeldRows):
+class _CountedRows(ComputedRows):
     """Rows whose counters are looked up a block at a time, since there may be thousands."""
 
     block_bytes = 1 << 21  # So that a block is still in the cache when the trees read it.
-    computes_columns = True
 
     def __init__(self, gathered: Gathered, tables: CounterTables, schema: Schema) -> None:
         super().__init__(np.broadcast_to(0, (gathered.shape[1], tables.width)), schema, np.float32)
@@ -68,14 +67,12 @@ class _CountedRows(HeldRows):
     def _cells(self, start: int, stop: int) -> NDArray[Any]:
         return self._tables.run(self._gathered, start, stop)
 
-    def hold(self, start: int, stop: int) -> HeldRows:
-        part = np.ascontiguousarray(self._gathered[:, start:stop])
+    def take(self, rows: slice | NDArray[np.intp]) -> ComputedRows:
+        gathered = self._gathered  # `take` keeps the order of the axes in memory, unlike indexing.
+        part = gathered[:, rows].copy() if isinstance(rows, slice) else gathered.take(rows, axis=1)
         return _CountedRows(part, self._tables, self.schema)
 
-    def take(self, rows: NDArray[np.intp]) -> HeldRows:
-        return _CountedRows(self._gathered.take(rows, axis=1), self._tables, self.schema)
-
-    def on_columns(self, columns: NDArray[np.int32]) -> HeldRows:
+    def on_columns(self, columns: NDArray[np.int32]) -> ComputedRows:
         # The step has read the user's cells, so its output needs no names or other conventions.
         schema = Schema(len(columns), None, self.schema.owner, self.schema.conventions)
         return _CountedRows(self._gathered, self._tables.on_columns(columns), schema)

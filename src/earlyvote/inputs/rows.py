@@ -44,8 +44,6 @@ class Rows(ABC):
     lookups: Lookups
     block_bytes: ClassVar[int] = 1 << 23
     """The preferred size of a block for this container."""
-    computes_columns: ClassVar[bool] = False
-    """Whether the cells take work to compute, which `HeldRows.on_columns` can then save."""
 
     def __init__(self, X: Any, schema: Schema, precision: type) -> None:
         schema.check_shape(X.shape)
@@ -81,10 +79,6 @@ class Rows(ABC):
         self.check_values(block := self.block(start, stop), start)
         return block
 
-    def hold(self, start: int, stop: int) -> "HeldRows":
-        """Read some rows into memory, for a caller that goes over them more than once."""
-        return _HeldBlock(self.block(start, stop), self, start)
-
     @np.errstate(all="ignore")  # What overflows becomes infinity.
     def _by_column(self, columns: Sequence[Column], start: int, stop: int) -> NDArray[Any]:
         lookups = self.lookups
@@ -100,34 +94,16 @@ class Rows(ABC):
         return table.T
 
 
-class HeldRows(Rows):
-    """Rows in memory, from which any can be taken."""
+class ComputedRows(Rows):
+    """Rows whose cells take work to compute, so that it pays to ask for fewer of them."""
 
     @abstractmethod
-    def take(self, rows: NDArray[np.intp]) -> "HeldRows":
-        """Return some of the rows. An error numbers them wrongly, so check the values first."""
+    def take(self, rows: slice | NDArray[np.intp]) -> "ComputedRows":
+        """Return some of the rows."""
 
-    def on_columns(self, columns: NDArray[np.int32]) -> "HeldRows":
-        """Return the rows with only the ascending ``columns``. It needs `computes_columns`."""
-        raise NotImplementedError
-
-
-class _HeldBlock(HeldRows):
-    def __init__(self, block: NDArray[Any], source: Rows, first_row: int) -> None:
-        super().__init__(block, source.schema, source.precision)
-        self._source, self._first_row = source, first_row
-        self.may_hold_infinity = source.may_hold_infinity
-
-    def _cells(self, start: int, stop: int) -> NDArray[Any]:
-        return np.asarray(self.X[start:stop])
-
-    block = _cells
-
-    def check_values(self, block: NDArray[Any], start: int) -> None:
-        self._source.check_values(block, self._first_row + start)
-
-    def take(self, rows: NDArray[np.intp]) -> HeldRows:
-        return _HeldBlock(self.X.take(rows, axis=0), self._source, self._first_row)
+    @abstractmethod
+    def on_columns(self, columns: NDArray[np.int32]) -> "ComputedRows":
+        """Return the rows with only the ascending ``columns``."""
 
 
 class ArrayRows(Rows):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from earlyvote.inputs.read import read_rows
-from earlyvote.inputs.rows import Rows
+from earlyvote.inputs.rows import ComputedRows, Rows
 from earlyvote.inputs.sparse import Compressed, Entries, SparseRows, UsedColumns
 from earlyvote.model.rules.stop_rule import NEAR_TIE, RuleArrays, StopRule
 from earlyvote.model.scorers.trees import TreeScorer
@@ -29,8 +29,7 @@ _DIRECT_NANOSECONDS = 4 * _THREAD_NANOSECONDS
 _UNPLANNED_ROWS = 8
 _DIRECT_ROWS = range(16, 1025)  # The range in which `DirectCall.most_rows` is chosen.
 _DIRECT_CELLS = 1 << 16
-# Limits on a block that goes through prefixes. It is large, so that its open rows still fill tiles.
-_HELD_ROWS, _HELD_CELLS = 1 << 15, 1 << 22
+_PREFIX_ROWS = 1 << 15  # A block is large, so that the rows which a prefix leaves still fill tiles.
 
 
 class TreeEngine(Engine):
@@ -43,7 +42,7 @@ class TreeEngine(Engine):
         self.schema, self.trees, self._make_kernels = scorer.schema, scorer.trees, make_kernels
         self.kernels = KernelSet(self.trees, make_kernels)
         self._every_member = RuleArrays.asking(0, self.n_members)
-        self._chosen_prefixes = Memo(self._choose_prefixes)
+        self._prefixes = Memo(self._choose_prefixes)
 
     @cached_property
     def _sparse(self) -> tuple[KernelSet, UsedColumns]:
@@ -82,16 +81,16 @@ class TreeEngine(Engine):
     ) -> Outcome:
         rows = read_rows(X, self.schema)
         job = self.job(rule, rows.precision)
-        if not (prefixes := self._prefixes(rows, job)):
+        is_large = rows.n_rows >= FEWEST_ROWS
+        if not (isinstance(rows, ComputedRows) and is_large and (prefixes := self._prefixes[rule])):
             return self._run(rows, job, break_ties, n_jobs, with_scores)
         outcome = Outcome.empty(rows.n_rows, self.n_scores, with_scores)
 
         def run_block(start: int, stop: int) -> None:
-            held, out = rows.hold(start, stop), outcome.part(start, stop)
+            held, out = rows.take(slice(start, stop)), outcome.part(start, stop)
             left = np.arange(stop - start)
             for kernels, own_rule, columns in prefixes:
-                read = held if columns is None else held.on_columns(columns)
-                own_job = self.job(own_rule, rows.precision)
+                read, own_job = held.on_columns(columns), self.job(own_rule, rows.precision)
                 out.put(left, found := self._run(read, own_job, None, 1, with_scores, kernels))
                 if len(still_open := found.rows_with(NEAR_TIE)) == 0:
                     return
@@ -99,21 +98,11 @@ class TreeEngine(Engine):
             out.put(left, self._run(held, job, break_ties, 1, with_scores))
 
         n_threads = count_threads(n_jobs, rows.n_rows // FEWEST_ROWS)
-        largest = _HELD_ROWS
-        if not rows.computes_columns:
-            largest = min(max(_HELD_CELLS // self.schema.n_columns, 1), largest)
-        run_blocks(run_block, split_rows(rows.n_rows, largest, n_threads), n_threads)
+        run_blocks(run_block, split_rows(rows.n_rows, _PREFIX_ROWS, n_threads), n_threads)
         return outcome
 
-    def _prefixes(self, rows: Rows, job: Job) -> list[Prefix]:
-        if rows.n_rows < FEWEST_ROWS or isinstance(rows, SparseRows):
-            return []
-        return self._chosen_prefixes[job.rule, rows.precision, rows.computes_columns]
-
-    def _choose_prefixes(self, key: tuple[StopRule | None, type, bool]) -> list[Prefix]:
-        rule, precision, computes_columns = key
-        job = self.job(rule, precision)
-        return choose_prefixes(self.kernels, self._make_kernels, job, computes_columns)
+    def _choose_prefixes(self, rule: StopRule) -> list[Prefix]:
+        return choose_prefixes(self.kernels, self._make_kernels, self.job(rule, np.float32))
 
     def job(self, rule: StopRule | None, precision: type) -> Job:
         return Job(self._every_member if rule is None else rule.arrays, rule, precision)

@@ -1,9 +1,11 @@
 """Reading less: a boosted model's first members settle most rows, and use few of its columns.
 
-A *prefix* is the members up to one of the rule's checks. Its kernels bin only the columns that it
-uses, and only those of CatBoost's counters are looked up. The rows that it leaves open start again
-with a longer prefix, and at last with all the members. A prefix has the rule's own checks, so no
-verdict or member count changes.
+A *prefix* is the members up to one of the rule's checks. Only the columns that it uses are computed
+and binned, such as CatBoost's counters. The rows that it leaves open start again with a longer
+prefix, and at last with all the members. A prefix has the rule's own checks, so no verdict or
+member count changes.
+
+Rows that are already in memory take no prefixes: reading them again costs more than binning them.
 """
 
 from typing import NamedTuple
@@ -19,8 +21,7 @@ from earlyvote.runtime.trees.kernels.kernel import Job
 FEWEST_ROWS = 2048
 """A smaller batch would leave too few open rows to fill a tile."""
 
-# In nanoseconds for one row: binning a column, computing one, and checking one for NaN.
-_BINNING_COST, _COMPUTING_COST, _CHECKING_COST = 1.2, 2.5, 0.3
+_COLUMN_COST = 3.7  # In nanoseconds, for computing and binning one cell.
 # A prefix must cost at most this share of reading the next one's columns. Even if no row exits, all
 # the prefixes together then cost less than that reading does.
 _LARGEST_SHARE = 0.5
@@ -31,20 +32,16 @@ class Prefix(NamedTuple):
     kernels: KernelSet
     rule: StopRule
     """The rule up to the prefix's last check, where a row that stays open gets `NEAR_TIE`."""
-    columns: NDArray[np.int32] | None
-    """The columns that the kernels take, or None for all."""
+    columns: NDArray[np.int32]
+    """The columns that the kernels take."""
 
 
-def choose_prefixes(
-    whole: KernelSet, make_kernels: MakeKernels, job: Job, computes_columns: bool
-) -> list[Prefix]:
+def choose_prefixes(whole: KernelSet, make_kernels: MakeKernels, job: Job) -> list[Prefix]:
     """Return the prefixes that are worth running before the ``whole`` ensemble, shortest first."""
     trees, rule = whole.trees, job.rule
     if rule is None or trees.are_alike or trees.has_slopes:
         return []
-    n_used = _count_columns(trees, rule.checks)
-    reading = n_used * (_BINNING_COST + _COMPUTING_COST * computes_columns)
-    reading += 0.0 if computes_columns else _CHECKING_COST * trees.n_features
+    reading = _COLUMN_COST * _count_columns(trees, rule.checks)
     member_cost = whole.estimate(FEWEST_ROWS, job)[0] / FEWEST_ROWS / job.middle_check
     cost = reading + member_cost * rule.checks + _PASS_COST
 
@@ -52,11 +49,9 @@ def choose_prefixes(
     for check in reversed(range(following)):
         if cost[check] > _LARGEST_SHARE * reading[following]:
             continue
-        kernels, columns, following = whole.segment(0, int(rule.checks[check])), None, check
-        if computes_columns:
-            narrow, columns = kernels.trees.on_used_columns()
-            kernels = KernelSet(narrow, make_kernels)
-        prefixes.append(Prefix(kernels, rule.with_checks(np.arange(check + 1)), columns))
+        narrow, columns = trees.segment(0, int(rule.checks[check])).on_used_columns()
+        own_rule, following = rule.with_checks(np.arange(check + 1)), check
+        prefixes.append(Prefix(KernelSet(narrow, make_kernels), own_rule, columns))
     return prefixes[::-1]
 
 

@@ -1,4 +1,4 @@
-"""Time calibrated boosted trees with and without dropped classes, and prefixes."""
+"""Time calibrated boosted trees with and without dropping classes."""
 
 from functools import partial
 from unittest.mock import patch
@@ -10,15 +10,12 @@ from benchmarks import data, report
 from benchmarks.boosting import BUDGET, model_for
 from benchmarks.timing import median_seconds
 from earlyvote.model.rules.rounds import RoundInfo
-from earlyvote.runtime.trees import engine
 
 SETS = ["covertype-sample", "letter", "satellite"]
 LARGER = {"n_estimators": 500, "learning_rate": 0.05, "reg_lambda": 1}
-NO_DROPS = patch.object(RoundInfo, "can_drop_classes", False)
-NO_PREFIXES = patch.object(engine, "choose_prefixes", lambda *_: [])
 
 
-def compare(name: str, model, split: data.Split, turned_off, given) -> list[str]:
+def compare(name: str, model, split: data.Split, given) -> list[str]:
     size = min(len(split.y_test) // 2, 10_000)
     unseen = split._replace(X_test=split.X_test[size:], y_test=split.y_test[size:])
     X, y = data.draw_rows(unseen, given.rows)
@@ -26,10 +23,10 @@ def compare(name: str, model, split: data.Split, turned_off, given) -> list[str]
     def calibrated() -> ev.Predictor:
         budget = {"max_disagreement": BUDGET, "calibration": split.X_test[:size]}
         fast = ev.accelerate(model, n_jobs=1, per_class=False, random_state=0, **budget)
-        fast.predict(X)  # Prefixes are chosen at the first call.
+        fast.predict(X)
         return fast
 
-    with turned_off:
+    with patch.object(RoundInfo, "can_drop_classes", False):
         without = calibrated()
     both, full = [without, calibrated()], model.predict(X)
     seconds = median_seconds({fast: partial(fast.predict, X) for fast in both}, given.rounds, name)
@@ -46,28 +43,17 @@ def main() -> None:
     parser = data.make_parser(__doc__, SETS)
     parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--rounds", type=int, default=7)
-    given, dropping, prefixes = parser.parse_args(), [], []
+    given, rows = parser.parse_args(), []
     for name in given.sets:
         split = data.split_numbers(name, given.data_dir)
         for library in ("LightGBM", "XGBoost"):
             for settings in ({}, LARGER):
                 model = model_for(library, split, given, **settings)
                 title = f"{name}, {library}, {model.n_estimators} rounds"
-                dropping.append(compare(title, model, split, NO_DROPS, given))
-
-    # Two classes of a wide set, so that the first trees read few of its columns.
-    for name in ("dna", "pictures"):
-        split = data.split_numbers(name, given.data_dir)
-        split = split._replace(y_train=split.y_train % 2, y_test=split.y_test % 2)
-        model, title = (
-            model_for("LightGBM", split, given),
-            f"{name}, {split.X_test.shape[1]} columns",
-        )
-        prefixes.append(compare(title, model, split, NO_PREFIXES, given))
-    columns = ["speed-up", "ns a row, without / with", "disagreement", "accuracy"]
-    tables = {"dropping classes": dropping, "prefixes": prefixes}
-    sections = [report.table([title, *columns], rows) for title, rows in tables.items()]
-    report.publish(given.out, "skipping", sections)
+                rows.append(compare(title, model, split, given))
+    columns = ["model", "speed-up", "ns a row", "disagreement", "accuracy"]
+    table = report.table(columns, rows)
+    report.publish(given.out, "dropping", ["Pairs are without / with dropping:", table])
 
 
 if __name__ == "__main__":
