@@ -25,6 +25,7 @@ from earlyvote.runtime.runner import Runner
 from earlyvote.support.aliases import RowsLike
 
 _TRACE_CELLS = 1 << 20
+_REPLAY_CELLS = 1 << 26  # Testing drops may hold every class's score at every check.
 _ENOUGH_ROWS = 12
 """A rare class with fewer learning rows is topped up with stand-ins. A gate that could only predict
 such a class is never used."""
@@ -58,6 +59,7 @@ def shape_family(
     options: RuleOptions,
     exchangeable: bool,
     n_jobs: int | None,
+    n_test_rows: int,
 ) -> Family:
     """Return the gates and their candidate thresholds, fitted on the learning rows ``X``.
 
@@ -107,7 +109,7 @@ def shape_family(
         leads, wrong, gates.asked, info.n_members, importance, budget.disagreement
     )
     family = [np.maximum(each, least_leads) for each in family]
-    if info.can_drop_classes:
+    if info.can_drop_classes and n_test_rows * len(gates.asked) * info.n_classes <= _REPLAY_CELLS:
         may_drop = (sizes >= _ROWS_TO_DROP) | (not budget.guards_classes)
         every_check = np.array([*tallies, engine.scores(X, n_jobs)])
         gates = drop_if_it_pays(gates, may_drop, every_check, family, budget.disagreement)

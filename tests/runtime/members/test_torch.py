@@ -34,6 +34,16 @@ def as_function(net):
     return lambda rows: net(torch.tensor(rows)).detach().numpy()
 
 
+def test_huge_weights_do_not_stop_a_vote(nets):
+    """The rule's tables mark "never" with 2**31 - 1, which these tallies pass at once."""
+    weights = np.linspace(3e9, 2e9, len(nets))
+    for net in nets[:3]:  # The heaviest members dissent.
+        net[4].weight.data *= -1
+    answers = np.take(CLASSES, [as_function(net)(X).argmax(axis=1) for net in nets])
+    fast = ev.accelerate(nets, classes=CLASSES, weights=weights, check_every=1)
+    assert_array_equal(fast.predict(X), majority(answers, CLASSES, weights))
+
+
 def test_the_exact_rule_is_the_full_vote(nets):
     logits = np.array([as_function(net)(X) for net in nets])
     hard = ev.accelerate(nn.ModuleList(nets), classes=CLASSES, confidence=1.0)

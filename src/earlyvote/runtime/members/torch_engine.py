@@ -21,6 +21,7 @@ from earlyvote.model.members.member import (
     Member,
     unknown_label,
 )
+from earlyvote.model.rules.pairwise import NEVER
 from earlyvote.model.rules.stop_rule import NEAR_TIE, OPEN, StopRule
 from earlyvote.model.scorers.members import MemberScorer
 from earlyvote.runtime.engine import BreakTies, Engine
@@ -180,7 +181,8 @@ class _BlockVote:
         if check == len(rule.checks) - 1:
             return torch.where(stops, leader, NEAR_TIE)
         column = second.ceil().long().clamp(0, len(enough) - 1)
-        stops |= top >= enough.index_select(0, column)
+        needed = enough.index_select(0, column)
+        stops |= (top >= needed) & (needed < NEVER)  # Weighted votes can exceed NEVER.
         return torch.where(stops & ((tallies > 0).sum(1) <= rule.max_voted), leader, OPEN)
 
     def _judge_on_host(self, tallies: torch.Tensor, rule: StopRule, check: int) -> tuple[Any, int]:

@@ -1,7 +1,7 @@
 """Running trees on a user's rows: blocks, threads, missing values and near ties."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from earlyvote.runtime.trees.direct import PreparedCalls
 from earlyvote.runtime.trees.kernels.choice import Block, KernelSet, MakeKernels, cpu_kernels
 from earlyvote.runtime.trees.kernels.kernel import Job, OneCall, Values
 from earlyvote.runtime.trees.offsets import read_offsets
-from earlyvote.runtime.trees.prefixes import FEWEST_ROWS, Prefix, choose_prefixes
+from earlyvote.runtime.trees.prefixes import FEWEST_ROWS, choose_prefixes
 from earlyvote.support.aliases import RowsLike
 from earlyvote.support.memo import Memo
 from earlyvote.support.threads import count_threads, run_blocks, split_rows
@@ -42,7 +42,7 @@ class TreeEngine(Engine):
         self.schema, self.trees, self._make_kernels = scorer.schema, scorer.trees, make_kernels
         self.kernels = KernelSet(self.trees, make_kernels)
         self._every_member = RuleArrays.asking(0, self.n_members)
-        self._prefixes = Memo(self._choose_prefixes)
+        self._prefixes = Memo(partial(choose_prefixes, self.kernels, make_kernels))
 
     @cached_property
     def _sparse(self) -> tuple[KernelSet, UsedColumns]:
@@ -100,9 +100,6 @@ class TreeEngine(Engine):
         n_threads = count_threads(n_jobs, rows.n_rows // FEWEST_ROWS)
         run_blocks(run_block, split_rows(rows.n_rows, _PREFIX_ROWS, n_threads), n_threads)
         return outcome
-
-    def _choose_prefixes(self, rule: StopRule) -> list[Prefix]:
-        return choose_prefixes(self.kernels, self._make_kernels, self.job(rule, np.float32))
 
     def job(self, rule: StopRule | None, precision: type) -> Job:
         return Job(self._every_member if rule is None else rule.arrays, rule, precision)

@@ -36,10 +36,10 @@ class Prefix(NamedTuple):
     """The columns that the kernels take."""
 
 
-def choose_prefixes(whole: KernelSet, make_kernels: MakeKernels, job: Job) -> list[Prefix]:
+def choose_prefixes(whole: KernelSet, make_kernels: MakeKernels, rule: StopRule) -> list[Prefix]:
     """Return the prefixes that are worth running before the ``whole`` ensemble, shortest first."""
-    trees, rule = whole.trees, job.rule
-    if rule is None or trees.are_alike or trees.has_slopes:
+    trees, job = whole.trees, Job(rule.arrays, rule, np.float32)
+    if trees.are_alike or trees.has_slopes:
         return []
     reading = _COLUMN_COST * _count_columns(trees, rule.checks)
     member_cost = whole.estimate(FEWEST_ROWS, job)[0] / FEWEST_ROWS / job.middle_check
