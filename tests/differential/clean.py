@@ -176,6 +176,10 @@ def _as_learned(X, at, place, column, fitted):
         has_na = any(cell is pd.NA for cell in given) and _holds_objects(X, at)
         return [np.nan if cell is pd.NA else cell for cell in given] if has_na else None
 
+    # skrub spells a float32 and finds a null string only in a column of their own type.
+    is_typed = isinstance(X, pl.DataFrame | pa.Table) or column.type_name == "float32"
+    if is_typed and "TableVectorizer" in repr(_parts(fitted.estimator)):
+        return None
     if column.type_name.startswith("huge"):
         given = _huge_as_learned(given, trained, fitted.X, place)
     days = {_day(cell): cell for cell in trained if _day(cell)}

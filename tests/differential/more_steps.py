@@ -88,6 +88,8 @@ def for_first_step(X, given, fitted, predictor):
     if getattr(first, "func", None) in (_ratios, _choices, _by_pandas, _grouped) and is_traced:
         is_named = isinstance(fitted.X, pd.DataFrame) and all(isinstance(n, str) for n in names)
         return X[names] if is_named and set(X.columns) >= set(names) else X
+    if isinstance(given, list | dict) and isinstance(fitted.X, pd.DataFrame) and not is_traced:
+        X = _with_cells_as_given(X, [given] if isinstance(given, dict) else given, fitted)
     if library == "sklearn" or not isinstance(fitted.X, pd.DataFrame | pl.DataFrame):
         return X
     given = [given] if isinstance(given, dict) else given
@@ -111,4 +113,19 @@ def for_first_step(X, given, fitted, predictor):
                     X[name] = pd.Series(cells, X.index, object)
             elif str(X[name].dtype) in ("Float32", "float[pyarrow]"):  # It adds digits to some.
                 X[name] = X[name].to_numpy(np.float32, na_value=np.nan)
+    return X
+
+
+def _with_cells_as_given(X, dicts, fitted):
+    """Floats would round huge integers, and code that was fitted on objects may tell them apart."""
+    for column in fitted.columns:
+        trained = fitted.X[column.name].dtype
+        is_object = trained == np.dtype(object) and not column.is_category
+        is_huge = column.type_name.startswith("huge") and trained.kind != "f"
+        cells = [np.nan if row[column.name] is None else row[column.name] for row in dicts]
+        if is_object or is_huge:
+            is_whole = not is_object and all(isinstance(cell, int) for cell in cells)
+            X = X.assign(**{column.name: pd.Series(cells, dtype=None if is_whole else object)})
+        elif trained == "boolean" and not column.is_category:
+            X = X.assign(**{column.name: pd.Series(cells, dtype="boolean")})
     return X

@@ -58,6 +58,7 @@ MEANINGS = {
 PACKAGE = Path(earlyvote.__file__).parent
 _TAKES_EXAMPLE = "example" in inspect.signature(earlyvote.accelerate).parameters  # Not of old.
 _NONLINEAR = re.compile("Binarizer|Normalizer|PolynomialFeatures|QuantileTransformer")
+_ROW_SUMS = re.compile("Normalizer|PCA|TruncatedSVD")
 _DAY = datetime.datetime(2020, 1, 1)
 _DATES_HASH_APART = hash(_DAY) != hash(np.datetime64(_DAY))  # Before NumPy 2.2.
 
@@ -242,6 +243,20 @@ def _has_no_answer(fitted, X):
         tidy.sum_duplicates()
         if tidy.nnz < X.nnz:
             return ValueError("These steps treat each of a cell's repeated entries by itself.")
+    steps = repr(fitted.estimator.get_params().values())
+    if (
+        sparse.issparse(X)
+        and X.format == "csr"
+        and "Polynomial" in steps
+        and not X.has_sorted_indices
+    ):
+        return ValueError("PolynomialFeatures misreads entries that are out of order.")
+    is_odd_float = isinstance(X, np.ndarray) and X.dtype in (np.float16, np.longdouble)
+    is_lone_float32 = np.shape(X)[:1] == (1,) and "close float32" in fitted.description
+    if (is_odd_float or is_lone_float32) and _ROW_SUMS.search(steps):
+        return ValueError("These steps round a sum according to the batch and its layout.")
+    if "TableVectorizer" in steps and "category mixed numbers" in fitted.description:
+        return ValueError("skrub spells such a number according to the others in its batch.")
     first = getattr(fitted.estimator, "steps", [(None, None)])[0][1]
     if (
         type(first).__module__.startswith("category_encoders")

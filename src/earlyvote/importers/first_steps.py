@@ -7,7 +7,8 @@ import numpy as np
 
 from earlyvote.inputs.catboost_frames import refuse_unreadable
 from earlyvote.inputs.column import Column
-from earlyvote.inputs.containers import frame_library
+from earlyvote.inputs.containers import frame_library, is_sparse
+from earlyvote.inputs.sparse import sorted_by_columns
 from earlyvote.inputs.spelled import typed_factors
 from earlyvote.model.model import Model
 from earlyvote.model.steps.base import Step
@@ -19,6 +20,8 @@ def for_first_steps(model: Model, X: Any) -> Any:
     """Return ``X`` so that the original's first steps read it as their conversions do."""
     if isinstance(X, np.ma.MaskedArray) and not np.ma.is_masked(X):
         return np.asarray(X)  # A masked array of float32 widens when it is multiplied.
+    if is_sparse(X) and X.format == "csr" and _first_steps(model):
+        return sorted_by_columns(X.T).T  # PolynomialFeatures needs each row's entries in order.
     if frame_library(X) == "polars":
         X = _for_catboost(model, X)
     if frame_library(X) not in ("pandas", "polars") or not (steps := _first_steps(model)):

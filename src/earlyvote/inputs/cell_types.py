@@ -44,7 +44,9 @@ def _type_of_column(column: Column) -> str:
         name = str(column.native.dtype.name)
         if name in ("str", "string") or name.startswith(_TIME_PREFIXES):
             return name
-        if column.kind in NUMBER_KINDS and not name.startswith("Sparse"):
+        if name.startswith("Sparse"):
+            return _type_of_column(Column(column.native.sparse.to_dense()))
+        if column.kind in NUMBER_KINDS:
             return name
     elif column.kind == "boolean":
         return "bool"

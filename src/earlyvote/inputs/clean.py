@@ -152,6 +152,10 @@ def _respelled(column: Column, spec: ColumnSpec) -> NDArray[Any] | None:
     is_category = spec.kind == "category"
     if not (spec.tells_blanks or spec.kind == "number") or spec.known_hashes is not None:
         return None
+    is_coded_number = spec.kind == "number" and column.has_pandas_codes and column.holds_numbers
+    # Beside integers, pandas would cast a null category to the least integer.
+    if is_coded_number and column.native.hasnans:
+        return column.cells().astype(np.float64)
     blanks = spec.blanks if spec.tells_blanks else Blanks.learned(saw_none=True, saw_nan=True)
     if not (is_category or spec.knows_none) and _holds_no_nulls(column):
         return None

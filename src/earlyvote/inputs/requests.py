@@ -177,8 +177,9 @@ def _read_column(
     if spec.kind == "unknown" and all(type(cell) is int and abs(cell) < 2**63 for cell in cells):
         return cells.astype(np.int64)
     is_exact = (isinstance(c, int | float) and not 2**53 <= abs(c) < np.inf for c in cells)
-    has_text = any(isinstance(value, str) for value in spec.values)
-    return cells.astype(np.float64) if not (spec.typed or has_text) and all(is_exact) else cells
+    # pandas does not find 0.0 among the categories False and True.
+    are_labels = spec.typed or any(isinstance(value, str | bool) for value in spec.values)
+    return cells.astype(np.float64) if not are_labels and all(is_exact) else cells
 
 
 def as_pandas(table: Columns, specs: Sequence[ColumnSpec], infers_times: bool = True) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from earlyvote.inputs.blanks import Blanks
-from earlyvote.inputs.column import Column
+from earlyvote.inputs.column import NUMBER_KINDS, Column
 from earlyvote.inputs.numbers import Cell, CellError, locator
 from earlyvote.inputs.schema import NUMBER, UNKNOWN, UNUSED, ColumnSpec, most_particular
 from earlyvote.model.steps.base import Step
@@ -127,6 +127,7 @@ class Expressions(Step):
     def _evaluate(self, columns: Sequence[Column]) -> list[Any]:
         """Return each node's values. A column that is only passed on is not read."""
         values: list[Any] = []
+        columns = self._as_one_array(columns)
         for place, node in enumerate(self.nodes):
             if node.op == "cells" and not self._n_uses[place]:
                 values.append(None)
@@ -138,7 +139,25 @@ class Expressions(Step):
                     values.append(compute(node, [values[own] for own in node.inputs]))
                 except RefusedValueError as error:
                     raise self._refusal(place, error) from None
+                except OverflowError as error:
+                    raise ValueError(
+                        f"{self.schema.owner} cannot compute in X's small integers: {error}. "
+                        "Pass floats."
+                    ) from None
         return values
+
+    def _as_one_array(self, columns: Sequence[Column]) -> Sequence[Column]:
+        """Widen small integers as a frame's conversion does, for code that was traced on an array.
+
+        Otherwise they could overflow where the original's do not.
+        """
+        is_small = [c.kind == "integer" and not c.type_name.endswith("64") for c in columns]
+        if self.schema.names is not None or self.output is not None or not any(is_small):
+            return columns
+        cells = [c.numbers(np.float64) if c.kind in NUMBER_KINDS else np.empty(0) for c in columns]
+        shared = np.result_type(*{own.dtype for own in cells})
+        triples = zip(columns, cells, is_small, strict=True)
+        return [Column(own.astype(shared)) if small else column for column, own, small in triples]
 
     def _refusal(self, place: int, error: RefusedValueError) -> CellError:
         column, names = min(self._reads[place], default=0), self.schema.names

@@ -116,6 +116,8 @@ def read(node: Node, column: Column, locate: Locate) -> NDArray[Any]:
     numbers = column.numbers(np.float64)
     if column.kind not in NUMBER_KINDS or numbers.dtype.kind == "b":
         numbers = to_floats(numbers[:, None], np.float64, locate)[:, 0]
+        if column.kind == "object":
+            _refuse_double_rounding(column, numbers, locate)
     elif not column.is_numpy and column.type_name == "float32":
         numbers = numbers.astype(np.float32)
     elif (
@@ -137,14 +139,14 @@ def read(node: Node, column: Column, locate: Locate) -> NDArray[Any]:
 
 
 def _refuse_double_rounding(column: Column, numbers: NDArray[Any], locate: Locate) -> None:
-    """Refuse an integer that a null beside it makes a float64, if its float32 then changes."""
-    if not len(rows := np.flatnonzero(abs(numbers) >= LARGEST_WHOLE)):
-        return
-    exact = column.cells()[rows].astype(column.type_name)
-    if (differs := exact.astype(np.float32) != numbers[rows].astype(np.float32)).any():
-        first = int(differs.argmax())
-        what = f" holds {exact[first]}, which has too many digits beside a null. Pass floats."
-        raise CellError("In X,", locate(int(rows[first]), 0), what)
+    """Refuse an integer that nulls or objects make a float64, if its float32 then changes."""
+    rows = np.flatnonzero(abs(numbers) >= LARGEST_WHOLE)
+    for row, cell in zip(rows.tolist(), column.cells()[rows] if len(rows) else (), strict=True):
+        if not (isinstance(cell, int | np.integer) and -(2**63) <= int(cell) < 2**64):
+            continue
+        if np.array(int(cell)).astype(np.float32) != numbers[row].astype(np.float32):
+            what = f" holds {cell}, which has too many digits in such a column. Pass floats."
+            raise CellError("In X,", locate(row, 0), what)
 
 
 def compute(node: Node, operands: Sequence[Any]) -> Any:
