@@ -20,9 +20,9 @@ from earlyvote.compiler.lower import CompiledModel
 from earlyvote.compiler.reference import readable
 from earlyvote.importers.first_steps import for_first_steps
 from earlyvote.importers.wrappers import apply_transformers
-from earlyvote.inputs.cell_types import types_in
+from earlyvote.inputs.cell_types import FLOAT, make_column, type_of, types_in
 from earlyvote.inputs.clean import clean, clean_for_boosters, clean_for_estimators
-from earlyvote.inputs.containers import frame_library
+from earlyvote.inputs.containers import Columns, frame_library
 from earlyvote.inputs.frames import as_frame
 from earlyvote.inputs.joining import join_results
 from earlyvote.inputs.originals import for_library
@@ -128,12 +128,25 @@ def _as_table(compiled: CompiledModel, X: RowsLike, requests: Requests) -> Any:
     if inputs.hands_rows_on and (children := model.scorer.children):
         # Our child models take dicts, but the original's may not.
         if inputs.has_names:
-            return as_pandas(read_requests(requests, model.columns, respells=True), model.columns)
+            table = read_requests(requests, model.columns, respells=True)
+            return as_pandas(_with_example_floats(table, children), model.columns)
         return _as_table(CompiledModel(children[0], compiled.target), X, requests)
     # A pipeline may work in place, so it gets a copy, and the form that it took is made again.
     plan = _dict_plan(compiled)
     run = plan.try_forms(Group.whole(copy.deepcopy(X)), compiled.reference, RAW_SCORES, 1)
     return _form_at(plan, Group.whole(X), run.form)
+
+
+def _with_example_floats(table: Columns, children: Sequence[Model]) -> Columns:
+    """Turn huge integers, which are kept as objects, into floats where the example had those."""
+    types = {name: dtype for child in children for name, dtype in child.example_types.items()}
+    columns = [
+        make_column(cells, FLOAT)
+        if types.get(str(name)) == FLOAT and all(type_of(cell, FLOAT) == FLOAT for cell in cells)
+        else cells
+        for name, cells in zip(table.column_names, table.columns, strict=True)
+    ]
+    return Columns(table.column_names, columns)
 
 
 def _dict_plan(compiled: CompiledModel) -> DictPlan:
