@@ -110,8 +110,9 @@ def fit_and_test(
     learning = np.sort(learning[: _LEARNING_CELLS // (info.n_members * n_traced)])
     if len(learning) >= _FEWEST_LEARNING_ROWS:
         shaping = pick_items(X, learning), full[learning]
-        settings = budget, options, exchangeable, n_jobs, len(testing)
-        gates, family = shape_family(runner, *shaping, gates, *settings)
+        gates, family = shape_family(
+            runner, *shaping, gates, budget, options, exchangeable, n_jobs, len(testing)
+        )
     else:
         testing, family = np.arange(len(full)), gates.untrained_leads(info)
 

@@ -141,7 +141,7 @@ def _with_example_floats(table: Columns, children: Sequence[Model]) -> Columns:
     """Turn huge integers, which are kept as objects, into floats where the example had those."""
     types = {name: dtype for child in children for name, dtype in child.example_types.items()}
     columns = [
-        make_column(cells, FLOAT)
+        make_column(list(cells), FLOAT)
         if types.get(str(name)) == FLOAT and all(type_of(cell, FLOAT) == FLOAT for cell in cells)
         else cells
         for name, cells in zip(table.column_names, table.columns, strict=True)

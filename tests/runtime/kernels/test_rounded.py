@@ -98,7 +98,7 @@ def rule_through_rows(random, sums):
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(
     st.integers(0, 999),
-    st.sampled_from([2, 17, 64, 300]),
+    st.sampled_from([2, 17, 64, 128, 300]),
     st.sampled_from([(1, 1), (3, 1), (1, 2)]),
     st.sampled_from([70, 257, 1300]),
 )

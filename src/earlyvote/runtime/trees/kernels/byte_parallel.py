@@ -49,6 +49,7 @@ from earlyvote.runtime.trees.kernels.lookup import (
 from earlyvote.runtime.trees.kernels.pieces import MAX_LEAVES
 from earlyvote.runtime.trees.kernels.regrouping import finish_check, wanted_scores
 from earlyvote.runtime.trees.kernels.rounded_leaves import (
+    MOST_AVX2_LEAVES,
     MOST_TREES,
     NOT_ROUNDED,
     RoundedLeaves,
@@ -120,8 +121,11 @@ class ByteParallel(OnBytes):
         return steps.binning.cost(n_rows) + left_out
 
     def slack(self, job: Job) -> float:
-        steps = self.steps(job)
-        return float(steps.rounded.slack.max(initial=0)) if steps and compiles_for("avx2") else 0.0
+        if (steps := self.steps(job)) is None:
+            return 0.0
+        is_small = steps.rounded.tables.shape[3] <= MOST_AVX2_LEAVES
+        may_round = compiles_for("avx2" if is_small else "avx512vbmi")
+        return float(steps.rounded.slack.max(initial=0)) if may_round else 0.0
 
     @property
     def function(self) -> Callable[..., int]:
@@ -198,6 +202,7 @@ def _score_tiles(
     )
     # Without a byte shuffle, a rounded value is no quicker to look up than a whole one.
     may_round = rounded.unit > 0 and has_extension("avx2")
+    may_round &= rounded.tables.shape[3] <= MOST_AVX2_LEAVES or has_extension("avx512vbmi")
     may_round &= len(scores) == 0 or len(rule.margins) == 0  # A row's votes must be exact.
     # One tile of float32 sums saves too little to pay for a second pass over its unsure rows.
     may_round &= len(X) > TILE or trees.values.itemsize == 8

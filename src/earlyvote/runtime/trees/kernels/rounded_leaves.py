@@ -26,7 +26,6 @@ from earlyvote.support.jit.simd import (
     interleave,
     load,
     load_like,
-    maximum,
     pointer,
     store,
     view,
@@ -34,7 +33,9 @@ from earlyvote.support.jit.simd import (
 from earlyvote.support.jit.tables import has_extension, pick_byte_pairs, pick_in_part
 from earlyvote.support.jit.types import Lanes, Pointer
 
-_LINE, _PART, _HALF = 64, 16, 128  # AVX2 looks up in a part of 16 bytes.
+_LINE, _PART = 64, 16  # AVX2 looks up in a part of 16 bytes.
+MOST_AVX2_LEAVES = 128
+"""In a larger tree, shuffling through all the parts is slower than loading whole values."""
 MOST_TREES = 256
 """The bytes of this many trees can be added up in 16 bits."""
 _LEAST_SPAN, _LARGEST_SPAN = 64, 2**16 - 2  # From a tree's least leaf to its greatest, in units.
@@ -119,14 +120,13 @@ def round_leaves(
 
 
 def _differences(tables: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Return each byte XOR the one a part earlier, starting afresh at the second half of a table.
+    """Return each byte XOR the one a part earlier.
 
     A leaf's byte is then the XOR of its place in all the parts up to its own. That takes fewer
     instructions than picking the one right part.
     """
     differences = tables.copy()
     differences[..., _PART:] ^= tables[..., :-_PART]
-    differences[..., _HALF : _HALF + _PART] = tables[..., _HALF : _HALF + _PART]
     return differences
 
 
@@ -195,15 +195,10 @@ def _pick(
         low, high = pick_byte_pairs(table, reached, n_leaves, n_places)
         return low, high
     lows, highs = pointer(table, 2 * n_places), pointer(table, 3 * n_places)
-    low = high = reached ^ reached
-    for half in range(0, n_leaves, _HALF):
-        # An index is negative in the other half, and once the parts have passed it.
-        index = reached ^ half
-        if n_leaves > _HALF:  # Counting down from -1 cannot wrap around.
-            index = view(maximum(view(index, np.int8), -1), np.uint8)
-        for first in range(half, min(half + _HALF, n_leaves), _PART):
-            low = low ^ pick_in_part(lows, first, index)
-            high, index = high ^ pick_in_part(highs, first, index), index - _PART
+    low, high, index = pick_in_part(lows, 0, reached), pick_in_part(highs, 0, reached), reached
+    for first in range(_PART, n_leaves, _PART):
+        index = index - _PART  # It turns negative once the parts have passed its leaf.
+        low, high = low ^ pick_in_part(lows, first, index), high ^ pick_in_part(highs, first, index)
     return low, high
 
 
