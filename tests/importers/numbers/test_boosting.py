@@ -106,6 +106,18 @@ def test_a_wrappers_file_answers_as_the_wrapper_does(kind, options, target, tmp_
     assert fast.audit(X, original=path).misread_rows == ()
 
 
+@pytest.mark.parametrize("objective", ["count:poisson", "reg:gamma", "reg:tweedie", "survival:cox"])
+def test_a_tiny_base_score_before_a_logarithm(objective):
+    check(xgb.XGBRegressor(**XGB, objective=objective, base_score=1e-9).fit(X, y), ulps=2)
+
+
+def test_an_objective_with_a_new_link_is_refused_by_name():
+    pytest.importorskip("xgboost", "3.5")
+    model = xgb.XGBRegressor(**XGB, objective="reg:squaredlog1perror").fit(X, y)
+    with pytest.raises(ValueError, match="'reg:squaredlog1perror' is not one that earlyvote knows"):
+        ev.accelerate(model)
+
+
 def test_counts_that_are_all_zero():
     check(xgb.XGBRegressor(**XGB, objective="count:poisson").fit(X, 0 * y))
 

@@ -151,6 +151,8 @@ def read_intercept(learner: Record, release: Release) -> NDArray[np.float32]:
     scores = np.resize(np.array(stored, np.float32), count_margins(learner))
     objective = learner["objective"]["name"]
     link = NUMBER_LINKS[objective]
+    if objective in ("count:poisson", "reg:tweedie", "survival:cox") and release >= (3, 5):
+        return logarithm(scores.clip(1e-6))
     if link == "exp":
         return logarithm(scores).clip(_LEAST_MARGIN)  # Targets that are all 0 give -inf.
     if link == "expectiles":
